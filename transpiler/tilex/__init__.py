@@ -1,0 +1,1 @@
+"""A source-to-source transpiler for accelerator kernels."""

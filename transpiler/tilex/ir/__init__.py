@@ -1,0 +1,1 @@
+"""The typed tile IR: ops, text form, launch facts, normaliser and interpreter."""

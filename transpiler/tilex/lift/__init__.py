@@ -1,0 +1,1 @@
+"""Lifters: source text to IR as written."""

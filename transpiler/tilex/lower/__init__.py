@@ -1,0 +1,1 @@
+"""Emitters: plans made in Python, spelled by templates."""

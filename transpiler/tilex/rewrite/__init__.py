@@ -1,0 +1,1 @@
+"""Raising to a tile program, and fitting that to a device."""

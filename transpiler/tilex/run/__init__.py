@@ -1,0 +1,1 @@
+"""Routes that run kernel text, sharing no code with the lifters or the interpreter."""

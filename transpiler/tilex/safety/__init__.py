@@ -1,0 +1,1 @@
+"""The checker: proves a kernel safe, or refutes it with a witness."""

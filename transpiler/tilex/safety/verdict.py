@@ -1,0 +1,73 @@
+"""What the checker answers."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal
+
+from tilex.ir.devices import Device
+from tilex.ir.errors import Loc
+from tilex.ir.kernel import Kernel
+
+Kind = Literal[
+    "type",
+    "uninit",
+    "race",
+    "divergence",
+    "sync",
+    "bounds",
+    "align",
+    "overflow",
+    "capacity",
+    "unsupported",
+    "precision",
+]
+
+
+class Verdict(Enum):
+    SAFE = "safe"
+    CONDITIONAL = "conditional"
+    UNSAFE = "unsafe"
+    UNKNOWN = "unknown"
+    UNSUPPORTED = "unsupported"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An `error` is refuted, with a witness; an `unknown` is neither proved nor refuted."""
+
+    kind: Kind
+    severity: Literal["error", "unknown", "warning"]
+    loc: Loc | None
+    message: str
+    remedy: str = ""
+    #: Sizes, blocks, threads and values that show the fault, ready for JSON.
+    witness: dict[str, Any] = field(default_factory=dict)
+    #: The other access of a race.
+    other: Loc | None = None
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A kernel that has been through the checker and was not refuted: all that raising and emitters accept.
+
+    Its grid and shapes are all known, no `GridSize` is left, and its index arithmetic has dtype `index` wherever
+    that is exact. Only `Report.checked` makes one.
+    """
+
+    kernel: Kernel
+    device: Device
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Report:
+    #: The kernel with its missing launch facts filled in.
+    kernel: Kernel
+    device: Device
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()
+
+    def checked(self, allow_unproved: bool = False) -> Checked | None:
+        proved = self.verdict in (Verdict.SAFE, Verdict.CONDITIONAL)
+        usable = proved or (allow_unproved and self.verdict is Verdict.UNKNOWN)
+        return Checked(self.kernel, self.device, self.verdict) if usable else None
