@@ -1,0 +1,218 @@
+"""What the C++ routes share: finding a compiler, cached builds, and running a program built on `tilex_host.h`."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tilex.ir.errors import InputError, Loc, RunError, ToolchainError
+from tilex.ir.languages import Source
+from tilex.ir.ops import Number
+from tilex.run.job import Array
+
+INCLUDE = Path(__file__).parent / "include"
+BUILD_SECONDS = 600
+DEFAULT_RUN_SECONDS = 120
+#: Arithmetic as the text spells it: signed overflow wraps, casts may pun, and nothing is fused.
+FLAGS = ("-std=gnu++20", "-w", "-g1", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-omit-frame-pointer")
+_PROBE = "#if __cplusplus < 202002L || !defined(__FLT16_MAX__)\n#error\n#endif\n"
+_MESSAGE = re.compile(r"^(.+?)[:(](\d+)(?::(\d+)|\))?: +(fatal error|error|required from|note: in inst)(.*)$", re.M)
+
+
+def cache_folder() -> Path:
+    """Where builds are kept: TILEX_CACHE, else the user's cache folder."""
+    home = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    folder = Path(os.environ.get("TILEX_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or home) / "tilex").absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(13, "Permission denied")
+    except OSError as error:
+        raise ToolchainError(f"cannot write to {folder}: {error.strerror}", remedy="set TILEX_CACHE") from error
+    return folder
+
+
+def run_seconds() -> float:
+    """The time limit of one run."""
+    text = os.environ.get("TILEX_TIMEOUT", str(DEFAULT_RUN_SECONDS))
+    if not re.fullmatch(r"\d{1,6}(\.\d+)?", text):
+        raise InputError(f"TILEX_TIMEOUT is {text!r}, not a number of seconds")
+    return float(text)
+
+
+def _call(command: Sequence[str], seconds: float, text: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        input=text,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=seconds,
+        env={**os.environ, "LC_ALL": "C"},
+    )
+
+
+def compiler() -> tuple[str, ...]:
+    """The command of a C++20 compiler that has `_Float16`: CXX, else g++ or clang++."""
+    return _find_compiler(os.environ.get("CXX", ""), os.environ.get("PATH", ""))
+
+
+@cache
+def _find_compiler(chosen: str, path: str) -> tuple[str, ...]:
+    versioned = [f"g++-{version}" for version in range(16, 11, -1)]
+    for candidate in [chosen] if chosen.strip() else ["g++", "clang++", *versioned, "c++"]:
+        name, *options = [candidate] if shutil.which(candidate, path=path) else shlex.split(candidate)
+        if found := shutil.which(name, path=path):
+            probe = _call([found, *options, FLAGS[0], "-E", "-x", "c++", "-"], BUILD_SECONDS, _PROBE)
+            if probe.returncode == 0:
+                return (found, *options)
+    problem = f"CXX names {chosen}, which is no C++20 compiler with _Float16" if chosen else "no C++ compiler was found"
+    raise ToolchainError(problem, remedy="install g++ 12 or clang++ 15, or later, or name one in CXX")
+
+
+@cache
+def version(command: tuple[str, ...]) -> str:
+    return _call([*command, "--version"], BUILD_SECONDS).stdout
+
+
+def quoted(text: str) -> str:
+    """A C++ string literal."""
+    return (
+        '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in text.encode()) + '"'
+    )
+
+
+def source_flags(source: Source) -> list[str]:
+    """The options that find a source's includes, in its own folder and the two above, and define its macros."""
+    folders = source.path.absolute().parents
+    return [
+        *(part for folder in (folders[0], *source.include_dirs, *folders[1:3]) for part in ("-iquote", str(folder))),
+        *(f"-I{folder.absolute()}" for folder in source.include_dirs),
+        *(f"-D{name}={value}" for name, value in source.defines),
+    ]
+
+
+def invoke(command: Sequence[str], text: str, loc: Loc | None) -> str:
+    """Run a compiler, and turn its first complaint into an error at the user's line."""
+    try:
+        done = _call(command, BUILD_SECONDS, text)
+    except subprocess.TimeoutExpired as error:
+        raise InputError(f"the build ran past the limit of {BUILD_SECONDS} s", loc) from error
+    if done.returncode == 0:
+        return done.stdout
+    found = list(_MESSAGE.finditer(done.stderr))
+    first = next((match for match in found if "error" in match[4]), None)
+    for match in [first, *found] if first else []:
+        if _is_users(match[1]):
+            loc = Loc(match[1], int(match[2]), int(match[3] or 0))
+            break
+    cause = first[5].lstrip(": ") if first else done.stderr.strip()[-600:]
+    raise InputError(f"{Path(command[0]).name} rejects the kernel: {cause}", loc)
+
+
+def _is_users(file: str) -> bool:
+    ours = (str(Path(__file__).parent), str(cache_folder()), "/usr/", "/Library/", "/Applications/")
+    return not file.startswith(ours) and os.path.isfile(file)
+
+
+def preprocess(text: str, flags: Sequence[str], loc: Loc | None = None) -> str:
+    return invoke([*compiler(), FLAGS[0], "-w", *flags, "-E", "-x", "c++", "-"], text, loc)
+
+
+def cached(command: Sequence[str], text: str, key: str, loc: Loc | None, ending: str = ".cpp") -> Path:
+    """What `command FILE -o OUTPUT` makes of `text`. `key` stands for all else that it depends on."""
+    digest = hashlib.sha256("\0".join([*command, text, key]).encode()).hexdigest()[:32]
+    product = cache_folder() / digest
+    if not product.exists():
+        with tempfile.TemporaryDirectory(dir=product.parent) as folder:
+            unit, output = Path(folder, "unit" + ending), Path(folder, "output")
+            unit.write_text(text, encoding="utf-8")
+            invoke([*command, str(unit), "-o", str(output)], "", loc)
+            output.replace(product)
+    return product
+
+
+def build(text: str, flags: Sequence[str] = (), loc: Loc | None = None) -> Path:
+    """The program for a translation unit. It is built again only if the text, or anything that it includes, changes."""
+    options = [*FLAGS, f"-I{INCLUDE}", *flags]
+    key = version(compiler()) + preprocess(text, [*options, "-fno-working-directory"], loc)
+    return cached([*compiler(), *options], text, key, loc)
+
+
+def execute(
+    program: Path,
+    buffers: Mapping[str, Array],
+    numbers: Mapping[str, Number],
+    loc: Loc | None = None,
+    *,
+    poison: int = 0xFF,
+    guard_start: bool = False,
+    alignment: int = 16,
+) -> dict[str, Array]:
+    """Run a program in a child process, and give its buffers afterwards; those passed in are left alone.
+
+    Each buffer ends against a guard page, or with `guard_start` begins against one. The bytes between it and the
+    guards hold `poison`, and must still do so afterwards. Names that hold one array object share memory.
+    """
+    arrays = {id(array): array for array in buffers.values()}
+    places = {key: place for place, key in enumerate(arrays)}
+    lines = [f"{poison} {int(guard_start)} {alignment} {len(arrays)} {len(buffers)} {len(numbers)}"]
+    lines += [str(array.nbytes) for array in arrays.values()]
+    lines += [f"{_word(name)} {places[id(array)]}" for name, array in buffers.items()]
+    lines += [f"{_word(name)} {_integer_bits(value)} {float(value).hex()}" for name, value in numbers.items()]
+    with tempfile.TemporaryDirectory(prefix="tilex-") as folder:
+        request, reply = Path(folder, "request"), Path(folder, "reply")
+        request.write_bytes(b"".join([("\n".join(lines) + "\n").encode(), *(a.tobytes() for a in arrays.values())]))
+        try:
+            done = _call([str(program), str(request), str(reply)], run_seconds())
+        except subprocess.TimeoutExpired as error:
+            message = f"the kernel ran past the limit of {run_seconds():g} s, which TILEX_TIMEOUT sets"
+            raise RunError("timeout", message, loc) from error
+        except OSError as error:
+            raise ToolchainError(f"cannot run {program}: {error.strerror}", remedy="set TILEX_CACHE") from error
+        if done.returncode or not reply.exists():
+            raise _failure(program, done, loc)
+        with reply.open("rb") as stream:
+            after = {key: np.fromfile(stream, array.dtype, array.size) for key, array in arrays.items()}
+    return {name: after[id(array)] for name, array in buffers.items()}
+
+
+def _word(name: str) -> str:
+    return re.sub(r"\s", "_", name)[:200] or "_"
+
+
+def _integer_bits(value: Number) -> int:
+    return int(value) % (1 << 64) if np.isfinite(float(value)) else 0
+
+
+def _failure(program: Path, done: subprocess.CompletedProcess[str], loc: Loc | None) -> Exception:
+    report = re.search(r"^tilex-fault\t(\w+)\t([^\t]*)\t(.*)$", done.stderr, re.M)
+    if report is None:
+        how = signal.strsignal(-done.returncode) if done.returncode < 0 else f"exit status {done.returncode}"
+        return RunError("crash", f"the kernel's process ended early ({how}) {done.stderr[-400:]}".strip(), loc)
+    kind, addresses, message = report.groups()
+    loc = _source_line(program, addresses.split()) or loc
+    if kind in ("input", "toolchain"):
+        return (InputError if kind == "input" else ToolchainError)(message, loc)
+    return RunError(kind, message, loc)
+
+
+def _source_line(program: Path, addresses: list[str]) -> Loc | None:
+    """The innermost line of the user's own that a call stack passes through, if binutils can tell."""
+    tool = shutil.which("addr2line")
+    if tool and addresses:
+        listing = _call([tool, "-i", "-e", str(program), *addresses], BUILD_SECONDS).stdout
+        for file, line in re.findall(r"^(.+):(\d+)(?: \(.*\))?$", listing, re.M):
+            if _is_users(file):
+                return Loc(file, int(line))
+    return None
