@@ -1,0 +1,5 @@
+"""`python -m tilex`."""
+
+from tilex.cli.main import main
+
+main()

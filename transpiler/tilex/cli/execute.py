@@ -1,0 +1,81 @@
+"""The commands `run` and `verify`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from tilex.cli import files, pipeline, running
+from tilex.cli.command import STREAM, Command, target_names
+from tilex.cli.console import assignments, coloured
+from tilex.cli.records import Record, finite, kernel_record
+from tilex.ir.errors import InputError
+from tilex.run.verify import Comparison, Verification
+
+
+class RunCommand(Command):
+    def body(self, file: Path, inputs: Path, output: Path, gpu: bool) -> None:
+        if output == STREAM:
+            raise InputError("run writes an .npz file, not standard output", remedy="give -o a file's name")
+        path = self.source_path(file)
+        self.protect_inputs([output], path, inputs)
+        name, outcome = running.run_file(path, running.read_arrays(inputs), self.options, gpu)
+        files.write_all({output: running.format_arrays(outcome.buffers)})
+        click.echo(self.console.plain(f"{name}: ran on {outcome.route}"), err=True)
+
+
+def _verification_record(verified: running.Verified) -> Record:
+    verification = verified.verification
+    return {
+        "passed": verified.exit_status == 0,
+        "targets": [kernel_record(result) for result in verified.lowered],
+        "reference": verification and verification.reference,
+        "problem": verification.problem if verification else "",
+        "comparisons": [finite(asdict(item)) for item in verification.comparisons] if verification else [],
+    }
+
+
+class VerifyCommand(Command):
+    def body(self, file: Path, targets: Sequence[str], gpu: bool, rtol: float | None, atol: float | None) -> None:
+        devices = pipeline.target_devices(target_names(targets), self.options)
+        unit = pipeline.open_unit(self.source_path(file), self.options)
+        for name in unit.names:
+            verified = running.verify_kernel(unit, name, devices, self.options, gpu=gpu, rtol=rtol, atol=atol)
+            self.record(verified.lifted, **_verification_record(verified))
+            self.console.conversion(verified.lifted)
+            for result in verified.lowered:
+                self.console.diagnostics(result)
+                self.console.conversion(result, with_target=result.verdict is not verified.lifted.verdict)
+            if verified.error:
+                self.fail(verified.error, name)
+            self.statuses.append(verified.exit_status)
+            if not self.as_json:
+                self.console.answer(self._table(verified))
+
+    def _table(self, verified: running.Verified) -> list[str]:
+        plain, verification = self.console.plain, verified.verification
+        if verification is None:
+            return [f"{plain(verified.lifted.name)}: not verified"]
+        outcome = coloured("agrees" if verification.passed else "differs")
+        lines = [f"{plain(verified.lifted.name)}: {outcome}, against the source on {plain(verification.reference)}"]
+        lines += [f"  {plain(verification.problem)}"] if verification.problem else []
+        for runs in _by_label(verification):
+            lines += self._rows(runs)
+        return lines + [f"  {result.target:<9} not emitted" for result in verified.lowered if not result.emitted]
+
+    def _rows(self, runs: Sequence[Comparison]) -> list[str]:
+        """One output's largest error, and then each run of it that failed."""
+        plain, worst = self.console.plain, max(runs, key=lambda run: (not run.passed, run.error))
+        outcome = coloured("agrees" if worst.passed else "differs")
+        measured = f"error {worst.error:.2g} (rtol {worst.rtol:g}, atol {worst.atol:g}) in {len(runs)} runs"
+        failures = [f"{assignments(run.sizes)}, {run.inputs} inputs: {run.problem}" for run in runs if not run.passed]
+        head = f"  {plain(worst.label):<9} {outcome}  {measured}, on {plain(worst.route)}"
+        return [head, *(f"    at {plain(failure)}" for failure in failures)]
+
+
+def _by_label(verification: Verification) -> list[list[Comparison]]:
+    groups: dict[str, list[Comparison]] = {}
+    for comparison in verification.comparisons:
+        groups.setdefault(comparison.label, []).append(comparison)
+    return list(groups.values())

@@ -1,0 +1,183 @@
+"""The commands and their options. Each imports the compiler only once it runs, so that `--help` is quick."""
+
+import gc
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from tilex.ir.devices import DEVICES
+from tilex.ir.languages import LANGUAGES
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_PATH = click.Path(path_type=Path, readable=False)
+_TARGETS = click.Choice([*(name for name in LANGUAGES if name != "tile"), "all"])
+_STACK_BYTES = 64 << 20
+#: The most C stack that one Python call is taken to need.
+_FRAME_BYTES = 2 << 10
+_INTERRUPTED, _BROKEN_PIPE = 130, 141
+
+
+def _macros(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    macros = []
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not re.fullmatch(r"[^\W\d]\w*(\([\w\s,.]*\))?", name) or "\n" in value:
+            raise click.BadParameter(f"write NAME=VALUE on one line, not {text!r}")
+        macros.append((name, value if equals else "1"))
+    return tuple(macros)
+
+
+def _tolerance(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value < float("inf"):
+        raise click.BadParameter("a tolerance is a finite number, zero or more")
+    return value
+
+
+def _common_options(command: _F) -> _F:
+    folder = click.Path(path_type=Path, exists=True, file_okay=False)
+    options = [
+        click.option("-k", "--kernel", "kernels", multiple=True, metavar="NAME", help="A name or glob; repeatable."),
+        click.option("--launch", type=_PATH, metavar="FILE", help="The launch file, if not FILE.toml."),
+        click.option("--from", "language", type=click.Choice(list(LANGUAGES)), help="Overrides the file's ending."),
+        click.option("-I", "include_dirs", multiple=True, type=folder, metavar="DIR", help="A folder of headers."),
+        click.option("-D", "defines", multiple=True, callback=_macros, metavar="NAME=VALUE", help="A macro."),
+        click.option("--device", type=click.Choice(list(DEVICES)), help="Overrides the language's default device."),
+        click.option("--allow-unproved", is_flag=True, help="Go on with kernels whose verdict is unknown."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+_gpu_option = click.option("--gpu", is_flag=True, help="Run Triton and CUDA on an NVIDIA GPU.")
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tilex", prog_name="tilex", message="%(prog)s %(version)s")
+def tilex() -> None:
+    """Lift accelerator kernels into a typed tile IR, prove them safe, and lower them to other chips.
+
+    \b
+      tilex lift kernel.metal | tilex lower --target ascendc
+
+    Exit status: 0 success; 1 unsafe, unknown or results differ; 2 bad input; 3 unsupported.
+    """
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("-o", "--output", type=_PATH, metavar="OUT.tile", help="Write here, not to standard output.")
+@_common_options
+def lift(file: Path, output: Path | None, **common: Any) -> int:
+    """Lift and check a source, and print it as .tile text."""
+    from tilex.cli.convert import LiftCommand
+
+    return LiftCommand(common).execute(file, output)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH, default="-")
+@click.option("-t", "--target", type=_TARGETS, required=True, help="The language to write.")
+@click.option("-o", "--output", type=_PATH, metavar="OUT", help="Write OUT and OUT.toml; a folder with --target all.")
+@_common_options
+def lower(file: Path, target: str, output: Path | None, **common: Any) -> int:
+    """Write .tile text, or any source, in a target language.
+
+    With no FILE, reads .tile text from standard input.
+    """
+    from tilex.cli.convert import LowerCommand
+
+    return LowerCommand(common).execute(file, target, output)
+
+
+@tilex.command()
+@click.argument("files", type=_PATH, nargs=-1, required=True, metavar="FILE...")
+@click.option("-t", "--target", type=_TARGETS, help="Check each kernel as fitted to this target too.")
+@_json_option
+@_common_options
+def check(files: tuple[Path, ...], target: str | None, as_json: bool, **common: Any) -> int:
+    """Give each kernel's safety verdict."""
+    from tilex.cli.convert import CheckCommand
+
+    return CheckCommand(common, as_json).execute(files, target)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("--inputs", type=_PATH, required=True, metavar="IN.npz", help="Every buffer, scalar and size, by name.")
+@click.option("-o", "--output", type=_PATH, required=True, metavar="OUT.npz", help="Gets every buffer afterwards.")
+@_gpu_option
+@_common_options
+def run(file: Path, inputs: Path, output: Path, gpu: bool, **common: Any) -> int:
+    """Run one kernel as it stands, without lifting it."""
+    from tilex.cli.execute import RunCommand
+
+    return RunCommand(common).execute(file, inputs, output, gpu)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("-t", "--target", "targets", type=_TARGETS, multiple=True, help="Repeatable; every target by default.")
+@click.option("--rtol", type=float, callback=_tolerance, help="The relative tolerance, if not the dtype's.")
+@click.option("--atol", type=float, callback=_tolerance, help="The absolute tolerance, if not the dtype's.")
+@_gpu_option
+@_json_option
+@_common_options
+def verify(
+    file: Path,
+    targets: tuple[str, ...],
+    rtol: float | None,
+    atol: float | None,
+    gpu: bool,
+    as_json: bool,
+    **common: Any,
+) -> int:
+    """Run source, IR and outputs at several sizes, and compare them."""
+    from tilex.cli.execute import VerifyCommand
+
+    return VerifyCommand(common, as_json).execute(file, targets or ("all",), gpu, rtol, atol)
+
+
+def _prepare_interpreter() -> None:
+    """Room for deeply nested sources, and fewer collections of the IR's many small, acyclic objects."""
+    stack = 8 << 20
+    if sys.platform == "linux":  # where the main thread's stack grows to a limit set after it started
+        import resource
+
+        with suppress(ValueError, OSError):
+            soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+            if 0 <= soft < _STACK_BYTES:
+                resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
+            stack = _STACK_BYTES
+    sys.setrecursionlimit(stack // _FRAME_BYTES)
+    gc.set_threshold(50_000)
+
+
+def main() -> None:
+    _prepare_interpreter()
+    try:
+        with tilex.make_context("tilex", sys.argv[1:]) as context:
+            status = tilex.invoke(context)
+    except click.exceptions.Exit as request:
+        status = request.exit_code
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except KeyboardInterrupt:
+        click.echo("tilex: interrupted", err=True)
+        status = _INTERRUPTED
+    except BrokenPipeError:
+        status = _BROKEN_PIPE
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:  # or Python would try again as it exits, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

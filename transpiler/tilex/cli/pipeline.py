@@ -1,0 +1,175 @@
+"""The stages in order, as functions that return results and print nothing.
+
+A fault in one kernel ends in its `Result`. Only faults of a whole file or of the options are raised.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tilex.cli.results import Result, as_tilex_error, worst
+from tilex.cli.sources import Options, launches_of, require_known_tables, require_matches, selected, source_of
+from tilex.ir.devices import DEVICES, Device
+from tilex.ir.errors import CapacityError, InputError, Loc, TilexError, UnsupportedError
+from tilex.ir.kernel import Kernel
+from tilex.ir.languages import LANGUAGES, Source
+from tilex.ir.launch import Launch
+from tilex.lift.module import Module, open_module
+from tilex.lower import targets
+from tilex.rewrite.fitting import fit
+from tilex.rewrite.raising import raise_kernel
+from tilex.safety.check import check
+from tilex.safety.verdict import Finding, Report, Verdict
+
+#: Stands among a kernel's assumptions so that `.tile` text never checks better than its source did.
+UNPROVED = "the source is safe (not proved: lifted with --allow-unproved)"
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A parsed source file, with its launch file."""
+
+    source: Source
+    module: Module
+    launches: dict[str, Launch]
+    names: list[str]
+
+    def launch(self, name: str) -> Launch:
+        return self.launches.get(name, Launch())
+
+
+def _parsed(path: Path, options: Options) -> Unit:
+    try:
+        source = source_of(path, options)
+        launches = launches_of(source, options)
+        module = open_module(source)
+        names = module.kernel_names()
+    except Exception as error:
+        raise as_tilex_error(error, Loc(str(path))) from None
+    if not names:
+        raise InputError("the file holds no kernel", Loc(str(path)), f"it was read as {source.language}")
+    if not options.launch:
+        require_known_tables(launches, names, path.name)
+    return Unit(source, module, launches, names)
+
+
+def open_units(paths: Sequence[Path], options: Options) -> tuple[list[Unit], list[TilexError]]:
+    """The files that can be read, each with the kernels asked for, and the faults of the rest.
+
+    `--launch` and `-k` serve all the files together, so each name in them need only be found in one.
+    """
+    units, errors = [], []
+    for path in paths:
+        try:
+            units.append(_parsed(path, options))
+        except TilexError as error:
+            errors.append(error)
+    if not errors:
+        names = [name for unit in units for name in unit.names]
+        if options.launch:
+            require_known_tables(units[0].launches, names, ", ".join(path.name for path in paths))
+        require_matches(options.kernels, names, Loc(str(paths[0])) if len(paths) == 1 else None)
+    return [replace(unit, names=selected(unit.names, options.kernels)) for unit in units], errors
+
+
+def open_unit(path: Path, options: Options) -> Unit:
+    units, errors = open_units([path], options)
+    if errors:
+        raise errors[0]
+    return units[0]
+
+
+def target_devices(names: Sequence[str], options: Options) -> dict[str, Device]:
+    """Each target's device. `--device` stands in for the defaults of its own family."""
+    devices = {name: LANGUAGES[name].device for name in names}
+    if options.device is None:
+        return devices
+    chosen = DEVICES[options.device]
+    families = {device.family for device in devices.values()}
+    if chosen.family not in families:
+        fitting = [device.name for device in DEVICES.values() if device.family in families]
+        raise InputError(f"{' or '.join(names)} does not run on {chosen.name}", remedy=f"use {' or '.join(fitting)}")
+    return {name: chosen if device.family == chosen.family else device for name, device in devices.items()}
+
+
+def _judged(start: Result, report: Report, findings: Sequence[Finding], options: Options) -> Result:
+    """`start` after one more check, whose verdict can only make it worse."""
+    verdict = worst(report.verdict, start.verdict or Verdict.SAFE)
+    checked = replace(report, verdict=verdict).checked(options.allow_unproved)
+    return replace(start, verdict=verdict, findings=(*start.findings, *findings), kernel=report.kernel, checked=checked)
+
+
+def _readings(unit: Unit, name: str, device: Device, options: Options) -> Iterator[Result]:
+    """Each of the lifter's guesses, checked."""
+    start = Result(name, str(unit.source.path))
+    try:
+        for kernel in unit.module.lift(name, unit.launch(name)):
+            yield _checked_source(replace(start, kernel=kernel), kernel, device, options)
+    except Exception as error:
+        yield start.stopped_by(error)
+
+
+def _checked_source(start: Result, kernel: Kernel, device: Device, options: Options) -> Result:
+    if UNPROVED in kernel.inferred:
+        doubt = Finding("unsupported", "unknown", kernel.loc, "this was lifted from a source that was not proved safe")
+        start = replace(start, verdict=Verdict.UNKNOWN, findings=(doubt,))
+    try:
+        report = check(kernel, device)
+    except Exception as error:
+        return start.stopped_by(error)
+    return _judged(start, report, report.findings, options)
+
+
+def check_kernel(unit: Unit, name: str, options: Options, device: Device | None = None) -> Result:
+    """The kernel as written, checked on `device` or else on its language's own."""
+    first = None
+    for result in _readings(unit, name, device or LANGUAGES[unit.source.language].device, options):
+        if result.verdict in (Verdict.SAFE, Verdict.CONDITIONAL):
+            return result
+        first = first or result
+    return first or Result(name, str(unit.source.path)).stopped_by(UnsupportedError(f"{name} has no reading"))
+
+
+def lift_kernel(unit: Unit, name: str, options: Options, device: Device | None = None) -> Result:
+    """The kernel checked and, if it passed, raised."""
+    result = check_kernel(unit, name, options, device)
+    if result.checked is None:
+        return result
+    try:
+        raised = raise_kernel(result.checked)
+    except Exception as error:
+        return result.stopped_by(error)
+    if result.verdict is Verdict.UNKNOWN and UNPROVED not in raised.inferred:
+        raised = replace(raised, inferred=(*raised.inferred, UNPROVED))
+    return replace(result, kernel=raised)
+
+
+def _rechecked(lifted: Result, candidate: Kernel, device: Device, options: Options) -> Result:
+    report = check(candidate, device)
+    faults = [finding for finding in report.findings if finding.severity != "warning"]
+    for fault in faults:
+        if fault.kind == "capacity" and fault.severity == "error":
+            raise CapacityError(fault.message, fault.loc, fault.remedy)
+    context = f"as rewritten for {device.name}"
+    if lifted.verdict is not Verdict.UNKNOWN:
+        context = f"the source was proved, but not its form {context}"
+    findings = [replace(fault, message=f"{context}: {fault.message}") for fault in faults]
+    return _judged(lifted, report, findings, options)
+
+
+def lower_kernel(lifted: Result, target: str, device: Device, options: Options) -> Result:
+    """A result of `lift_kernel` as code for `target`, in the best form that fits `device`."""
+    lifted = replace(lifted, target=target)
+    if lifted.checked is None or lifted.kernel is None:
+        return lifted
+    too_big = CapacityError(f"no form of {lifted.name} fits {device.name}")
+    try:
+        for candidate in fit(lifted.kernel, device):
+            try:
+                result = _rechecked(lifted, candidate, device, options)
+                return replace(result, emitted=targets.emit(result.checked, target)) if result.checked else result
+            except CapacityError as error:
+                too_big = error
+    except Exception as error:
+        return lifted.stopped_by(error)
+    return lifted.stopped_by(too_big)

@@ -1,0 +1,52 @@
+"""Results as the objects that `--json` prints."""
+
+import math
+from typing import Any
+
+from tilex.cli.results import Result
+from tilex.ir.errors import Loc, TilexError
+from tilex.safety.verdict import Finding
+
+Record = dict[str, Any]
+
+
+def finite(value: Any) -> Any:
+    """`value` with infinities and NaNs as text, since JSON has no numbers for them."""
+    if isinstance(value, dict):
+        return {key: finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _place(loc: Loc | None) -> Record:
+    return {"file": loc and loc.file, "line": loc.line if loc else 0, "column": loc.column if loc else 0}
+
+
+def finding_record(finding: Finding, fallback: Loc) -> Record:
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        **_place(finding.loc or fallback),
+        "message": finding.message,
+        "remedy": finding.remedy,
+        "witness": finite(finding.witness),
+        "other": finding.other and _place(finding.other),
+    }
+
+
+def kernel_record(result: Result) -> Record:
+    fallback = (result.kernel and result.kernel.loc) or Loc(result.file)
+    return {
+        "name": result.name,
+        "file": result.file,
+        **({"target": result.target} if result.target else {}),
+        "verdict": result.verdict and result.verdict.value,
+        "assumed": result.assumed,
+        "caps": result.caps,
+        "findings": [finding_record(finding, fallback) for finding in result.findings],
+    }
+
+
+def error_record(error: TilexError, kernel_name: str | None = None) -> Record:
+    return {"kernel": kernel_name, **_place(error.loc), "message": error.message, "remedy": error.remedy}

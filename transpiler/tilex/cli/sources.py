@@ -1,0 +1,62 @@
+"""Finding a source's language, its launch file and the kernels asked for."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tilex.ir.errors import InputError, Loc
+from tilex.ir.languages import LANGUAGES, Source
+from tilex.ir.launch import Launch, launch_path, read_launches, suggestion
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options that the commands share."""
+
+    #: Names or globs; none means every kernel.
+    kernels: tuple[str, ...] = ()
+    launch: Path | None = None
+    language: str | None = None
+    include_dirs: tuple[Path, ...] = ()
+    defines: tuple[tuple[str, str], ...] = ()
+    device: str | None = None
+    allow_unproved: bool = False
+
+
+def source_of(path: Path, options: Options) -> Source:
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
+        raise InputError(f"the source {problem}", Loc(str(path)))
+    endings = {ending: language.name for language in LANGUAGES.values() for ending in language.endings}
+    language = options.language or endings.get(path.suffix.lower())
+    if language is None:
+        remedy = f"use one of {' '.join(endings)}, or name the language with --from"
+        raise InputError("the file's ending names no language", Loc(str(path)), remedy)
+    return Source(path, language, options.include_dirs, options.defines)
+
+
+def launches_of(source: Source, options: Options) -> dict[str, Launch]:
+    """The tables of `--launch`, else of the launch file beside the source, if there is one."""
+    beside = launch_path(source.path)
+    return read_launches(options.launch or beside) if options.launch or beside.exists() else {}
+
+
+def require_known_tables(launches: dict[str, Launch], names: Sequence[str], where: str) -> None:
+    for name, launch in launches.items():
+        if name not in names:
+            raise InputError(f"the table [{name}] names no kernel of {where}", launch.loc, suggestion(name, names))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def selected(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
+    return [name for name in names if not patterns or any(_matches(name, pattern) for pattern in patterns)]
+
+
+def require_matches(patterns: Sequence[str], names: Sequence[str], loc: Loc | None) -> None:
+    for pattern in patterns:
+        if not selected(names, [pattern]):
+            raise InputError(f"no kernel matches {pattern}", loc, suggestion(pattern, names))
