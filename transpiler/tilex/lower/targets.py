@@ -1,0 +1,25 @@
+"""The emitters, by target."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from tilex.lower.output import Emitted
+from tilex.safety.verdict import Checked
+
+TARGETS = {
+    "msl": "tilex.lower.msl",
+    "triton": "tilex.lower.triton",
+    "ascendc": "tilex.lower.ascendc",
+    "cuda": "tilex.lower.cuda",
+}
+
+
+def emit(checked: Checked, target: str) -> Emitted:
+    emitted: Emitted = import_module(TARGETS[target]).emit(checked)
+    return emitted
+
+
+def assemble(kernels: Sequence[Emitted]) -> str:
+    """One file that holds all these kernels."""
+    prelude = dict.fromkeys(piece for kernel in kernels for piece in kernel.prelude)
+    return "\n\n".join(part.strip("\n") for part in (*prelude, *(kernel.text for kernel in kernels))) + "\n"
