@@ -1,0 +1,120 @@
+"""What the launch file leaves open about a kernel's arguments, settled by how the kernel uses them.
+
+A kernel is lifted again until a pass changes no guess, so only the last pass has to be right.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tilex.ir import build, walk
+from tilex.ir.ops import Binary, Body, Cast, Compare, Const, Expr, For, Select, Symbol
+from tilex.ir.types import BOOL, F32, I32, DType
+from tilex.lift.triton.values import Value
+
+#: Defaults for constexprs: a tile's side, the length of a kernel's only axis, and a count such as an unrolling.
+TILE_SIDE, TILE_LENGTH, SMALL_COUNT = 64, 1024, 4
+POINTER_NAME = re.compile(r"ptr|pointer", re.IGNORECASE)
+
+
+@dataclass
+class Guesses:
+    #: Arguments that may be pointers or scalars, and so far are scalars.
+    undecided: set[str] = field(default_factory=set)
+    #: The guessed types of pointers' elements, of scalars, and of constexprs that stay symbolic.
+    pointers: dict[str, DType] = field(default_factory=dict)
+    scalars: dict[str, DType] = field(default_factory=dict)
+    #: Constexprs that may be given any value, and the values given.
+    open: set[str] = field(default_factory=set)
+    pinned: dict[str, Value] = field(default_factory=dict)
+    #: The pinned constexprs that shape a tile.
+    sides: set[str] = field(default_factory=set)
+    #: Arguments whose type has been changed once, which is final.
+    settled: set[str] = field(default_factory=set)
+    changed: bool = False
+    #: For this pass: the buffer that each load read, and what flows into each variable of a loop or branch.
+    loaded: dict[Expr, str] = field(default_factory=dict)
+    flows: dict[Expr, list[Expr]] = field(default_factory=dict)
+
+    def begin(self) -> None:
+        self.changed, self.loaded, self.flows = False, {}, {}
+
+    def pin(self, name: str, value: Value) -> None:
+        self.pinned[name] = value
+        self.open.discard(name)
+        self.changed = True
+
+    def _reach(self, roots: list[Expr], *, through_floats: bool) -> Iterator[Expr]:
+        """The leaves that values are computed from, conditions apart."""
+        pending, seen = roots[::-1], set()
+        while pending:
+            expr = pending.pop()
+            if expr not in seen and (through_floats or not expr.dtype.is_float) and not isinstance(expr, Compare):
+                seen.add(expr)
+                pending += reversed(expr.operands or self.flows.get(expr, []))
+                if not expr.operands:
+                    yield expr
+
+    def pointer_in(self, address: Expr) -> str | None:
+        """Take as a pointer the likeliest argument among the terms of a sum."""
+        names, pending, seen = [], [address], set()
+        while pending:
+            expr = pending.pop()
+            if expr in seen:
+                continue
+            seen.add(expr)
+            if isinstance(expr, Symbol):
+                names.append(expr.key)
+            elif not isinstance(expr, Binary) or expr.op in ("add", "sub"):
+                parts = expr.operands[1:] if isinstance(expr, Select) else expr.operands or self.flows.get(expr, [])
+                pending += reversed(parts[:1] if isinstance(expr, Binary) and expr.op == "sub" else parts)
+        found = [name for name in names if name in self.pointers] or [name for name in names if name in self.undecided]
+        if not found:
+            return None
+        self.make_pointer(found[0])
+        return found[0]
+
+    def make_pointer(self, name: str) -> None:
+        self.undecided.discard(name)
+        self.scalars.pop(name, None)
+        self.pointers.setdefault(name, F32)
+        self.changed = True
+
+    def retype(self, value: Expr, dtype: DType) -> None:
+        """Give `dtype` to the guessed buffers and scalars that `value` has its present type from."""
+        for leaf in self._reach([value], through_floats=True):
+            if leaf in self.loaded and leaf.dtype is value.dtype:
+                self.settle(self.loaded[leaf], dtype)
+            elif isinstance(leaf, Symbol) and value.dtype.is_float != dtype.is_float:
+                self.settle(leaf.key, F32 if dtype.is_float else I32)
+
+    def settle(self, name: str, dtype: DType) -> None:
+        for types in (self.pointers, self.scalars):
+            if types.get(name, dtype) is not dtype and name not in self.settled:
+                types[name] = dtype
+                self.settled.add(name)
+                self.changed = True
+
+    def review(self, body: Body) -> None:
+        """Make floats of the scalars that only meet floats, and lengthen tiles that have one axis."""
+        nodes = list(walk.postorder(walk.all_inputs(body)))
+        counting = [item for op in walk.memory_ops(body) for item in op.access.index]
+        counting += [item for s in walk.statements(body) if isinstance(s, For) for item in (s.start, s.stop, s.step)]
+        measuring = []
+        for node in nodes:
+            if isinstance(node, Cast) and node.dtype.is_float and node.value.dtype is not BOOL:
+                measuring.append(node.value)
+            elif isinstance(node, Binary | Compare) and node.left.dtype.is_int:
+                launch_only = (
+                    all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(node)) if not node.shape else False
+                )
+                if not launch_only or (isinstance(node, Binary) and node.op not in ("add", "sub", "mul", "min", "max")):
+                    counting += node.operands
+        integers = set(self._reach(counting, through_floats=False))
+        for leaf in self._reach(measuring, through_floats=False):
+            if isinstance(leaf, Symbol) and leaf not in integers:
+                self.settle(leaf.key, F32)
+        if not self.changed and all(len(build.squeezed(node.shape)) <= 1 for node in nodes):
+            for name in sorted(self.sides):
+                self.pin(name, TILE_LENGTH)
+            self.sides.clear()

@@ -1,0 +1,156 @@
+"""The Python builtins and host-side helpers that constexprs, decorators and heuristics use."""
+
+import itertools
+import math
+from functools import partial, reduce
+
+from tilex.ir import build
+from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.ops import Expr
+from tilex.ir.types import BOOL, F32, INDEX, next_pow2
+from tilex.lift.triton import arithmetic
+from tilex.lift.triton.arithmetic import MAX_CONSTANT_SIZE
+from tilex.lift.triton.trace import LIBRARY, Trace, library
+from tilex.lift.triton.values import Config, External, Pointer, PointerType, Range, Value, Weak, Window, describe
+
+CONSTANTS = {
+    "math.pi": math.pi,
+    "math.e": math.e,
+    "math.inf": math.inf,
+    "math.nan": math.nan,
+    "typing.TYPE_CHECKING": False,
+}
+
+
+@library("tl.constexpr")
+def _constexpr(trace: Trace, value: Value) -> Value:
+    return value
+
+
+@library("tl.pointer_type")
+def _pointer_type(trace: Trace, element_ty: Value, address_space: Value = 1, const: Value = False) -> PointerType:
+    return PointerType(trace.dtype(element_ty))
+
+
+def _range(
+    unrolled: bool,
+    trace: Trace,
+    arg1: Value,
+    arg2: Value = None,
+    step: Value = None,
+    num_stages: Value = None,
+    **hints: Value,
+) -> Range:
+    if num_stages is not None:
+        trace.stages = max(trace.stages, trace.whole(num_stages, "num_stages", 2))
+    start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
+    return Range(start, stop, 1 if step is None else step, unrolled)
+
+
+LIBRARY["range"] = LIBRARY["tl.range"] = partial(_range, False)
+LIBRARY["tl.static_range"] = partial(_range, True)
+
+
+def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
+    """What iterating over a value gives."""
+    if isinstance(value, Range):
+        start, stop, step = trace.wholes((value.start, value.stop, value.step), "the range of an unrolled loop")
+        if not step or (stop - start) // step > MAX_CONSTANT_SIZE:
+            raise InputError(f"an unrolled loop needs a step, and has a limit of {MAX_CONSTANT_SIZE} trips")
+        return tuple(range(start, stop, step))
+    if not isinstance(value, tuple | dict):
+        raise UnsupportedError(f"iteration over {describe(value)}")
+    return tuple(value)
+
+
+@library("tuple", "list", "tl.tuple")
+def _tuple(trace: Trace, items: Value = ()) -> tuple[Value, ...]:
+    return items_of(trace, items)
+
+
+@library("len")
+def _len(trace: Trace, items: Value) -> int:
+    return len(items_of(trace, items))
+
+
+@library("dict")
+def _dict(trace: Trace, **items: Value) -> dict[str, Value]:
+    return items
+
+
+@library("itertools.product")
+def _product(trace: Trace, *factors: Value) -> tuple[Value, ...]:
+    lists = [items_of(trace, factor) for factor in factors]
+    if math.prod(map(len, lists)) > MAX_CONSTANT_SIZE:
+        raise InputError(f"a product has more than the limit of {MAX_CONSTANT_SIZE} items")
+    return tuple(itertools.product(*lists))
+
+
+def _extreme(op: str, trace: Trace, first: Value, *others: Value) -> Value:
+    values = (first, *others) if others else items_of(trace, first)
+    if not values:
+        raise InputError(f"{op} of nothing")
+    return reduce(partial(arithmetic.binary, op), values)
+
+
+LIBRARY["min"], LIBRARY["max"] = partial(_extreme, "min"), partial(_extreme, "max")
+
+
+def _evaluated(name: str, trace: Trace, *args: Value) -> Value:
+    """One of a fixed few pure functions of Python's, on constants."""
+    if len(args) == 1 and isinstance(args[0], Weak):
+        if dtype := {"float": F32, "int": INDEX, "bool": BOOL}.get(name):
+            return Weak(build.cast(args[0].expr, dtype))
+        if name in ("math.sqrt", "math.log", "math.exp"):
+            return Weak(build.unary(name.removeprefix("math."), build.cast(args[0].expr, F32)))
+    values = [trace.constant(item, f"the argument of {name}") for item in args]
+    function = {"float": float, "int": int, "bool": bool}.get(name) or getattr(math, name.removeprefix("math."))
+    try:
+        if not all(isinstance(item, int | float | str | tuple | None) for item in values):
+            raise TypeError("it takes numbers")
+        return function(*values)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise InputError(f"{name} fails: {error}") from error
+
+
+for _name in (
+    "float",
+    "int",
+    "bool",
+    *(f"math.{f}" for f in ("sqrt", "log", "log2", "exp", "ceil", "floor", "pow", "gcd")),
+):
+    LIBRARY[_name] = partial(_evaluated, _name)
+
+
+@library("triton.next_power_of_2")
+def _next_power_of_2(trace: Trace, n: Value) -> Value:
+    if isinstance(n, Weak) and n.expr.dtype is INDEX:
+        return Weak(build.unary("next_pow2", n.expr))
+    number = trace.whole(n, "the argument of next_power_of_2")
+    return next_pow2(number) if number else 0
+
+
+@library("isinstance")
+def _isinstance(trace: Trace, value: Value, kind: Value) -> bool:
+    if isinstance(kind, tuple):
+        return any(_isinstance(trace, value, item) for item in kind)
+    if kind == External("tl.tensor_descriptor"):
+        return isinstance(value, Window) and value.offsets is None
+    if kind == External("tl.tensor"):
+        return isinstance(value, Expr | Pointer)
+    raise UnsupportedError(f"isinstance with {describe(kind)}")
+
+
+@library("triton.Config")
+def _config(
+    trace: Trace, kwargs: Value, num_warps: Value = 4, num_stages: Value = 3, *more: Value, **hints: Value
+) -> Config:
+    if not isinstance(kwargs, dict):
+        raise InputError("triton.Config takes a dict")
+    return Config({"num_warps": num_warps, "num_stages": num_stages, **kwargs})
+
+
+@library("os.getenv", "os.environ.get")
+def _getenv(trace: Trace, key: Value, default: Value = None) -> Value:
+    trace.notes[f"the environment variable {describe(key)} is not set"] = None
+    return default
