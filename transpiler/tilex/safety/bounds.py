@@ -1,0 +1,47 @@
+"""Every access stays inside its buffer."""
+
+from collections.abc import Iterator
+
+from tilex.ir import build
+from tilex.ir.ops import Expr
+from tilex.ir.poly import Poly
+from tilex.safety.prover import Doubt, Prover, Suspect
+from tilex.safety.sites import Frames
+from tilex.safety.touches import Touch, in_range
+
+#: Indices that differ by a constant, under one mask, against one extent.
+_Family = tuple[Frames, Expr, Expr, Poly]
+
+
+def check_bounds(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
+    families: dict[_Family, list[tuple[int, Touch, Expr]]] = {}
+    for touch in touches:
+        if touch.buffer.absent:
+            if doubt := prover.doubt(touch.site.frames, build.FALSE, touch.mask):
+                yield Suspect("bounds", touch.site, f"the {touch.verb} {touch.buffer.name} uses a null pointer", doubt)
+            continue
+        limits = [(touch.offset, touch.buffer.span)]
+        if not touch.access.flat:
+            limits = list(zip(touch.split or (), touch.buffer.extents, strict=True))
+        for index, extent in limits:
+            poly = prover.facts.poly(index)
+            family = touch.site.frames, touch.mask, extent, poly - poly.offset
+            families.setdefault(family, []).append((poly.offset, touch, index))
+    for (_, _, extent, _), members in families.items():
+        ends = (extreme(members, key=lambda member: member[0]) for extreme in (min, max))
+        for _, touch, index in dict.fromkeys(ends):
+            if doubt := _outside(prover, touch, index, extent):
+                fault = f"the {touch.verb} {touch.buffer.name} is out of bounds"
+                yield Suspect("bounds", touch.site, fault, doubt)
+                break
+
+
+def _outside(prover: Prover, touch: Touch, index: Expr, extent: Expr) -> Doubt | None:
+    frames, goal = touch.site.frames, in_range(index, extent)
+    if touch.access.flat and len(touch.buffer.extents) > 1:
+        each = build.all_of(map(in_range, touch.split, touch.buffer.extents)) if touch.split else None
+        if any(prover.plainly_holds(frames, option, touch.mask) for option in (each, goal) if option):
+            return None
+        if each and not prover.doubt(frames, each, touch.mask):
+            return None
+    return prover.doubt(frames, goal, touch.mask, index)

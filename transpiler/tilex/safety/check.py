@@ -1,0 +1,99 @@
+"""The checker's entry point."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+from tilex.ir import build
+from tilex.ir.devices import Device
+from tilex.ir.errors import InputError
+from tilex.ir.kernel import Kernel
+from tilex.ir.validate import validate
+from tilex.safety.bounds import check_bounds
+from tilex.safety.definedness import check_definedness
+from tilex.safety.exact import make_exact
+from tilex.safety.findings import judge, shown_sizes
+from tilex.safety.infer import infer
+from tilex.safety.obligations import (
+    check_barriers,
+    check_claims,
+    check_precision,
+    check_steps,
+    check_threads,
+    scratch_buffers,
+    scratch_bytes,
+)
+from tilex.safety.prover import Prover, Suspect
+from tilex.safety.races import check_races
+from tilex.safety.replay import size_of
+from tilex.safety.touches import all_touches
+from tilex.safety.verdict import Finding, Report, Verdict
+
+#: Checking stops after this many obligations have failed.
+_MAX_SUSPECTS = 6
+
+
+def check(kernel: Kernel, device: Device) -> Report:
+    """Prove `kernel` safe on `device` for every launch that it admits, or find a fault."""
+    validate(kernel)
+    prover = Prover(make_exact(infer(kernel)))
+    _require_a_launch(prover)
+    suspects = list(islice(_suspects(prover, device), _MAX_SUSPECTS))
+    findings = [
+        *check_threads(prover.kernel, device),
+        *_check_scratch(prover, device),
+        *judge(prover, device, suspects),
+    ]
+    findings += [*_warnings(prover), *check_precision(prover)]
+    return Report(prover.kernel, device, _verdict(prover.kernel, findings), tuple(findings))
+
+
+def _verdict(kernel: Kernel, findings: list[Finding]) -> Verdict:
+    severities = {finding.severity for finding in findings}
+    if severities & {"error", "unknown"}:
+        return Verdict.UNSAFE if "error" in severities else Verdict.UNKNOWN
+    return Verdict.CONDITIONAL if kernel.assumes or kernel.inferred else Verdict.SAFE
+
+
+def _suspects(prover: Prover, device: Device) -> Iterator[Suspect]:
+    touches = all_touches(prover)
+    return chain(
+        check_steps(prover),
+        check_claims(prover),
+        check_bounds(prover, touches),
+        check_barriers(prover, device),
+        check_races(prover, touches),
+        check_definedness(prover, touches),
+    )
+
+
+def _require_a_launch(prover: Prover) -> None:
+    """Everything could be proved of a kernel that no launch satisfies."""
+    if next(prover.launches.examples((1, 2, 64), tries=2), None) is None and prover.ask(lambda encoder: {}) is None:
+        remedy = "every extent and the grid must be at least 1, and each argument must fit its type"
+        raise InputError("the clauses contradict each other: no launch satisfies them", prover.kernel.loc, remedy)
+
+
+def _check_scratch(prover: Prover, device: Device) -> Iterator[Finding]:
+    kernel, limit = prover.kernel, device.scratch_bytes
+    needed = scratch_bytes(kernel)
+    if not (doubt := prover.doubt((), build.le(needed, limit))):
+        return
+    buffers, scenario = scratch_buffers(kernel), doubt.scenario
+    sizes = scenario.sizes if scenario else {}
+    largest = max(buffers, key=lambda buffer: size_of(buffer.span, sizes) * buffer.dtype.size)
+    finding = Finding("capacity", "unknown", largest.loc or kernel.loc, f"on-chip memory may pass {limit:,} bytes")
+    if scenario and (total := size_of(needed, sizes)) > limit:
+        parts = ", ".join(f"{b.name} {size_of(b.span, sizes) * b.dtype.size:,}" for b in buffers)
+        message = f"a block needs {total:,} bytes of on-chip memory ({parts}), but {device.name} has {limit:,}"
+        witness = {**shown_sizes(kernel, scenario), "bytes": total, "limit": limit}
+        finding = replace(finding, severity="error", message=message, witness=witness)
+    yield replace(finding, remedy=f"make {largest.name} smaller, or bound its size under requires")
+
+
+def _warnings(prover: Prover) -> Iterator[Finding]:
+    """One for each message among the claims that only warn."""
+    found: dict[str, Finding] = {}
+    for suspect in islice(check_claims(prover, "warning"), _MAX_SUSPECTS):
+        found.setdefault(suspect.fault, Finding(suspect.kind, "warning", suspect.site.stmt.loc, suspect.fault))
+    yield from found.values()

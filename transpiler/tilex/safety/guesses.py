@@ -1,0 +1,41 @@
+"""Tells the faults that stand on their own from those that show only under an inferred launch fact."""
+
+import re
+
+from tilex.ir import walk
+from tilex.ir.kernel import Kernel, Space
+from tilex.ir.ops import Load
+from tilex.safety.watcher import Fault
+
+_CONSTANT = "a constant"
+
+
+def _subject(fact: str) -> str:
+    """What an inferred fact is about: `threads`, `grid`, a buffer's name, or the value of some constant."""
+    word = re.split(r"[^\w.]", fact.removeprefix("the elements of "), maxsplit=1)[0]
+    return _CONSTANT if fact.startswith(f"{word} = ") and word not in ("threads", "grid") else word
+
+
+class Guesses:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._facts = {_subject(text): text for text in reversed(kernel.inferred)}
+
+    def behind(self, fault: Fault) -> str | None:
+        """A guess without which the fault might not happen."""
+        stmt, details = fault.stmt, fault.details
+        buffer = self._kernel.buffers[stmt.access.buffer] if isinstance(stmt, walk.MemoryOp) else None
+        hinges = []
+        if "blocks" in details or any(details.get("block", ())):
+            hinges.append("grid")
+        if fault.kind == "race":
+            # Threads that share a value with no barrier race at any count above one; rival stores need not.
+            shares = isinstance(stmt, Load) or isinstance(fault.other, Load)
+            hinges += [] if shares else ["threads"]
+            hinges += [buffer.name, _CONSTANT] if buffer and buffer.space is Space.GLOBAL and not shares else []
+        elif fault.kind == "uninit":
+            hinges += ["threads"] if walk.used_buffers(self._kernel, Space.SCRATCH) or details.get("thread") else []
+        elif fault.kind != "divergence":
+            hinges += ["threads"] if details.get("thread") else []
+            hinges += [buffer.name, _CONSTANT] if buffer else []
+        return next((self._facts[word] for word in hinges if word in self._facts), None)

@@ -1,0 +1,113 @@
+"""The obligations that concern one statement or the launch: claims, barriers, capacity and precision."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import cast
+
+from tilex.ir import build, walk
+from tilex.ir.devices import Device
+from tilex.ir.kernel import SIMD_WIDTH, Buffer, Kernel, Model, Space
+from tilex.ir.ops import Barrier, Binary, Carried, Cast, Claim, Expr, For, Select, While
+from tilex.ir.types import BF16, F16
+from tilex.safety import smt
+from tilex.safety.encoding import Encoder
+from tilex.safety.prover import FIRST, Prover, Suspect, block_of
+from tilex.safety.sites import Site
+from tilex.safety.smt import Term
+from tilex.safety.verdict import Finding, Kind
+
+#: A sum of more terms than this, kept in 16 bits, gets the warning.
+_LONG_SUM = 64
+
+
+def check_claims(prover: Prover, severity: str = "error") -> Iterator[Suspect]:
+    for site in prover.program.sites:
+        claim = site.stmt
+        if not isinstance(claim, Claim) or claim.severity != severity:
+            continue
+        if doubt := prover.doubt(site.frames, claim.condition):
+            yield Suspect(cast(Kind, claim.kind), site, claim.message, doubt)
+
+
+def check_steps(prover: Prover) -> Iterator[Suspect]:
+    for site in prover.program.sites:
+        if not isinstance(loop := site.stmt, For):
+            continue
+        if doubt := prover.doubt(site.frames, build.ge(loop.step, 1), build.lt(loop.start, loop.stop)):
+            yield Suspect("bounds", site, "the loop's step is not positive", doubt)
+
+
+def waits_for_returned(device: Device) -> bool:
+    return device.family != "apple"
+
+
+def check_barriers(prover: Prover, device: Device) -> Iterator[Suspect]:
+    for site in prover.program.sites:
+        barrier = site.stmt
+        if not isinstance(barrier, Barrier) or not barrier.mask.shape:
+            continue
+        excused = barrier.mask if waits_for_returned(device) else build.or_(barrier.mask, barrier.gone)
+        if prover.plainly_holds(site.frames, prover.facts.pointwise(excused)):
+            continue
+        if doubt := prover.ask(partial(_divergence, site, barrier, excused)):
+            fault = "only some threads reach the barrier"
+            yield Suspect("divergence", site, fault, doubt)
+
+
+def _divergence(site: Site, barrier: Barrier, excused: Expr, encoder: Encoder) -> dict[str, list[Term]]:
+    arriving, missing = encoder.element(excused.shape), encoder.element(excused.shape)
+    require = encoder.formula.require
+    require(encoder.reached(site.frames, FIRST))
+    require(encoder.term(barrier.mask, arriving, FIRST))
+    require(smt.negated(encoder.term(excused, missing, FIRST)))
+    if barrier.scope == "simd":
+        require(smt.equal(f"(div {arriving[0]} {SIMD_WIDTH})", f"(div {missing[0]} {SIMD_WIDTH})"))
+    return {"block": block_of(encoder, FIRST), "threads": [arriving[0], missing[0]]}
+
+
+def scratch_buffers(kernel: Kernel) -> list[Buffer]:
+    """What a block holds on the chip: the scratch that it uses, and any that the host sizes."""
+    used = walk.used_buffers(kernel, Space.SCRATCH)
+    sized = (b for b in kernel.params if isinstance(b, Buffer) and b.space is Space.SCRATCH and b.shape)
+    return [*used, *(buffer for buffer in sized if buffer not in used)]
+
+
+def scratch_bytes(kernel: Kernel) -> Expr:
+    return build.total(build.mul(buffer.span, buffer.dtype.size) for buffer in scratch_buffers(kernel))
+
+
+def check_threads(kernel: Kernel, device: Device) -> Iterator[Finding]:
+    count = math.prod(kernel.threads)
+    if kernel.model is Model.THREADS and 0 < device.max_threads < count:
+        message = f"a block has {count:,} threads, but {device.name} allows {device.max_threads:,}"
+        witness = {"threads": count, "limit": device.max_threads}
+        yield Finding("capacity", "error", kernel.loc, message, "launch fewer threads in a block", witness)
+
+
+def check_precision(prover: Prover) -> Iterator[Finding]:
+    for site in prover.program.sites:
+        loop = site.stmt
+        if not isinstance(loop, For | While):
+            continue
+        for item in loop.carried:
+            if item.var.dtype in (F16, BF16) and (total := _running_sum(item)) and _is_long(prover, site):
+                message = f"{item.var.name or 'a long sum'} is accumulated in {item.var.dtype}, which loses small terms"
+                yield Finding("precision", "warning", total.loc or loop.loc, message, "accumulate in f32")
+
+
+def _is_long(prover: Prover, site: Site) -> bool:
+    loop = site.stmt
+    if not isinstance(loop, For):
+        return True
+    return not prover.facts.proves(build.le(build.sub(loop.stop, loop.start), _LONG_SUM))
+
+
+def _running_sum(item: Carried) -> Expr | None:
+    """The last addition on a path of additions, casts and selects from a running value to its next one."""
+    sums: dict[Expr, Expr | None] = {item.var: None}
+    for node in walk.postorder([item.next]):
+        is_sum = isinstance(node, Binary) and node.op in ("add", "sub")
+        if (is_sum or isinstance(node, Cast | Select)) and (paths := [sums[x] for x in node.operands if x in sums]):
+            sums[node] = node if is_sum else next((path for path in paths if path), None)
+    return sums.get(item.next)

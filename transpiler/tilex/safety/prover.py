@@ -1,0 +1,210 @@
+"""Decides conditions at a place in a kernel: by lane maps and the normaliser where they suffice, else by z3."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tilex.ir import build, walk
+from tilex.ir.errors import Loc
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Kernel
+from tilex.ir.ops import Binary, Compare, Expr, For, Reduce, Select, While
+from tilex.ir.types import INDEX
+from tilex.safety import smt
+from tilex.safety.encoding import Encoder, Instance
+from tilex.safety.invariants import candidate_invariants
+from tilex.safety.lanes import Lanes
+from tilex.safety.launches import Launches, Sizes
+from tilex.safety.sites import GRID_AXES, Frames, Program, Site
+from tilex.safety.smt import Term
+from tilex.safety.verdict import Kind
+
+FIRST, SECOND = Instance("first"), Instance("second")
+#: States a fault to an encoder, and returns the integers that a witness should show.
+Question = Callable[[Encoder], Mapping[str, list[Term]]]
+_MAX_CASE_DEPTH = 3
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A launch that may show a fault. With no `blocks`, the whole grid runs."""
+
+    sizes: Sizes
+    blocks: tuple[tuple[int, ...], ...] = ()
+    #: Elements of integer inputs, by buffer and offset.
+    inputs: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+    details: Mapping[str, list[int]] = field(default_factory=dict)
+
+
+class Doubt:
+    """A question that was not answered with "never". `found` says whether the solver has a model of it."""
+
+    def __init__(self, prover: "Prover", question: Question, wraps: bool = True, steps: int = smt.PROOF_STEPS) -> None:
+        self._prover, self.question = prover, question
+        self.encoder = encoder = Encoder(prover.program, prover.facts, prover.invariants, wraps)
+        formula = encoder.formula
+        for condition in prover.launches.conditions:
+            formula.require(encoder.term(condition, (), FIRST))
+        encoder.exact = True  # a scenario's sizes are checked against the clauses by evaluation
+        self._details = {key: [formula.watched(t) for t in terms] for key, terms in question(encoder).items()}
+        # Caps are products, which slow the solver down, and most proofs need none.
+        answer = "sat" if encoder.may_wrap and prover.kernel.caps else formula.solve(steps=steps)
+        if answer != "unsat" and prover.kernel.caps:
+            for cap in prover.kernel.caps:
+                formula.require(encoder.term(cap, (), FIRST))
+            answer = formula.solve(steps=steps)
+        self.refuted, self.found = answer == "unsat", answer == "sat"
+
+    def _found_at_small_sizes(self) -> bool:
+        symbols = self.encoder.symbols
+        for sizes in self._prover.launches.examples((2, 33, 300), tries=2):
+            pinned = smt.all_of(*(smt.equal(name, smt.number(int(sizes[key]))) for key, name in symbols.items()))
+            if self.encoder.formula.solve(pinned, steps=smt.PROOF_STEPS // 20) == "sat":
+                return True
+        return False
+
+    @cached_property
+    def scenario(self) -> Scenario | None:
+        if not (self.found or self._found_at_small_sizes()):
+            return None
+        encoder, formula = self.encoder, self.encoder.formula
+        formula.shrink([*encoder.symbols.values(), *encoder.positions, *(read.value for read in encoder.reads[:8])])
+        inputs: dict[str, dict[int, int]] = {}
+        for read in encoder.reads:
+            inputs.setdefault(read.buffer.name, {})[formula.value(read.offset)] = formula.value(read.value)
+        details = {key: [formula.value(name) for name in names] for key, names in self._details.items()}
+        blocks = [tuple(details.pop(key)) for key in ("block", "other block") if key in details]
+        sizes = self._prover.launches.completed({key: formula.value(name) for key, name in encoder.symbols.items()})
+        return Scenario(sizes, tuple(dict.fromkeys(blocks)), inputs, details)
+
+    @cached_property
+    def needs_wrap(self) -> bool:
+        """Whether the fault would be gone if machine integers did not wrap."""
+        return self.encoder.may_wrap and Doubt(self._prover, self.question, wraps=False).refuted
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """An obligation that was not proved. `fault` says what may happen, as a clause."""
+
+    kind: Kind
+    site: Site
+    fault: str
+    doubt: Doubt
+    other: Loc | None = None
+
+
+def block_of(encoder: Encoder, instance: Instance) -> list[Term]:
+    return [encoder.position(instance, axis) for axis in GRID_AXES]
+
+
+class Prover:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.program = Program(kernel)
+        self.facts = Facts(kernel)
+        self.lanes = Lanes()
+        self.launches = Launches(kernel, self.facts)
+        #: What is known of each running integer, in terms of its loop's variables.
+        self.invariants: dict[Expr, list[Expr]] = {}
+        #: Whether no two elements of a strided buffer share an address, by its name.
+        self.distinct_layouts: dict[str, bool] = {}
+        self._studied: set[Site] = set()
+        self._local: dict[tuple[Expr, ...], Facts] = {}
+        self._answers: dict[tuple[Frames, Expr, Expr], Doubt | None] = {}
+
+    def facts_at(self, frames: Frames, given: Expr = build.TRUE) -> Facts:
+        """The facts inside `frames`, for the elements where the pointwise tile `given` holds."""
+        parts = [part for holds in (*(f.condition for f in frames), given) for part in build.conjuncts(holds)]
+        key = tuple(part for part in parts if isinstance(part, Compare) and part.left.dtype is INDEX)
+        if key not in self._local:
+            self._local[key] = self.facts.assuming(build.all_of(key))
+        return self._local[key]
+
+    def plainly_holds(self, frames: Frames, goal: Expr, given: Expr = build.TRUE, depth: int = 0) -> bool:
+        """Whether `given` implies `goal` for every element, without the solver. Both are pointwise."""
+        known = {part for holds in (given, *(f.condition for f in frames)) for part in build.conjuncts(holds)}
+        if build.FALSE in known:
+            return True
+        return all(part in known or self._plain_part(frames, part, given, depth) for part in build.conjuncts(goal))
+
+    def _plain_part(self, frames: Frames, goal: Expr, given: Expr, depth: int) -> bool:
+        if (lanes := self.lanes.value(goal)) is not None and (lanes | ~self.lanes.possible(given)).all():
+            return True
+        if isinstance(goal, Compare):
+            return goal.left.dtype is INDEX and self.facts_at(frames, given).proves(goal)
+        if depth >= _MAX_CASE_DEPTH:
+            return False
+
+        def holds_if(case: Expr, rest: Expr) -> bool:
+            return self.plainly_holds(frames, rest, build.and_(given, case), depth + 1)
+
+        match goal:
+            case Binary("or", left, right):
+                return holds_if(build.not_(left), right) or holds_if(build.not_(right), left)
+            case Select(condition, if_true, if_false):
+                return holds_if(condition, if_true) and holds_if(build.not_(condition), if_false)
+            case Reduce("and", inner):
+                return self.plainly_holds(frames, self.facts.pointwise(inner), build.TRUE, depth + 1)
+        return False
+
+    def doubt(self, frames: Frames, goal: Expr, given: Expr = build.TRUE, shown: Expr | None = None) -> Doubt | None:
+        """None if `given` implies `goal` for every element. A witness has the value of `shown` as its index."""
+        key = frames, goal, given
+        if key not in self._answers:
+            plain = self.plainly_holds(frames, self.facts.pointwise(goal), self.facts.pointwise(given))
+            self._answers[key] = None if plain else self.ask(_violation(frames, goal, given, shown))
+        return self._answers[key]
+
+    def ask(self, question: Question) -> Doubt | None:
+        """None if what the question states never happens."""
+        doubt = Doubt(self, question)
+        while not doubt.refuted and (loops := [loop for loop in doubt.encoder.loops if loop not in self._studied]):
+            for loop in loops:
+                self._study(loop)
+            doubt = Doubt(self, question)
+        return None if doubt.refuted else doubt
+
+    def _study(self, site: Site) -> None:
+        """Keep the largest set of candidates that hold at the start and that each trip preserves."""
+        loop = site.stmt
+        if site in self._studied or not isinstance(loop, For | While):
+            return
+        self._studied.add(site)
+        for frame in site.frames:
+            self._study(frame.owner)
+        starts = walk.Rewriter(replacements={item.var: item.init for item in loop.carried})
+        nexts = walk.Rewriter(replacements={item.var: item.next for item in loop.carried})
+        kept = [
+            (var, fact)
+            for var, fact in candidate_invariants(loop)
+            if self.ask(_violation(site.frames, starts(fact))) is None
+        ]
+        inside = (*site.frames, *self.program.inside[site])
+        while True:
+            for item in loop.carried:
+                self.invariants[item.var] = [fact for var, fact in kept if var == item.var]
+            studied = set(self._studied)
+            preserved = [(var, fact) for var, fact in kept if self.ask(_violation(inside, nexts(fact))) is None]
+            if len(preserved) == len(kept):
+                return
+            kept = preserved
+            for inner in self._studied - studied:  # what they learnt may rest on a candidate now dropped
+                self._forget(inner)
+
+    def _forget(self, site: Site) -> None:
+        self._studied.discard(site)
+        for var in walk.loop_variables(site.stmt):
+            self.invariants.pop(var, None)
+
+
+def _violation(frames: Frames, goal: Expr, given: Expr = build.TRUE, shown: Expr | None = None) -> Question:
+    def question(encoder: Encoder) -> dict[str, list[Term]]:
+        coords = encoder.element(build.common_shape(goal.shape, given.shape, shown.shape if shown else ()))
+        encoder.formula.require(encoder.reached(frames, FIRST))
+        encoder.formula.require(encoder.term(given, coords, FIRST))
+        encoder.formula.require(smt.negated(encoder.term(goal, coords, FIRST)))
+        index = {"index": [encoder.term(shown, coords, FIRST)]} if shown else {}
+        return {"block": block_of(encoder, FIRST), "element": list(coords), **index}
+
+    return question

@@ -1,0 +1,154 @@
+"""No two accesses race: within one store, between the threads of a block, or between blocks."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
+from itertools import combinations_with_replacement, product
+from typing import Literal
+
+from tilex.ir import build
+from tilex.ir.kernel import Model, Space
+from tilex.safety import smt
+from tilex.safety.collisions import Collisions, joined
+from tilex.safety.encoding import Coords, Encoder, Instance
+from tilex.safety.ordering import Ordering, earlier
+from tilex.safety.ownership import Owners
+from tilex.safety.prover import FIRST, SECOND, Prover, Suspect, block_of
+from tilex.safety.sites import GRID_AXES
+from tilex.safety.smt import Term
+from tilex.safety.touches import Touch
+
+Scope = Literal["store", "block", "grid"]
+
+
+def check_races(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
+    races = _Races(prover)
+    by_buffer = _grouped(touches, lambda touch: touch.buffer.name)
+    for one, other in combinations_with_replacement(by_buffer, 2):
+        together = one if one is other else one + other
+        if prover.kernel.may_overlap(one[0].buffer.name, other[0].buffer.name) and any(t.writes for t in together):
+            for suspects in (races.within_stores, races.within_block, races.between_blocks):
+                if (
+                    not one[0].buffer.absent
+                    and not other[0].buffer.absent
+                    and (first := next(suspects(one, other), None))
+                ):
+                    yield first
+
+
+def _grouped(touches: Iterable[Touch], key: Callable[[Touch], Hashable]) -> list[list[Touch]]:
+    groups: dict[Hashable, list[Touch]] = {}
+    for touch in touches:
+        groups.setdefault(key(touch), []).append(touch)
+    return list(groups.values())
+
+
+def _by_axis(*touches: Touch) -> bool:
+    layouts = {(touch.buffer.dtype.size, touch.buffer.extents, touch.buffer.strides) for touch in touches}
+    return len(layouts) == 1 and all(touch.indices for touch in touches)
+
+
+class _Races:
+    """Each method takes the touches of one buffer twice, or those of two buffers that may be the same memory."""
+
+    def __init__(self, prover: Prover) -> None:
+        self._prover = prover
+        self._model = prover.kernel.model
+        self._collisions = Collisions(prover)
+        self._ordering = Ordering(prover)
+        self._owners = Owners(prover)
+
+    def within_stores(self, touches: list[Touch], others: list[Touch]) -> Iterator[Suspect]:
+        for touch in touches if touches is others else ():
+            if touch.value is not None and touch.shape and self._collisions.may_disagree(touch):
+                yield from self._asked(touch, touch, "store")
+
+    def within_block(self, touches: list[Touch], others: list[Touch]) -> Iterator[Suspect]:
+        if self._model is Model.SEQUENTIAL:
+            return
+        by_axis = _by_axis(*touches, *others)
+        comparable = touches[0].buffer.dtype.size == others[0].buffer.dtype.size
+        footprint = partial(self._collisions.footprint, by_axis=by_axis)
+
+        def alike(touch: Touch) -> Hashable:
+            site = touch.site
+            return touch.verb, site.frames, self._ordering.barriers_before(site), footprint(touch).rests
+
+        def may_meet(first: list[Touch], second: list[Touch]) -> bool:
+            shared = first[0].site.shared_loops(second[0].site)
+            for way in self._ordering.open_ways(first[0], second[-1]):
+                if way is None and first == second and len(first) == 1:
+                    continue
+                prints = (joined([footprint(touch) for touch in group]) for group in (first, second))
+                equal_loops = shared[: shared.index(way)] if way else shared
+                if not comparable or self._collisions.may_meet(next(prints), next(prints), equal_loops):
+                    return True
+            return False
+
+        groups, other_groups = _grouped(touches, alike), _grouped(others, alike)
+        pairs = [*product(groups, other_groups), *(product(other_groups, groups) if touches is not others else ())]
+        for first, second in pairs:
+            if first[0].conflicts_with(second[0]) and may_meet(first, second):
+                for a, b in product(first, second):
+                    if may_meet([a], [b]):
+                        yield from self._asked(a, b, "block")
+
+    def between_blocks(self, touches: list[Touch], others: list[Touch]) -> Iterator[Suspect]:
+        if touches[0].buffer.space is not Space.GLOBAL or all(size == build.ONE for size in self._prover.kernel.blocks):
+            return
+        signatures = {touch: self._owners.signature(touch) for touch in (*touches, *others)}
+        groups, other_groups = (_grouped(side, signatures.__getitem__) for side in (touches, others))
+        for first, second in product(groups, other_groups):
+            if not self._owners.same_block(signatures[first[0]], signatures[second[0]]):
+                for a, b in product(first, second):
+                    if a.conflicts_with(b) and (touches is not others or a.site.position <= b.site.position):
+                        yield from self._asked(a, b, "grid")
+
+    def _asked(self, first: Touch, second: Touch, scope: Scope) -> Iterator[Suspect]:
+        if doubt := self._prover.ask(partial(self._question, first, second, scope)):
+            who = {"store": "elements", "grid": "blocks", "block": "threads"}[scope]
+            fault = f"the {second.verb} {second.buffer.name} races between {who}"
+            yield Suspect("race", second.site, fault, doubt, first.site.stmt.loc)
+
+    def _question(self, first: Touch, second: Touch, scope: Scope, encoder: Encoder) -> dict[str, list[Term]]:
+        require = encoder.formula.require
+        same_block = SECOND.moved(dict(zip(GRID_AXES, block_of(encoder, FIRST), strict=True)))
+        other = {"store": FIRST, "block": same_block, "grid": SECOND}[scope]
+        here, there = encoder.element(first.shape), encoder.element(second.shape)
+        sides = (first, here, FIRST), (second, there, other)
+        for touch, coords, instance in sides:
+            require(encoder.reached(touch.site.frames, instance))
+            require(encoder.term(touch.mask, coords, instance))
+        require(self._same_address(encoder, *sides))
+        if first.value is not None and second.value is not None and first.access.dtype is second.access.dtype:
+            values = (encoder.term(t.value, c[: len(t.value.shape)], i) for t, c, i in sides if t.value is not None)
+            same_part = smt.equal(here[-1], there[-1]) if min(first.width, second.width) > 1 else "true"
+            if first.buffer.dtype is second.buffer.dtype:
+                require(smt.negated(smt.all_of(smt.equal(*values), same_part)))
+        blocks = block_of(encoder, FIRST), block_of(encoder, other)
+        if scope == "grid":
+            require(smt.negated(smt.all_of(*map(smt.equal, *blocks))))
+        elif scope == "store":
+            require(smt.negated(smt.all_of(*map(smt.equal, here, there))))
+        else:
+            agents = self._agent(encoder, first, here), self._agent(encoder, second, there)
+            if self._model is Model.THREADS or build.squeezed(first.access.shape) == build.squeezed(
+                second.access.shape
+            ):
+                require(smt.negated(smt.equal(*agents)))
+            require(earlier(encoder, first.site, FIRST, second.site, other))
+            require(smt.negated(self._ordering.separated(encoder, first, second, agents, other)))
+        return {"block": blocks[0], "other block": blocks[1], "index": [encoder.term(first.offset, here, FIRST)]}
+
+    def _agent(self, encoder: Encoder, touch: Touch, coords: Coords) -> Term:
+        if self._model is Model.THREADS:
+            return coords[0]
+        return encoder.flattened(coords[: len(touch.access.shape)], touch.access.shape)
+
+    def _same_address(self, encoder: Encoder, *sides: tuple[Touch, Coords, Instance]) -> Term:
+        simplify = self._prover.facts.simplify
+        if _by_axis(*(touch for touch, _, _ in sides)):
+            indices = ([encoder.term(simplify(index), c, i) for index in t.indices or ()] for t, c, i in sides)
+            return smt.all_of(*map(smt.equal, *indices))
+        widest = max(touch.buffer.dtype.size for touch, _, _ in sides)
+        places = [(encoder.term(simplify(t.offset), c, i), widest // t.buffer.dtype.size) for t, c, i in sides]
+        return smt.equal(*(f"(div {offset} {ratio})" if ratio > 1 else offset for offset, ratio in places))

@@ -1,0 +1,104 @@
+"""Accesses in one form: pointwise, with a thread axis where there are threads, and one element of the buffer each."""
+
+import math
+from functools import cached_property
+from itertools import permutations
+
+from tilex.ir import build
+from tilex.ir.elements import Indexer, iotas
+from tilex.ir.kernel import Buffer, Model
+from tilex.ir.ops import Atomic, Broadcast, Expr, Load, Store
+from tilex.ir.walk import MemoryOp
+from tilex.safety.encoding import offset_of
+from tilex.safety.prover import Prover
+from tilex.safety.sites import Site
+
+_MAX_ORDERED_AXES = 6
+
+
+class Touch:
+    def __init__(self, prover: Prover, site: Site, stmt: MemoryOp, indexer: Indexer) -> None:
+        self.site, self.stmt, self.access = site, stmt, stmt.access
+        self.buffer = prover.kernel.buffers[self.access.buffer]
+        self._prover, self._indexer = prover, indexer
+        #: The buffer's elements that one value covers. More than one add a last axis to `shape`.
+        self.width = -(-self.access.dtype.size // self.buffer.dtype.size)
+        shape = self.access.shape
+        if prover.kernel.model is Model.THREADS:
+            shape = (math.prod(prover.kernel.threads), *shape[1:])
+        self.shape = (*shape, self.width) if self.width > 1 else shape
+        self.mask = self.pointwise(self.access.mask)
+
+    @property
+    def writes(self) -> bool:
+        return not isinstance(self.stmt, Load)
+
+    @property
+    def verb(self) -> str:
+        return "load from" if isinstance(self.stmt, Load) else "store to" if self.value else "atomic update of"
+
+    @property
+    def value(self) -> Expr | None:
+        """What a plain store writes."""
+        return self.stmt.value if isinstance(self.stmt, Store) else None
+
+    def conflicts_with(self, other: "Touch") -> bool:
+        both_atomic = isinstance(self.stmt, Atomic) and isinstance(other.stmt, Atomic)
+        return (self.writes or other.writes) and not both_atomic
+
+    def pointwise(self, operand: Expr) -> Expr:
+        result = self._indexer.at(operand, iotas(self.shape)[: len(operand.shape)])
+        return result.value if isinstance(result, Broadcast) else result
+
+    @cached_property
+    def offset(self) -> Expr:
+        start = self.pointwise(offset_of(self.access, self.buffer))
+        return build.add(start, iotas(self.shape)[-1]) if self.width > 1 else start
+
+    @cached_property
+    def split(self) -> tuple[Expr, ...] | None:
+        """One index an axis that gives the offset. Those of a flat access may leave their extents."""
+        if not self.access.flat:
+            return tuple(map(self.pointwise, self.access.index))
+        return self._prover.facts.split(self.offset, self.buffer)
+
+    @cached_property
+    def indices(self) -> tuple[Expr, ...] | None:
+        """`split`, if two accesses meet only where theirs are equal."""
+        if len(self.buffer.extents) < 2 or self.split is None or not has_distinct_elements(self._prover, self.buffer):
+            return None
+        fits = build.all_of(map(in_range, self.split, self.buffer.extents))
+        return None if self.access.flat and self._prover.doubt(self.site.frames, fits, self.mask) else self.split
+
+
+def in_range(index: Expr, extent: Expr) -> Expr:
+    return build.and_(build.ge(index, 0), build.lt(index, extent))
+
+
+def nesting(buffer: Buffer, order: tuple[int, ...]) -> list[Expr]:
+    """Conditions under which each stride steps over all the axes before it in `order`."""
+    conditions, last = [], build.as_expr(0)
+    for axis in order:
+        stride, extent = buffer.element_strides[axis], buffer.extents[axis]
+        if extent != build.ONE:
+            conditions.append(build.gt(stride, last))
+            last = build.add(last, build.mul(build.sub(extent, 1), stride))
+    return conditions
+
+
+def has_distinct_elements(prover: Prover, buffer: Buffer) -> bool:
+    if buffer.strides is None:
+        return True
+    if buffer.name not in prover.distinct_layouts:
+        axes = tuple(reversed(range(len(buffer.extents))))
+        orders = permutations(axes) if len(axes) <= _MAX_ORDERED_AXES else [axes]
+        prover.distinct_layouts[buffer.name] = any(
+            prover.plainly_holds((), build.all_of(nesting(buffer, order))) for order in orders
+        ) or not prover.doubt((), build.all_of(nesting(buffer, axes)))
+    return prover.distinct_layouts[buffer.name]
+
+
+def all_touches(prover: Prover) -> list[Touch]:
+    indexer = Indexer()
+    sites = prover.program.sites
+    return [Touch(prover, site, site.stmt, indexer) for site in sites if isinstance(site.stmt, MemoryOp)]
