@@ -83,7 +83,7 @@ class CheckCommand(Command):
         units, errors = pipeline.open_units(sources, self.options)
         for error in errors:
             self.fail(error)
-        for unit, name in ((unit, name) for unit in units for name in unit.names):
+        for unit, name in [(each, name) for each in units for name in each.names]:
             if target:
                 lifted = pipeline.lift_kernel(unit, name, self.options)
                 results = [pipeline.lower_kernel(lifted, *choice, self.options) for choice in devices.items()]

@@ -160,24 +160,29 @@ def _prepare_interpreter() -> None:
     gc.set_threshold(50_000)
 
 
-def main() -> None:
-    _prepare_interpreter()
+def invoke(arguments: list[str]) -> int:
+    """Run one command line, and give its exit status."""
     try:
-        with tilex.make_context("tilex", sys.argv[1:]) as context:
-            status = tilex.invoke(context)
+        with tilex.make_context("tilex", arguments) as context:
+            return int(tilex.invoke(context))
     except click.exceptions.Exit as request:
-        status = request.exit_code
+        return request.exit_code
     except click.ClickException as error:
         error.show()
-        status = error.exit_code
+        return error.exit_code
     except KeyboardInterrupt:
         click.echo("tilex: interrupted", err=True)
-        status = _INTERRUPTED
+        return _INTERRUPTED
     except BrokenPipeError:
-        status = _BROKEN_PIPE
-    try:
-        if sys.stdout:
-            sys.stdout.flush()
-    except OSError:  # or Python would try again as it exits, and complain
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+
+
+def main() -> None:
+    _prepare_interpreter()
+    status = invoke(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # or Python would try again as it exits, and complain
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tilex.ir.errors import CapacityError, Loc, TilexError, UnsupportedError
 from tilex.ir.kernel import Kernel
-from tilex.ir.printer import format_expression
+from tilex.ir.spelling import format_expression
 from tilex.lower.output import Emitted
 from tilex.safety.verdict import Checked, Finding, Verdict
 

@@ -230,10 +230,10 @@ class Contract:
             origin=Path(loc.file).name,
             loc=loc,
         )
-        return _with_known_contents(kernel)
+        return with_known_contents(kernel)
 
 
-def _with_known_contents(kernel: Kernel) -> Kernel:
+def with_known_contents(kernel: Kernel) -> Kernel:
     """Replace loads from a buffer that holds sizes by those sizes."""
     written = walk.written_buffers(kernel.body)
     known = walk.Rewriter()
