@@ -49,7 +49,7 @@ def interpret(
     observer: Observer | None = None,
     blocks: Iterable[Block] | None = None,
 ) -> None:
-    """Run `blocks`, or the whole grid. `values` has each symbol reached, and each buffer as an array, changed in place."""
+    """Run `blocks`, or the whole grid. `values` has the symbols, and the buffers as arrays, changed in place."""
     machine = _Machine(kernel, values, observer or Observer())
     grid = [int(machine.value(size).data) for size in kernel.blocks] + [1] * (3 - len(kernel.blocks))
     for axis, size in enumerate(grid):
@@ -231,7 +231,7 @@ class _Machine:
 
 def _read(memory: _Memory, places: Array, like: Array) -> tuple[Array, Array]:
     holes = np.zeros(len(places), bool) if memory.undefined is None else memory.undefined[places].any(1)
-    return memory.bytes[places].view(like.dtype)[:, 0], holes
+    return memory.bytes[places].view(like.dtype)[:, 0], np.asarray(holes)
 
 
 def _write(memory: _Memory, places: Array, data: Array, holes: Array) -> None:

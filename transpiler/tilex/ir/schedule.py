@@ -120,6 +120,9 @@ class _Scheduler:
         self.mutable: set[Expr] = set()
         roots = list(walk.all_inputs(body))
         self.uses = Counter(roots)
+        self.roots = set(roots)
+        #: The names of the counters of finished loops, by the name that each asked for.
+        self.spare_counters: dict[str, str] = {}
         self.hints: dict[Expr, str] = {}
         for expr in walk.postorder(roots):
             self.uses.update(expr.operands)
@@ -163,8 +166,10 @@ class _Scheduler:
     def wants_name(self, expr: Expr, new: Expr, size: int, hoists: bool) -> bool:
         if self.never(expr) or isinstance(expr, ops.Const | ops.Undef | ops.Symbol):
             return False
-        if self.always(expr) or isinstance(expr, ops.BlockIndex):
+        if self.always(expr):
             return True
+        if isinstance(expr, ops.BlockIndex):
+            return expr in self.hints or self.uses[expr] > 1 or expr in self.roots
         if expr in self.assigned and not (hoists and isinstance(expr, _COSTLY)):
             return False
         if _is_trivial(new):
@@ -240,9 +245,13 @@ class _Scheduler:
         variables = {item.var: self.variable(item.var, item.init) for item in loop.carried}
         self.mutable |= {var for item in loop.carried for var in (item.var, item.result)}
         if isinstance(loop, For):
-            variables[loop.counter] = self.namer.fresh(loop.counter.name or "i")
+            variables[loop.counter] = self.spare_counters.pop(loop.counter.name, "") or self.namer.fresh(
+                loop.counter.name or "i"
+            )
         body = self.block(loop.body, _Scope(is_loop=True), variables, {item.var: item.next for item in loop.carried})
-        if isinstance(loop, While):
+        if isinstance(loop, For):
+            self.spare_counters[loop.counter.name] = variables[loop.counter]
+        else:
             outside = {expr: self.placed[expr].expr for expr in walk.postorder([loop.condition]) if expr in self.placed}
             loop = replace(loop, condition=walk.substitute(loop.condition, outside))
         self.emit(replace(loop, body=body, carried=()))

@@ -155,9 +155,8 @@ def header_lines(checked: Checked, interface: Interface) -> list[str]:
     """What the top of an output says, without comment marks."""
     kernel = checked.kernel
     name = interface.names.__getitem__
-    lines = [
-        f"{kernel.name}: converted by tilex{f' from {kernel.origin}' if kernel.origin else ''} for {checked.device.name}."
-    ]
+    origin = f" from {kernel.origin}" if kernel.origin else ""
+    lines = [f"{kernel.name}: converted by tilex{origin} for {checked.device.name}."]
     if checked.verdict is Verdict.UNKNOWN:
         lines.append("NOT PROVED SAFE: emitted under --allow-unproved.")
     else:

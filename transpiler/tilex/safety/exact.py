@@ -1,0 +1,253 @@
+"""Turns machine-integer arithmetic into `index` arithmetic wherever it cannot wrap.
+
+Sums and products are right modulo 2**bits whatever happens on the way, so a value need fit its type only where it
+is observed: compared, divided, widened or used as an address. Where that depends on the sizes, they are capped.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from tilex.ir import build, ops, walk
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Kernel, Space
+from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
+from tilex.ir.poly import LAUNCH, Poly, level, order
+from tilex.ir.types import INDEX, DType
+
+#: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
+SIZE_CAP = 2**31 - 2**22
+#: A cap is not worth assuming if it has a size multiplied by more than this: such arithmetic is meant to wrap.
+_LARGEST_CAPPED_FACTOR = 1 << 16
+
+
+def make_exact(kernel: Kernel) -> Kernel:
+    """The same kernel, for all sizes within its new caps. An address that may still wrap gets a `Claim`."""
+    kernel = _capped(kernel, _size_caps(kernel))
+    best = _Converter(kernel)
+    for more_caps in (_span_caps, _Converter.caps_wanted):
+        if best.unproved:
+            other = _Converter(_capped(best.kernel, more_caps(best)))
+            best = other if len(other.unproved) < len(best.unproved) else best
+    return replace(best.kernel, body=best.body)
+
+
+def idealised(kernel: Kernel) -> Kernel:
+    """The kernel as if no wide integer ever wrapped. It serves for guessing launch facts, and proves nothing."""
+    return replace(kernel, body=_Converter(kernel, trusting=True).body)
+
+
+def _capped(kernel: Kernel, caps: list[Expr]) -> Kernel:
+    """With those of `caps` that say something new and that the clauses do not rule out."""
+    facts = Facts(replace(kernel, body=()))
+    for cap in caps:
+        if build.constant_of(facts.simplify(cap)) is None:
+            kernel, facts = replace(kernel, caps=(*kernel.caps, cap)), facts.assuming(cap)
+    return kernel
+
+
+def _size_caps(kernel: Kernel) -> list[Expr]:
+    sizes = [size for buffer in walk.used_buffers(kernel) for size in buffer.shape or ()]
+    sizes += [*(kernel.grid or ()), *(stmt.stop for stmt in walk.statements(kernel.body) if isinstance(stmt, For))]
+    return [build.le(size, SIZE_CAP) for size in walk.symbols(sizes) if size.dtype is INDEX]
+
+
+def _span_caps(attempt: "_Converter") -> list[Expr]:
+    spans = [buffer.span for buffer in walk.used_buffers(attempt.kernel, Space.GLOBAL) if buffer.shape]
+    polys = sorted(map(attempt.facts.poly, spans), key=lambda poly: -max(map(len, poly.terms), default=0))
+    return [build.le(attempt.facts.expr(poly), SIZE_CAP) for poly in polys]
+
+
+@dataclass(frozen=True)
+class _Unproved:
+    """A polynomial that ought to be at most `limit`."""
+
+    value: Poly
+    limit: int
+
+
+class _Converter:
+    def __init__(self, kernel: Kernel, trusting: bool = False) -> None:
+        self.kernel, self.trusting = kernel, trusting
+        self.facts = Facts(replace(kernel, body=()))
+        written = walk.written_buffers(kernel.body)
+        self.inputs = {name: buffer for name, buffer in kernel.buffers.items() if name not in written}
+        self.addressing = set(walk.postorder(_addresses(kernel.body)))
+        self.unproved: set[_Unproved] = set()
+        #: For a machine integer, an `index` value that it equals modulo 2**bits.
+        self.congruent: dict[Expr, Expr] = {}
+        self.rewrite = walk.Rewriter(self.node)
+        self.body = self.block(kernel.body)
+
+    def block(self, body: Body) -> Body:
+        return tuple(new for stmt in body for new in self.statement(stmt))
+
+    def statement(self, stmt: Stmt) -> list[Stmt]:
+        if isinstance(stmt, For):
+            start, stop, step = map(self.finished, (stmt.start, stmt.stop, stmt.step))
+            self.facts.learn((For(stmt.counter, start, stop, step, ()),))
+        stmt = walk.map_inputs(walk.map_bodies(stmt, self.block), self.finished)
+        if isinstance(stmt, Claim) and stmt.kind == "overflow":
+            self.note_claim(stmt.condition)
+        if isinstance(stmt, Load) and stmt.access.buffer in self.inputs:
+            self.facts.learn((stmt,), self.inputs)
+        return self.with_plain_address(stmt) if isinstance(stmt, walk.MemoryOp) else [stmt]
+
+    def finished(self, expr: Expr) -> Expr:
+        return self.facts.simplify(self.as_machine(self.rewrite(expr)))
+
+    def note_claim(self, condition: Expr) -> None:
+        for test in walk.postorder([condition]):
+            if isinstance(test, Compare) and test.left.dtype is INDEX and test.op not in ("eq", "ne"):
+                slack = self.facts.slack(test)
+                if slack.offset >= SIZE_CAP:
+                    self.unproved.add(_Unproved(-slack + slack.offset, slack.offset))
+
+    def with_plain_address(self, op: walk.MemoryOp) -> list[Stmt]:
+        """Only the elements that the mask lets through need an address that fits; claim that they have one."""
+        claims: list[Stmt] = []
+        plain: dict[Expr, Expr] = {}
+        for widened in _addends(op.access.index):
+            value = self.congruent.get(narrow := widened.value)
+            if value is not None and narrow.dtype.bits >= 32:
+                plain[widened] = value
+                low, high = narrow.dtype.limits
+                fits = build.and_(build.ge(value, low), build.le(value, high))
+                if not self.facts.assuming(op.access.mask).proves(fits):
+                    message = f"the offset into {op.access.buffer} must fit {narrow.dtype}"
+                    claims.append(
+                        Claim(build.implies(op.access.mask, self.facts.simplify(fits)), "overflow", message, loc=op.loc)
+                    )
+        index = tuple(self.facts.simplify(walk.substitute(item, plain)) for item in op.access.index)
+        return [replace(op, access=replace(op.access, index=index)), *claims]
+
+    def loose(self, expr: Expr) -> Expr | None:
+        """An `index` value congruent to a machine integer."""
+        if isinstance(expr, Const):
+            return build.const(
+                DType(f"i{expr.dtype.bits}").wrap(int(expr.value)) if expr.dtype.bits >= 32 else expr.value
+            )
+        return self.congruent.get(expr)
+
+    def exact(self, expr: Expr) -> Expr | None:
+        """An `index` value equal to a machine integer."""
+        if isinstance(expr, Const):
+            return build.const(expr.value)
+        value = self.loose(expr)
+        if value is None or (self.trusting and expr.dtype.bits >= 32):
+            return value
+        low, high = expr.dtype.limits
+        poly = self.facts.poly(value)
+        fits_above = self.facts.ranges.nonnegative(-poly + high)
+        if not fits_above and expr.dtype.bits >= 32:
+            self.unproved.add(_Unproved(poly, high))
+        return value if fits_above and self.facts.ranges.nonnegative(poly - low) else None
+
+    def as_machine(self, expr: Expr) -> Expr:
+        """A machine integer that is used as one, as a cast of its exact value if it has one."""
+        if (
+            expr not in self.congruent
+            or not expr.operands
+            or self.facts.bounds(self.congruent[expr]) == (-math.inf, math.inf)
+        ):
+            return expr
+        if not self.facts.within(self.congruent[expr], *expr.dtype.limits):
+            return expr
+        return build.inherit(build.cast(self.congruent[expr], expr.dtype), expr)
+
+    def node(self, expr: Expr) -> Expr:
+        if isinstance(expr, ops.GridSize) and self.kernel.grid is not None:
+            return (*self.kernel.grid, build.ONE, build.ONE)[expr.axis]
+        if _is_machine(expr):
+            if (value := self.congruent_value(expr)) is not None:
+                self.congruent[expr] = build.inherit(value, expr) if value.operands else build.named(value, expr.name)
+                return expr
+        elif isinstance(expr, Cast | Compare) and _is_machine(expr.operands[0]):
+            values = self.all_exact(expr.operands)
+            if values is not None:
+                return build.rebuild(expr, values)
+            if expr.dtype is INDEX:
+                return expr
+        return build.rebuild(expr, [self.as_machine(operand) for operand in expr.operands])
+
+    def all_exact(self, operands: tuple[Expr, ...]) -> list[Expr] | None:
+        if any(self.loose(operand) is None for operand in operands):
+            return None
+        values = [self.exact(operand) for operand in operands]
+        return None if any(value is None for value in values) else [value for value in values if value is not None]
+
+    def congruent_value(self, expr: Expr) -> Expr | None:
+        loose = [self.loose(operand) if _is_machine(operand) else operand for operand in expr.operands]
+        known = [value for value in loose if value is not None]
+        if len(known) == len(loose) and loose:
+            match expr:
+                case Cast(inner) if inner.dtype is INDEX or (
+                    inner.dtype.is_int and inner.dtype.bits >= expr.dtype.bits
+                ):
+                    return known[0]
+                case Cast(inner) if inner.dtype.is_int:
+                    return self.exact(inner) or build.cast(inner, INDEX)
+                case Binary("add" | "sub" | "mul" as op) | Binary("shl" as op, _, Const()):
+                    return build.binary(op, *known)
+                case Binary("and", _, Const()) | Binary("and", Const()) | Unary("neg" | "not") | ops.Select():
+                    return build.rebuild(expr, known)
+                case ops.Broadcast() | ops.Reshape() | ops.Transpose() | ops.Take():
+                    return build.rebuild(expr, known)
+                case Binary() | ops.Reduce("min" | "max") if values := self.all_exact(expr.operands):
+                    shifts = isinstance(expr, Binary) and expr.op in ("shl", "shr")
+                    if not shifts or self.facts.within(values[1], 0, min(expr.dtype.bits, 32) - 1):
+                        return build.rebuild(expr, values)
+        is_data = isinstance(expr, ops.Var | ops.Reduce | ops.Scan) and not self.addressing.isdisjoint(
+            walk.leaves(expr)
+        )
+        return build.cast(expr, INDEX) if is_data else None
+
+    def caps_wanted(self) -> list[Expr]:
+        """For each value that may not fit, the cap on sizes under which it would."""
+        caps: dict[Poly, int] = {}
+        for item in self.unproved:
+            most = self.largest(item.value)
+            if (
+                most is not None
+                and most.constant is None
+                and max(map(abs, (most - most.offset).terms.values())) <= _LARGEST_CAPPED_FACTOR
+            ):
+                sizes = most - most.offset
+                caps[sizes] = min(caps.get(sizes, item.limit), item.limit - most.offset)
+        ordered = sorted(caps, key=lambda poly: sorted(([order(atom) for atom in m], c) for m, c in poly.terms.items()))
+        return [build.le(self.facts.expr(sizes), caps[sizes]) for sizes in ordered if caps[sizes] >= SIZE_CAP // 2]
+
+    def largest(self, poly: Poly) -> Poly | None:
+        """An upper bound in the launch's sizes alone."""
+        ranges = self.facts.ranges
+        while (atom := next(iter(poly.atoms), None)) is not None and level((atom,)) > LAUNCH:
+            factor, rest = poly.divide((atom,))
+            sign = 1 if ranges.nonnegative(factor) else -1 if ranges.nonnegative(-factor) else 0
+            linear = [fact.linear_in(atom) for fact in ranges.definitions.get(atom, ())]
+            ends = [parts[1] * sign for parts in linear if parts and parts[0] == -sign]
+            number = ranges.bounds(Poly.of(atom))[sign > 0]
+            if not sign or atom in factor.atoms or not (ends or abs(number) <= SIZE_CAP):
+                return None
+            poly = factor * (ends[0] if ends else int(number)) + rest
+        return poly
+
+
+def _is_machine(expr: Expr) -> bool:
+    return expr.dtype.is_int and expr.dtype is not INDEX
+
+
+def _addresses(body: Body) -> list[Expr]:
+    limits = [limit for stmt in walk.statements(body) if isinstance(stmt, For) for limit in (stmt.start, stmt.stop)]
+    return [*limits, *(index for op in walk.memory_ops(body) for index in op.access.index)]
+
+
+def _addends(index: tuple[Expr, ...]) -> list[Cast]:
+    """The machine integers that an address is a polynomial in."""
+    found: dict[Cast, None] = {}
+    pending = list(index)
+    while pending:
+        match expr := pending.pop():
+            case Cast(inner) if _is_machine(inner) and inner.operands:
+                found[expr] = None
+            case Binary("add" | "sub" | "mul" | "floordiv") | ops.Broadcast():
+                pending += expr.operands
+    return list(found)
