@@ -18,6 +18,7 @@ from tilex.lift.module import Module, open_module
 from tilex.lower import targets
 from tilex.rewrite.fitting import fit
 from tilex.rewrite.raising import raise_kernel
+from tilex.safety import infer
 from tilex.safety.check import check
 from tilex.safety.verdict import Finding, Report, Verdict
 
@@ -117,7 +118,7 @@ def _checked_source(start: Result, kernel: Kernel, device: Device, options: Opti
         report = check(kernel, device)
     except Exception as error:
         return start.stopped_by(error)
-    return _judged(start, report, report.findings, options)
+    return _judged(start, report, [*report.findings, *infer.warnings(report.kernel)], options)
 
 
 def check_kernel(unit: Unit, name: str, options: Options, device: Device | None = None) -> Result:

@@ -1,0 +1,110 @@
+"""Choosing which hoped-for clauses to assume, and which of them deserve a warning."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tilex.ir import build, walk
+from tilex.ir.devices import DEVICES
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Kernel, Space
+from tilex.ir.ops import Binary, Compare, Expr, Symbol
+from tilex.ir.poly import Poly
+from tilex.ir.spelling import format_expression
+from tilex.ir.types import INDEX
+from tilex.safety.infer.layout import names_a_stride
+from tilex.safety.infer.survey import REMAINDERS, Survey, coefficients, varying_atoms
+from tilex.safety.verdict import Finding
+
+
+def _divisibility(test: Expr) -> tuple[Expr, int] | None:
+    """`x` and `k`, if the test is `x % k == 0`."""
+    if isinstance(test, Compare) and test.op == "eq" and build.int_of(test.right) == 0:
+        left = test.left
+        if isinstance(left, Binary) and left.op in REMAINDERS and left.dtype is INDEX:
+            return (left.left, size) if (size := build.int_of(left.right)) else None
+    return None
+
+
+def alignment_clauses(survey: Survey) -> Iterator[Expr]:
+    """What makes each claim of the form `offset % k == 0` true: that the sizes in the offset are multiples."""
+    for claim in survey.claims:
+        for offset, size in filter(None, map(_divisibility, walk.postorder([claim.condition]))):
+            for factor in coefficients(survey.poly(offset)).values():
+                for monomial, c in factor.terms.items():
+                    term = Poly({monomial: c})
+                    if monomial and survey.facts.ranges.divisor(term) % size:
+                        atom = next((atom for atom in monomial if names_a_stride(Poly.of(atom))), None)
+                        atom = atom or max(monomial, key=lambda item: _position(survey.kernel, item))
+                        yield build.located(build.eq(build.mod(atom, size // math.gcd(c, size)), 0), claim.loc)
+
+
+def _position(kernel: Kernel, atom: Expr) -> int:
+    """Sizes are listed outermost first, so the last in a product is the length of a row."""
+    order = list(kernel.scalars)
+    return max((order.index(symbol.key) for symbol in walk.symbols([atom]) if symbol.key in order), default=-1)
+
+
+def sign_clauses(kernel: Kernel, survey: Survey) -> Iterator[Expr]:
+    """Divisors of indices are positive, and the arguments in the launch's sizes are not negative."""
+    addressing = [atom for site in survey.sites for poly in site.indices + site.guards for atom in poly.atoms]
+    reached = set(walk.symbols(addressing))
+    for divisor in map(survey.poly, survey.divisors):
+        symbols = walk.symbols(divisor.atoms)
+        if reached.issuperset(symbols):
+            yield from (build.ge(symbol, 1) for symbol in symbols)
+            if not varying_atoms(divisor):
+                yield build.ge(survey.facts.expr(divisor), 1)
+    sizes = [size for buffer in kernel.buffers.values() for size in (*(buffer.shape or ()), *(buffer.strides or ()))]
+    yield from (build.ge(symbol, 0) for symbol in walk.symbols([*kernel.blocks, *sizes]))
+
+
+def scratch_clauses(kernel: Kernel, facts: Facts) -> Iterator[Expr]:
+    """Scratch that grows with a size fits the smallest device."""
+    used = walk.used_buffers(kernel, Space.SCRATCH)
+    total = facts.poly(build.total(build.mul(buffer.span, buffer.dtype.size) for buffer in used))
+    if total.constant is None:
+        room = min(device.scratch_bytes for device in DEVICES.values()) - total.offset
+        step = math.gcd(*(total - total.offset).terms.values())
+        yield build.le(facts.expr((total - total.offset).divide((), step)[0]), room // step)
+
+
+def _priority(clause: Expr) -> tuple[int, int]:
+    """Stronger clauses first, so that what follows from them is left out."""
+    if multiple := _divisibility(clause):
+        return 0, -multiple[1]
+    least = build.int_of(clause.operands[1]) if isinstance(clause.operands[0], Symbol) else None
+    return (1, 0) if least is None else (2, -least)
+
+
+def with_assumptions(kernel: Kernel, hopes: Iterable[Expr]) -> Kernel:
+    """Assume each hope that is news, unless it is plainly false or would leave the kernel a single block."""
+    clauses = sorted((hope for hope in dict.fromkeys(hopes) if hope.operands), key=_priority)
+    facts = Facts(replace(kernel, body=()))
+    assumed = []
+    for clause in clauses:
+        if facts.proves(clause) or facts.proves(build.not_(clause)):
+            continue
+        narrowed = facts.assuming(clause)
+        singles = [build.le(count, 1) for count in kernel.grid or ()]
+        if not any(narrowed.proves(single) and not facts.proves(single) for single in singles):
+            facts = narrowed
+            assumed.append(clause)
+    return replace(kernel, assumes=(*kernel.assumes, *assumed))
+
+
+def warnings(kernel: Kernel) -> list[Finding]:
+    """One for each assumed divisibility of a size, since a forgotten mask looks just the same."""
+    extents = [extent for buffer in kernel.buffers.values() for extent in buffer.shape or ()]
+    sizes = set(walk.symbols([*extents, *(kernel.grid or ())]))
+    return [
+        Finding(
+            "bounds",
+            "warning",
+            clause.loc or kernel.loc,
+            f"proved only where {format_expression(clause)}, an assumption that may hide a missing mask",
+            "mask the access, or promise the clause under requires in the launch file",
+        )
+        for clause in kernel.assumes
+        if _divisibility(clause) and sizes.intersection(walk.symbols([clause]))
+    ]

@@ -1,0 +1,102 @@
+"""The number of blocks on each axis, where guards tell."""
+
+from collections.abc import Sequence
+
+from tilex.ir import build, walk
+from tilex.ir.ops import Binary, BlockIndex, Expr, GridSize
+from tilex.ir.poly import BLOCK, LAUNCH, Poly, level
+from tilex.safety.infer.bounds import Bounds
+from tilex.safety.infer.survey import QUOTIENTS, REMAINDERS, Guards, Site, coefficients, is_op, varying_atoms
+
+
+def used_axes(nodes: Sequence[Expr]) -> list[int]:
+    return sorted({node.axis for node in nodes if isinstance(node, BlockIndex | GridSize)})
+
+
+def _mentions(polys: Sequence[Poly], block: Expr) -> bool:
+    return block in walk.leaves(*(atom for poly in polys for atom in poly.atoms))
+
+
+class GridReader:
+    """A block is worth launching if some guard lets it work. The survey's kernel has no grid yet."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self.bounds, self.survey, self.facts = bounds, bounds.survey, bounds.facts
+
+    def count(self, axis: int) -> Poly | None:
+        block = build.block_index(axis)
+        sites = [site for site in self.survey.sites if site.is_global and _mentions(site.indices + site.guards, block)]
+        counts = {site: self._site_count(site, block) for site in sites}
+        writes, reads = ([counts[site] for site in sites if site.writes == wanted] for wanted in (True, False))
+        symbolic = [count for count in counts.values() if count is not None and count.constant is None]
+        if writes and None not in writes:
+            found = writes
+        elif reads and all(count is not None and count != 1 for count in reads):
+            found = reads
+        else:  # a guard on a tile is an edge test even if some accesses lack it; one on a row may be a special case
+            found = [count for count in symbolic if any(is_op(atom, "cdiv") for atom in count.atoms)]
+        if found and any(count is not None and count.constant is None for count in found):
+            found = [count for count in found if count is not None and count.constant is None]
+        most = self.bounds.greatest(count - 1 for count in found if count is not None)
+        return self._from_tile_counts(block) if most is None else most + 1
+
+    def _site_count(self, site: Site, block: Expr) -> Poly | None:
+        if (count := self._count(block, site.guards)) is not None:
+            return count
+        return self._from_tile_counts(block) or self._unfolded(block, site.guards)
+
+    def _count(self, atom: Expr, guards: Guards) -> Poly | None:
+        """How many values of `atom` pass the guard that bounds it most plainly."""
+        options = []
+        for guard in guards:
+            slope, room = guard.divide((atom,))
+            if not slope or varying_atoms(slope) or not self.survey.nonnegative(-slope):
+                continue
+            others = tuple(other for other in guards if atom not in other.atoms)
+            most = None if _mentions([room], atom) else self.bounds.upper(room, others)
+            if most is not None and not any(isinstance(leaf, GridSize) for leaf in walk.leaves(*(most - slope).atoms)):
+                count = self.survey.quotient("cdiv", most + 1, -slope)
+                options.append((count.constant is not None, abs(most.offset + 1) * (most.constant is None), count))
+        return min(options, key=lambda option: option[:2])[2] if options else None
+
+    def _unfolded(self, block: Expr, guards: Guards) -> Poly | None:
+        """`b // d` bounded by `m` makes `m * d` blocks."""
+        for guard in guards:
+            for atom in varying_atoms(guard):
+                if is_op(atom, *QUOTIENTS) and block in walk.leaves(atom) and (count := self._count(atom, guards)):
+                    assert isinstance(atom, Binary)
+                    top, bottom = self.facts.poly(atom.left), self.facts.poly(atom.right)
+                    folded = self._folded_guard(guard, atom, top, bottom) or count * bottom - 1 - top
+                    if varying_atoms(bottom):
+                        continue
+                    if found := self._count(block, (folded,)) or self._unfolded(block, (folded,)):
+                        return found
+        return None
+
+    def _folded_guard(self, guard: Poly, atom: Expr, top: Poly, bottom: Poly) -> Poly | None:
+        """`k + i // d < m` as `d * k + i < d * m`."""
+        linear = guard.linear_in(atom)
+        return (linear[1] + 1) * bottom - 1 - top if linear and linear[0] == -1 else None
+
+    def _from_tile_counts(self, block: Expr) -> Poly | None:
+        """One axis that walks the tiles of a matrix in some order: the product of the tile counts that it is cut by."""
+        cuts = [node for node in self.survey.nodes if is_op(node, *QUOTIENTS, *REMAINDERS) and not node.shape]
+        divisors = [self.survey.poly(cut.operands[1]) for cut in cuts if block in walk.leaves(cut.operands[0])]
+        nodes = walk.postorder(atom for divisor in divisors for atom in divisor.atoms)
+        counts = [node for node in nodes if is_op(node, "cdiv") and level((node,)) == LAUNCH]
+        if len(counts) < 2 or not any(varying_atoms(divisor) for divisor in divisors):
+            return None
+        return self.facts.poly(build.product(counts))
+
+    def granule(self, axis: int) -> Poly:
+        """What an unbounded axis comes in multiples of: `d`, if it is only ever taken apart as `b // d` and `b % d`."""
+        whole: Expr = build.block_index(axis)
+        size = Poly(1)
+        atoms = [atom for site in self.survey.sites for index in site.indices for atom in varying_atoms(index)]
+        nodes = [node for node in walk.postorder(atoms) if isinstance(node, Binary)]
+        while any(node.op in REMAINDERS and node.left == whole for node in nodes):
+            quotients = [n for n in nodes if n.op in QUOTIENTS and n.left == whole and level((n,)) == BLOCK]
+            if not quotients or coefficients(self.facts.poly(quotients[0].right)).keys() != {()}:
+                break
+            whole, size = quotients[0], size * self.facts.poly(quotients[0].right)
+        return size

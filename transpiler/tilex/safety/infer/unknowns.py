@@ -1,0 +1,177 @@
+"""Block counts and ranges of loaded indices that no guard gives: solved from the room for them, else given a name."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tilex.ir import build, walk
+from tilex.ir.kernel import Kernel, Space
+from tilex.ir.ops import BlockIndex, Expr
+from tilex.ir.poly import Poly
+from tilex.safety.infer.footprint import Footprint
+from tilex.safety.infer.layout import names_a_stride, room_between
+from tilex.safety.infer.survey import Survey, varying_atoms
+
+_POSITION_NAME = re.compile(r"^(tg|t|b|g|p|blk|block|group|prog|program|threadgroup|)_?(id|idx|index|pig|pos)?\d*$|^.$")
+#: Below this, a constant step in a read is more likely a window's dilation than a row's length.
+_LEAST_ROW = 16
+
+
+def open_count(axis: int) -> Expr:
+    """Stands for a number of blocks until that is chosen. No source can spell its name."""
+    return build.symbol(f"blocks on axis {axis}")
+
+
+def is_open(expr: Expr) -> bool:
+    return not expr.operands and any(" " in symbol.key for symbol in walk.symbols([expr]))
+
+
+def open_in(*exprs: Expr) -> list[Expr]:
+    return [leaf for leaf in walk.leaves(*exprs) if is_open(leaf)]
+
+
+class Names:
+    """Fresh names for sizes that only the host knows."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        keys = [symbol.key for symbol in walk.host_sizes(kernel)]
+        self._taken = {kernel.name, *kernel.buffers, *keys, *(key.split(".")[0] for key in kernel.scalars)}
+        used = walk.symbols([*walk.all_inputs(kernel.body)])
+        self._idle = [
+            scalar.name
+            for scalar in kernel.scalars.values()
+            if scalar.dtype.is_int and scalar.bound is None and build.symbol(scalar.name) not in used
+        ]
+
+    def fresh(self, *wishes: str) -> Expr:
+        """The first wish that is free. An argument of that name that the body ignores is the size meant."""
+        wanted = [re.sub(r"\W+", "_", wish).strip("_") for wish in wishes]
+        for name in self._idle:
+            if re.fullmatch(rf"(\w+\.)?(n_?|num_?)?{wanted[0]}", name, re.IGNORECASE):
+                self._idle.remove(name)
+                return build.symbol(name)
+        numbered = (f"{wanted[-1]}_{k}" for k in range(2, len(self._taken) + 3))
+        name = next(name for name in (*wanted, *numbered) if name not in self._taken)
+        self._taken.add(name)
+        return build.symbol(name)
+
+
+def stem(buffer_name: str) -> str:
+    return re.sub(r"_?ptr$", "", buffer_name, flags=re.IGNORECASE) or buffer_name
+
+
+def _plural(name: str) -> str | None:
+    """`rows` for `row` or `row_idx`; None for a name that says no more than "position"."""
+    word = re.sub(r"^(pid|cur|i)_|_?(idx|id|index|Idx|Id|Index|start)$", "", name)
+    if not re.fullmatch(r"[A-Za-z]{3,}", word) or _POSITION_NAME.match(name) or _POSITION_NAME.match(word):
+        return None
+    return word + ("es" if word.endswith(("ch", "sh", "s", "x")) else "s")
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """An axis reaches `reach` and has `room`, if that is known."""
+
+    footprint: Footprint
+    reach: Poly
+    room: Poly | None
+    is_outer: bool
+
+
+class Solver:
+    """Chooses a value for each open symbol in the survey's grid and in the footprints' reaches."""
+
+    def __init__(self, survey: Survey, footprints: Sequence[Footprint], names: Names) -> None:
+        self.survey, self.facts, self.names = survey, survey.facts, names
+        self.values: dict[Expr, Expr] = {}
+        ordered = sorted(footprints, key=lambda item: (item.buffer.shape is None, not item.is_written))
+        self._footprints = ordered
+        self._fits = [fit for footprint in ordered for fit in self._fits_of(footprint)]
+
+    def _fits_of(self, footprint: Footprint) -> Iterator[_Fit]:
+        if footprint.buffer.shape is not None:
+            for axis, extent in footprint.declared:
+                yield from (_Fit(footprint, reach, extent, False) for _, reach in footprint.reaches(axis) if reach)
+        if footprint.buffer.shape is None or len(footprint.declared) == 1:
+            axes = footprint.natural
+            for axis, room in zip(axes, room_between(axes), strict=True):
+                known = room if room is not None and not names_a_stride(room) else None
+                is_outer = axis is not axes[-1]
+                yield from (_Fit(footprint, reach, known, is_outer) for _, reach in footprint.reaches(axis) if reach)
+
+    def resolved(self, expr: Expr) -> Expr:
+        return walk.substitute(expr, self.values)
+
+    def _current(self, poly: Poly) -> Poly:
+        return self.facts.poly(self.resolved(self.facts.expr(poly))) if self.values else poly
+
+    def solve(self) -> None:
+        grid = self.survey.kernel.blocks
+        reaches = [self.facts.expr(fit.reach) for fit in self._fits]
+        for unknown in open_in(*grid, *reaches):
+            while self._solve_one() or self._from_constant_row():
+                pass
+            if unknown not in self.values:
+                self.values[unknown] = self._named(unknown)
+
+    def _solve_one(self) -> bool:
+        for fit in self._fits:
+            reach = self._current(fit.reach)
+            unknowns = open_in(*reach.atoms)
+            if fit.room is None or len(unknowns) != 1 or open_in(*fit.room.atoms):
+                continue
+            step, rest = reach.divide((unknowns[0],))
+            is_count = _axis_of(unknowns[0]) is not None
+            if (
+                not step
+                or open_in(*step.atoms, *rest.atoms)
+                or (is_count and fit.footprint.buffer.space is not Space.GLOBAL)
+            ):
+                continue
+            value = self.survey.quotient("cdiv" if is_count and not rest else "floordiv", fit.room - rest, step)
+            if value.constant is None or value.offset > 1:
+                self.values[unknowns[0]] = self.facts.expr(value)
+                return True
+        return False
+
+    def _from_constant_row(self) -> bool:
+        """In `x[row * 128 + b * 32 + i]`, `b` has four values."""
+        for footprint in self._footprints:
+            is_free = footprint.buffer.shape is None or len(footprint.declared) == 1
+            for axis in footprint.natural if is_free and footprint.buffer.space is Space.GLOBAL else ():
+                for index in axis.indices:
+                    steps = {atom: linear[0] for atom in varying_atoms(index) if (linear := index.linear_in(atom))}
+                    for block, step in steps.items():
+                        unknown = open_count(block.axis) if isinstance(block, BlockIndex) else None
+                        if unknown is None or unknown in self.values or unknown not in self.survey.kernel.blocks:
+                            continue
+                        row = min((other for other in steps.values() if other > step > 0), default=0)
+                        if row and row % step == 0 and (footprint.is_written or row >= _LEAST_ROW):
+                            self.values[unknown] = build.const(row // step)
+                            return True
+        return False
+
+    def _named(self, unknown: Expr) -> Expr:
+        fits = [fit for fit in self._fits if unknown in open_in(*fit.reach.atoms)]
+        axis = _axis_of(unknown)
+        if axis is not None:
+            return self.names.fresh(*self._count_names(axis, unknown, fits))
+        source = stem(unknown.attributes[0].rpartition(" ")[2])  # type: ignore[attr-defined]
+        for fit in fits:
+            if linear := fit.reach.linear_in(unknown):
+                noun = "rows" if fit.is_outer or linear[0] > 1 else "size"
+                shortfall = -linear[1].offset if linear[0] == 1 and linear[1].constant == -1 else 0
+                return build.add(self.names.fresh(f"{stem(fit.footprint.buffer.name)}_{noun}"), shortfall)
+        return self.names.fresh(f"{source}_limit")
+
+    def _count_names(self, axis: int, unknown: Expr, fits: Sequence[_Fit]) -> list[str]:
+        block = build.block_index(axis)
+        mentions = [operand for node in self.survey.nodes for operand in node.operands if operand == block]
+        words = [word for mention in mentions if (word := _plural(mention.name))]
+        one_each = any(fit.is_outer and fit.reach == Poly.of(unknown) for fit in fits)
+        generic = ["rows", "batches"] if one_each else []
+        return [*words[:1], *generic, *(["blocks"] if axis == 0 else []), f"blocks_{'xyz'[axis]}"]
+
+
+def _axis_of(unknown: Expr) -> int | None:
+    return next((axis for axis in range(3) if unknown == open_count(axis)), None)
