@@ -287,9 +287,30 @@ class Facts:
             ends = [_floor(end, max(size, 1)) for end in (low, high) for size in (least, most)]
             if self.ranges.nonnegative(a):
                 ends = [max(end, self.ranges.nonnegative(a - b)) for end in ends]
-            facts = [a - value * b, value * b + (0 if exact else b - 1) - a]
+            facts = [a - value * b, value * b + (0 if exact else b - 1) - a, *self._cancelled(a, b, value)]
             self.ranges.define(atom, (min(ends), max(ends)), facts, self.ranges.divisor(a) // b.offset if exact else 1)
         return self._equal.get(atom, value)
+
+    def _cancelled(self, a: Poly, b: Poly, quotient: Poly) -> list[Poly]:
+        """Where `a < f * w` is known and `b` is `c * f`, that `c * quotient < w`."""
+        if b.constant is not None or len(b.terms) != 1:
+            return []
+        [(factors, c)] = b.terms.items()
+        known = [*self.ranges.known, *(fact for atom in a.atoms for fact in self.ranges.definitions.get(atom, ()))]
+        parts = [(fact + a + 1).divide(factors) for fact in known]
+        found = [whole - 1 - quotient * c for whole, rest in parts if c > 0 and whole and not rest]
+        return found + [width - 1 - quotient for width in self._ragged_widths(a, b)]
+
+    def _ragged_widths(self, a: Poly, b: Poly) -> list[Poly]:
+        """`w`, if `a` is a remainder by a multiple of `w`, `b` is a minimum, and `a < w * b` on both its sides."""
+        rest, least = a.atoms[:1], b.atoms[0]
+        if not (rest and a == Poly.of(rest[0]) and b == Poly.of(least) and _is(least, "min") and _is(rest[0], "mod")):
+            return []
+        top, bottom = self._divisions.get(rest[0], (a, Poly(1)))
+        width = Poly(dict.fromkeys(bottom.terms, 1))
+        forms = a, top - bottom * self._division(top, bottom)[0]
+        sides = [width * self.poly(side) - 1 for side in least.operands]
+        return [width] if all(any(self.ranges.nonnegative(side - form) for form in forms) for side in sides) else []
 
     def _recombined(self, poly: Poly) -> Poly:
         """`d * (x // d) + x % d` as `x`, and likewise where the remainder is known to be zero."""
@@ -340,7 +361,9 @@ class Facts:
                 lows, highs = zip(self.bounds(a), self.bounds(b), strict=True)
                 step = math.gcd(self.divisor(a), self.divisor(b))
                 if _is(atom, "min"):
-                    return (min(lows), min(highs)), [self.poly(a) - value, self.poly(b) - value], step
+                    signs = (k for k in (1, 0) if all(self.ranges.nonnegative(self.poly(x) - k) for x in (a, b)))
+                    low = max(min(lows), next(signs, -math.inf))
+                    return (low, min(highs)), [self.poly(a) - value, self.poly(b) - value], step
                 if _is(atom, "max"):
                     return (max(lows), max(highs)), [value - self.poly(a), value - self.poly(b)], step
                 return (min(lows), max(highs)), [], step
