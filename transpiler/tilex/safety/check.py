@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from tilex.ir import build
+from tilex.ir import build, walk
 from tilex.ir.devices import Device
 from tilex.ir.errors import InputError
+from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.validate import validate
 from tilex.safety.bounds import check_bounds
 from tilex.safety.definedness import check_definedness
-from tilex.safety.exact import make_exact
+from tilex.safety.exact import SIZE_CAP, make_exact
 from tilex.safety.findings import judge, shown_sizes
 from tilex.safety.infer import infer
 from tilex.safety.obligations import (
@@ -26,6 +27,7 @@ from tilex.safety.obligations import (
 from tilex.safety.prover import Prover, Suspect
 from tilex.safety.races import check_races
 from tilex.safety.replay import size_of
+from tilex.safety.sites import GRID_AXES
 from tilex.safety.touches import all_touches
 from tilex.safety.verdict import Finding, Report, Verdict
 
@@ -36,8 +38,7 @@ _MAX_SUSPECTS = 6
 def check(kernel: Kernel, device: Device) -> Report:
     """Prove `kernel` safe on `device` for every launch that it admits, or find a fault."""
     validate(kernel)
-    prover = Prover(make_exact(infer(kernel)))
-    _require_a_launch(prover)
+    prover = _exact_prover(infer(kernel))
     suspects = list(islice(_suspects(prover, device), _MAX_SUSPECTS))
     findings = [
         *check_threads(prover.kernel, device),
@@ -67,11 +68,26 @@ def _suspects(prover: Prover, device: Device) -> Iterator[Suspect]:
     )
 
 
-def _require_a_launch(prover: Prover) -> None:
-    """Everything could be proved of a kernel that no launch satisfies."""
-    if next(prover.launches.examples((1, 2, 64), tries=2), None) is None and prover.ask(lambda encoder: {}) is None:
+def _exact_prover(kernel: Kernel) -> Prover:
+    """A prover for the kernel with exact indices, under caps that leave some launch: else anything could be proved."""
+    products = [size for size in kernel.blocks if any(len(m) > 1 for m in Facts().poly(size).terms)]
+    caps = dict.fromkeys([*kernel.caps, *(build.le(size, SIZE_CAP) for size in products)])
+    prover = Prover(make_exact(replace(kernel, caps=tuple(caps))))
+    if _has_a_launch(prover):
+        return prover
+    bare = Prover(replace(kernel, body=(), caps=()))
+    if not _has_a_launch(bare):
         remedy = "every extent and the grid must be at least 1, and each argument must fit its type"
-        raise InputError("the clauses contradict each other: no launch satisfies them", prover.kernel.loc, remedy)
+        raise InputError("the clauses contradict each other: no launch satisfies them", kernel.loc, remedy)
+    # The clauses force some size past its cap. Left as the source wrote it, the arithmetic shows whether that matters.
+    sizes = (*kernel.blocks, build.ONE, build.ONE)
+    grid = walk.Rewriter(replacements={build.grid_size(axis): sizes[axis] for axis in GRID_AXES})
+    return Prover(replace(kernel, body=walk.map_expressions(kernel.body, grid), caps=()))
+
+
+def _has_a_launch(prover: Prover) -> bool:
+    example = next(prover.launches.examples((1, 2, 64), tries=2), None)
+    return example is not None or prover.ask(lambda encoder: {}) is not None
 
 
 def _check_scratch(prover: Prover, device: Device) -> Iterator[Finding]:
