@@ -1,6 +1,7 @@
 """The stages in order, as functions that return results and print nothing.
 
-A fault in one kernel ends in its `Result`. Only faults of a whole file or of the options are raised.
+A fault in one kernel ends in its `Result`. Only faults of a whole file or of the options are raised. The stages after
+the checker are imported where they are used, so that checking does not wait for them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,6 @@ from tilex.ir.kernel import Kernel
 from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.launch import Launch
 from tilex.lift.module import Module, open_module
-from tilex.lower import targets
-from tilex.rewrite.fitting import fit
-from tilex.rewrite.raising import raise_kernel
 from tilex.safety import infer
 from tilex.safety.check import check
 from tilex.safety.verdict import Finding, Report, Verdict
@@ -133,6 +131,8 @@ def check_kernel(unit: Unit, name: str, options: Options, device: Device | None 
 
 def lift_kernel(unit: Unit, name: str, options: Options, device: Device | None = None) -> Result:
     """The kernel checked and, if it passed, raised."""
+    from tilex.rewrite.raising import raise_kernel
+
     result = check_kernel(unit, name, options, device)
     if result.checked is None:
         return result
@@ -160,6 +160,9 @@ def _rechecked(lifted: Result, candidate: Kernel, device: Device, options: Optio
 
 def lower_kernel(lifted: Result, target: str, device: Device, options: Options) -> Result:
     """A result of `lift_kernel` as code for `target`, in the best form that fits `device`."""
+    from tilex.lower.targets import emit
+    from tilex.rewrite.fitting import fit
+
     lifted = replace(lifted, target=target)
     if lifted.checked is None or lifted.kernel is None:
         return lifted
@@ -168,7 +171,7 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
         for candidate in fit(lifted.kernel, device):
             try:
                 result = _rechecked(lifted, candidate, device, options)
-                return replace(result, emitted=targets.emit(result.checked, target)) if result.checked else result
+                return replace(result, emitted=emit(result.checked, target)) if result.checked else result
             except CapacityError as error:
                 too_big = error
     except Exception as error:

@@ -39,7 +39,7 @@ def infer(kernel: Kernel) -> Kernel:
     if not is_declared:
         draft = clauses.with_assumptions(draft, clauses.alignment_clauses(Survey(draft)))
     if draft.grid is None:
-        draft = replace(draft, grid=_grid(draft))
+        draft = _with_grid(draft)
     draft = _with_unknowns_chosen(draft, names)
     draft = _with_shapes(draft, names, is_declared)
     notes = _notes(kernel, draft)
@@ -79,7 +79,7 @@ def _with_size_tables(kernel: Kernel, names: Names) -> Kernel:
     return with_known_contents(_with_buffers(kernel, tables)) if tables else kernel
 
 
-def _grid(kernel: Kernel) -> tuple[Expr, ...]:
+def _with_grid(kernel: Kernel) -> Kernel:
     """A count from the guards for each axis, or one left open."""
     survey = Survey(kernel)
     reader = GridReader(Bounds(survey))
@@ -91,7 +91,9 @@ def _grid(kernel: Kernel) -> tuple[Expr, ...]:
             grid[axis] = build.mul(open_count(axis), survey.facts.expr(reader.granule(axis)))
         else:
             grid[axis] = survey.facts.expr(count)
-    return tuple(grid)
+    counted = set(walk.symbols(grid))
+    hopes = [clause for clause in reader.clauses if counted.issuperset(walk.symbols([clause]))]
+    return clauses.with_assumptions(replace(kernel, grid=tuple(grid)), hopes)
 
 
 def _with_unknowns_chosen(kernel: Kernel, names: Names) -> Kernel:
@@ -119,7 +121,7 @@ def _with_unknowns_chosen(kernel: Kernel, names: Names) -> Kernel:
             covers_type = not buffer.dtype.is_signed and (build.int_of(high) or 0) > buffer.dtype.limits[1]
             buffer = buffer if covers_type else replace(buffer, values=indices.values_up_to(high, buffer, survey))
         changed.append(indices.with_order(buffer, survey))
-    grid = tuple(map(solver.resolved, kernel.blocks))
+    grid = tuple(survey.facts.simplify(solver.resolved(count)) if open_in(count) else count for count in kernel.blocks)
     return replace(_with_buffers(kernel, changed), grid=grid)
 
 
@@ -138,7 +140,7 @@ def _with_shapes(kernel: Kernel, names: Names, is_declared: bool) -> Kernel:
                 continue
             extents, strides = found
             shaped.append(
-                replace(buffer, shape=tuple(map(expr, extents)), strides=strides and tuple(map(expr, strides)))
+                replace(buffer, shape=tuple(map(expr, extents)), strides=tuple(map(expr, strides or ())) or None)
             )
         elif not is_declared:
             footprint.require_fit()

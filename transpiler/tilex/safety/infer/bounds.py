@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from tilex.ir import build
+from tilex.ir import build, walk
 from tilex.ir.kernel import Buffer
 from tilex.ir.ops import Binary, BlockIndex, Expr, Select
 from tilex.ir.poly import LAUNCH, Poly, level
@@ -15,11 +15,14 @@ from tilex.safety.infer.survey import (
     coefficients,
     exact_quotient,
     is_op,
+    varies,
     varying_atoms,
 )
 
 #: Eliminations that one bound may take.
 _STEPS = 400
+#: A polynomial to bound, and the guards not yet used.
+_Goal = tuple[Poly, Guards]
 
 
 def open_limit(buffer: Buffer) -> Expr:
@@ -38,7 +41,7 @@ class Bounds:
         self.survey, self.facts = survey, survey.facts
         #: Signed buffers whose values were taken not to be negative.
         self.hoped_nonnegative: dict[str, None] = {}
-        self._answers: dict[tuple[Poly, Guards], Poly | None] = {}
+        self._answers: dict[_Goal, Poly | None] = {}
         self._steps = 0
 
     def upper(self, poly: Poly, guards: Guards) -> Poly | None:
@@ -85,13 +88,12 @@ class Bounds:
             return found
         return next((found for option in distant[:2] if (found := self._upper(*option)) is not None), None)
 
-    def _by_guards(
-        self, poly: Poly, atom: Expr, rises: bool, guards: Guards
-    ) -> tuple[list[tuple[Poly, Guards]], list[tuple[Poly, Guards]]]:
+    def _by_guards(self, poly: Poly, atom: Expr, rises: bool, guards: Guards) -> tuple[list[_Goal], list[_Goal]]:
         """`poly` with `atom` at the limit of each guard: those that are about this index, best first, and the rest."""
         factor, rest = poly.divide((atom,))
         present = set(varying_atoms(poly))
-        close, distant = [], []
+        close: list[_Goal] = []
+        distant: list[_Goal] = []
         for guard in guards:
             slope, room = guard.divide((atom,))
             if not slope or varying_atoms(slope) or not self.survey.nonnegative(-slope if rises else slope):
@@ -104,11 +106,13 @@ class Bounds:
             else:
                 continue
             left = set(varying_atoms(weaker))
-            strangers = [new for new in left - present if not self.survey.source_of(new)]
+            strangers = [
+                leaf for leaf in walk.leaves(*left - present) if varies(leaf) and not self.survey.is_loaded(leaf)
+            ]
             is_close = not strangers or bool(present - left - {atom})
             (close if is_close else distant).append((weaker, others))
 
-        def merit(option: tuple[Poly, Guards]) -> tuple[int, bool, int]:
+        def merit(option: _Goal) -> tuple[int, bool, int]:
             weaker = option[0]
             return _moving_terms(weaker), not coefficients(weaker - rest).get((), Poly(0)).atoms, weaker.offset
 
@@ -128,17 +132,18 @@ class Bounds:
                 return self.greatest(self._upper(option, guards) for option in options)
             options.sort(key=_moving_terms)
             return next((found for option in options if (found := self._upper(option, guards)) is not None), None)
-        if isinstance(atom, Binary) and atom.op in QUOTIENTS and rises:
-            if (found := self._by_numerator(atom, factor, rest, guards)) is not None:
-                return found
+        is_quotient = is_op(atom, "cdiv", *QUOTIENTS)
+        if rises and is_quotient and (found := self._by_numerator(atom, factor, rest, guards)) is not None:
+            return found
         limit = self._limit(atom, rises)
         return None if limit is None else self._upper(rest + factor * limit, guards)
 
-    def _by_numerator(self, atom: Binary, factor: Poly, rest: Poly, guards: Guards) -> Poly | None:
+    def _by_numerator(self, atom: Expr, factor: Poly, rest: Poly, guards: Guards) -> Poly | None:
         """`k + i // d` is bounded as `(d * k + i) // d`, since guards speak of the numerator."""
-        top, bottom = self.facts.poly(atom.left), self.facts.poly(atom.right)
+        top, bottom = map(self.facts.poly, atom.operands)
         if varying_atoms(bottom) or varying_atoms(factor):
             return None
+        top += bottom - 1 if is_op(atom, "cdiv") else 0
         whole = Poly(0)
         for moving, size in coefficients(rest).items():
             if moving and bottom.constant and (ratio := exact_quotient(size, factor)) is not None:

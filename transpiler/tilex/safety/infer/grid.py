@@ -17,11 +17,17 @@ def _mentions(polys: Sequence[Poly], block: Expr) -> bool:
     return block in walk.leaves(*(atom for poly in polys for atom in poly.atoms))
 
 
+def _has_grid_size(poly: Poly) -> bool:
+    return any(isinstance(leaf, GridSize) for leaf in walk.leaves(*poly.atoms))
+
+
 class GridReader:
     """A block is worth launching if some guard lets it work. The survey's kernel has no grid yet."""
 
     def __init__(self, bounds: Bounds) -> None:
         self.bounds, self.survey, self.facts = bounds, bounds.survey, bounds.facts
+        #: What the counts so far rest on.
+        self.clauses: list[Expr] = []
 
     def count(self, axis: int) -> Poly | None:
         block = build.block_index(axis)
@@ -41,9 +47,30 @@ class GridReader:
         return self._from_tile_counts(block) if most is None else most + 1
 
     def _site_count(self, site: Site, block: Expr) -> Poly | None:
-        if (count := self._count(block, site.guards)) is not None:
+        if count := self._interleaving(site, block) or self._count(block, site.guards):
             return count
         return self._from_tile_counts(block) or self._unfolded(block, site.guards)
+
+    def _interleaving(self, site: Site, block: Expr) -> Poly | None:
+        """In `step * k + T * b + i < n`, blocks take turns: there are `step / T` of them, or work is done twice."""
+        for guard in site.guards:
+            steps = {moving[0]: -size for moving, size in coefficients(guard).items() if len(moving) == 1}
+            tile = steps.pop(block, Poly(0))
+            if not tile.constant or tile.offset < 0:
+                continue
+            for atom, step in sorted(steps.items(), key=lambda item: item[1].offset):
+                if _has_grid_size(step) or not self.survey.nonnegative(step) or self.survey.source_of(atom):
+                    continue
+                if step.constant is None:
+                    own_range = any(atom in other.atoms and block not in other.atoms for other in site.guards)
+                    if own_range and not isinstance(atom, BlockIndex):
+                        continue
+                    whole = build.eq(build.mod(self.facts.expr(step), tile.offset), 0)
+                    self.clauses.append(build.located(whole, site.op.loc))
+                    return self.survey.quotient("floordiv", step, tile)
+                if step.offset > tile.offset and step.offset % tile.offset == 0:
+                    return Poly(step.offset // tile.offset)
+        return None
 
     def _count(self, atom: Expr, guards: Guards) -> Poly | None:
         """How many values of `atom` pass the guard that bounds it most plainly."""
@@ -54,29 +81,25 @@ class GridReader:
                 continue
             others = tuple(other for other in guards if atom not in other.atoms)
             most = None if _mentions([room], atom) else self.bounds.upper(room, others)
-            if most is not None and not any(isinstance(leaf, GridSize) for leaf in walk.leaves(*(most - slope).atoms)):
+            if most is not None and not _has_grid_size(most - slope):
                 count = self.survey.quotient("cdiv", most + 1, -slope)
                 options.append((count.constant is not None, abs(most.offset + 1) * (most.constant is None), count))
         return min(options, key=lambda option: option[:2])[2] if options else None
 
     def _unfolded(self, block: Expr, guards: Guards) -> Poly | None:
-        """`b // d` bounded by `m` makes `m * d` blocks."""
+        """A guard `b // d < m` is the guard `b < m * d`."""
         for guard in guards:
             for atom in varying_atoms(guard):
-                if is_op(atom, *QUOTIENTS) and block in walk.leaves(atom) and (count := self._count(atom, guards)):
-                    assert isinstance(atom, Binary)
-                    top, bottom = self.facts.poly(atom.left), self.facts.poly(atom.right)
-                    folded = self._folded_guard(guard, atom, top, bottom) or count * bottom - 1 - top
-                    if varying_atoms(bottom):
-                        continue
-                    if found := self._count(block, (folded,)) or self._unfolded(block, (folded,)):
+                linear = guard.linear_in(atom)
+                if not (linear and linear[0] < 0 and is_op(atom, *QUOTIENTS) and block in walk.leaves(atom)):
+                    continue
+                top, bottom = map(self.facts.poly, atom.operands)
+                count = linear[1] + 1 if linear[0] == -1 else self._count(atom, (guard,))
+                if count is not None and not varying_atoms(bottom):
+                    plainer = (count * bottom - 1 - top,)
+                    if found := self._count(block, plainer) or self._unfolded(block, plainer):
                         return found
         return None
-
-    def _folded_guard(self, guard: Poly, atom: Expr, top: Poly, bottom: Poly) -> Poly | None:
-        """`k + i // d < m` as `d * k + i < d * m`."""
-        linear = guard.linear_in(atom)
-        return (linear[1] + 1) * bottom - 1 - top if linear and linear[0] == -1 else None
 
     def _from_tile_counts(self, block: Expr) -> Poly | None:
         """One axis that walks the tiles of a matrix in some order: the product of the tile counts that it is cut by."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tilex.ir import build, walk
 from tilex.ir.kernel import Buffer, Kernel, Space, Values
 from tilex.ir.ops import Expr, For, Load, Store, While
+from tilex.ir.poly import Poly
 from tilex.safety.infer.bounds import Bounds
 from tilex.safety.infer.survey import QUOTIENTS, REMAINDERS, Site, Survey, is_op, varies, varying_atoms
 
@@ -60,7 +61,7 @@ def _skips(site: Site, atom: Expr) -> set[int]:
     """The negative values that the site's own tests turn away."""
     unequal = [linear for test in site.exclusions if (linear := test.linear_in(atom)) and abs(linear[0]) == 1]
     skips = {-c * rest.offset for c, rest in unequal if rest.constant is not None}
-    at_least_zero = any(guard.linear_in(atom) == (1, 0) for guard in site.guards)
+    at_least_zero = Poly.of(atom) in site.guards
     return {skip for skip in skips if skip < 0} | ({-1} if at_least_zero else set())
 
 

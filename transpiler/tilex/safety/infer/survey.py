@@ -95,6 +95,7 @@ class Survey:
         self.sites: list[Site] = []
         self.claims: list[Claim] = []
         self._rewrite = walk.Rewriter()
+        self._indices: dict[Expr, Expr] = {}
         self._guards: dict[Expr, tuple[Guards, Guards]] = {}
         statements = list(walk.statements(kernel.body))
         self._trips: dict[Expr, Expr] = {s.counter: build.var_like(s.counter) for s in statements if isinstance(s, For)}
@@ -142,8 +143,11 @@ class Survey:
         """What `condition` says is at least zero, and what it says is not zero."""
         if condition not in self._guards:
             guards, exclusions = [], []
-            for test in tests_of(self.facts.pointwise(self._rewrite(condition))):
-                if isinstance(test, Compare) and test.left.dtype is INDEX:
+            for written in tests_of(self.facts.pointwise(self._rewrite(condition))):
+                if isinstance(written, Compare) and written.left.dtype.is_int:
+                    test = build.rebuild(written, [self._unwrapped(side) for side in written.operands])
+                    if not isinstance(test, Compare):
+                        continue
                     difference = self.facts.poly(test.left) - self.facts.poly(test.right)
                     if test.op == "ne":
                         exclusions.append(difference)
@@ -151,6 +155,20 @@ class Survey:
                         guards += [difference, -difference] if test.op == "eq" else self._parts(self.facts.slack(test))
             self._guards[condition] = tuple(self._tight(g) for g in guards if varying_atoms(g)), tuple(exclusions)
         return self._guards[condition]
+
+    def _unwrapped(self, value: Expr) -> Expr:
+        """A machine integer as an `index`. Those that only masks use are still machine integers in an idealised kernel."""
+        done = self._indices
+        for node in walk.postorder([value], done):
+            if node.dtype is INDEX or not node.dtype.is_int:
+                done[node] = node
+            elif isinstance(node, Cast) and node.value.dtype.is_int:
+                done[node] = done[node.value]
+            elif is_op(node, "add", "sub", "mul", "min", "max", *QUOTIENTS, *REMAINDERS):
+                done[node] = build.rebuild(node, [done[operand] for operand in node.operands])
+            else:
+                done[node] = build.cast(node, INDEX)
+        return done[value]
 
     def _parts(self, guard: Poly, depth: int = 3) -> list[Poly]:
         """`i < min(a, b)` as `i < a` and `i < b`."""
@@ -175,6 +193,9 @@ class Survey:
 
     def nonnegative(self, poly: Poly) -> bool:
         return self.facts.ranges.nonnegative(poly)
+
+    def is_loaded(self, leaf: Expr) -> bool:
+        return leaf in self._loaded
 
     def source_of(self, atom: Expr) -> Buffer | None:
         """The global integer buffer that `atom` was loaded from, unchanged."""

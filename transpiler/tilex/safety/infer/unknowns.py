@@ -8,11 +8,14 @@ from tilex.ir import build, walk
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import BlockIndex, Expr
 from tilex.ir.poly import Poly
+from tilex.safety.infer.bounds import open_limit
 from tilex.safety.infer.footprint import Footprint
 from tilex.safety.infer.layout import names_a_stride, room_between
-from tilex.safety.infer.survey import Survey, varying_atoms
+from tilex.safety.infer.survey import QUOTIENTS, Survey, is_op, varying_atoms
 
 _POSITION_NAME = re.compile(r"^(tg|t|b|g|p|blk|block|group|prog|program|threadgroup|)_?(id|idx|index|pig|pos)?\d*$|^.$")
+_ROW_COUNTS = "m|b|z|rows|height|batch|batches|batch_?size|tokens"
+_LENGTHS = "n|count|size|len|length|numel|elements|elems|total"
 #: Below this, a constant step in a read is more likely a window's dilation than a row's length.
 _LEAST_ROW = 16
 
@@ -43,13 +46,17 @@ class Names:
             if scalar.dtype.is_int and scalar.bound is None and build.symbol(scalar.name) not in used
         ]
 
-    def fresh(self, *wishes: str) -> Expr:
-        """The first wish that is free. An argument of that name that the body ignores is the size meant."""
-        wanted = [re.sub(r"\W+", "_", wish).strip("_") for wish in wishes]
+    def idle(self, pattern: str) -> Expr | None:
+        """An integer argument with such a name that the body ignores. Its author passed it as a size."""
         for name in self._idle:
-            if re.fullmatch(rf"(\w+\.)?(n_?|num_?)?{wanted[0]}", name, re.IGNORECASE):
+            if re.fullmatch(rf"(\w+\.)?(n_?|num_?)?({pattern})", name, re.IGNORECASE):
                 self._idle.remove(name)
                 return build.symbol(name)
+        return None
+
+    def fresh(self, *wishes: str) -> Expr:
+        """The first wish that is free."""
+        wanted = [re.sub(r"\W+", "_", wish).strip("_") for wish in wishes]
         numbered = (f"{wanted[-1]}_{k}" for k in range(2, len(self._taken) + 3))
         name = next(name for name in (*wanted, *numbered) if name not in self._taken)
         self._taken.add(name)
@@ -114,11 +121,21 @@ class Solver:
             if unknown not in self.values:
                 self.values[unknown] = self._named(unknown)
 
+    def _undivided(self, reach: Poly, room: Poly) -> tuple[Poly, Poly]:
+        """`cdiv(x, d) <= room` as `x <= room * d`."""
+        for atom in reach.atoms:
+            linear = reach.linear_in(atom)
+            if linear and linear[0] == 1 and is_op(atom, "cdiv", *QUOTIENTS) and open_in(atom.operands[0]):
+                top, bottom = map(self.facts.poly, atom.operands)
+                return top, (room - linear[1]) * bottom + (0 if is_op(atom, "cdiv") else bottom - 1)
+        return reach, room
+
     def _solve_one(self) -> bool:
         for fit in self._fits:
-            reach = self._current(fit.reach)
-            unknowns = open_in(*reach.atoms)
-            if fit.room is None or len(unknowns) != 1 or open_in(*fit.room.atoms):
+            if fit.room is None or open_in(*fit.room.atoms):
+                continue
+            reach, room = self._undivided(self._current(fit.reach), fit.room)
+            if len(unknowns := open_in(*reach.atoms)) != 1:
                 continue
             step, rest = reach.divide((unknowns[0],))
             is_count = _axis_of(unknowns[0]) is not None
@@ -128,7 +145,7 @@ class Solver:
                 or (is_count and fit.footprint.buffer.space is not Space.GLOBAL)
             ):
                 continue
-            value = self.survey.quotient("cdiv" if is_count and not rest else "floordiv", fit.room - rest, step)
+            value = self.survey.quotient("cdiv" if is_count and not rest else "floordiv", room - rest, step)
             if value.constant is None or value.offset > 1:
                 self.values[unknowns[0]] = self.facts.expr(value)
                 return True
@@ -155,21 +172,29 @@ class Solver:
         fits = [fit for fit in self._fits if unknown in open_in(*fit.reach.atoms)]
         axis = _axis_of(unknown)
         if axis is not None:
-            return self.names.fresh(*self._count_names(axis, unknown, fits))
-        source = stem(unknown.attributes[0].rpartition(" ")[2])  # type: ignore[attr-defined]
+            wishes = self._count_names(axis, unknown, fits)
+            for fit in fits:
+                step, rest = fit.reach.divide((unknown,))
+                meant = f"{wishes[0]}|{_ROW_COUNTS}" if fit.is_outer else _LENGTHS if step != 1 else wishes[0]
+                if step.constant and not rest and (size := self.names.idle(meant)):
+                    return build.cdiv(size, step.offset)
+            return self.names.fresh(*wishes)
         for fit in fits:
             if linear := fit.reach.linear_in(unknown):
                 noun = "rows" if fit.is_outer or linear[0] > 1 else "size"
                 shortfall = -linear[1].offset if linear[0] == 1 and linear[1].constant == -1 else 0
                 return build.add(self.names.fresh(f"{stem(fit.footprint.buffer.name)}_{noun}"), shortfall)
-        return self.names.fresh(f"{source}_limit")
+        source = next(buffer for buffer in self.survey.kernel.buffers.values() if open_limit(buffer) == unknown)
+        return self.names.fresh(f"{stem(source.name)}_limit")
 
     def _count_names(self, axis: int, unknown: Expr, fits: Sequence[_Fit]) -> list[str]:
         block = build.block_index(axis)
         mentions = [operand for node in self.survey.nodes for operand in node.operands if operand == block]
+        if unknown not in self.survey.kernel.blocks:  # it counts the quotients of the block index
+            mentions = [node for node in self.survey.nodes if is_op(node, *QUOTIENTS) and block in walk.leaves(node)]
         words = [word for mention in mentions if (word := _plural(mention.name))]
         one_each = any(fit.is_outer and fit.reach == Poly.of(unknown) for fit in fits)
-        generic = ["rows", "batches"] if one_each else []
+        generic = ["rows", "batches"][unknown not in self.survey.kernel.blocks :] if one_each else []
         return [*words[:1], *generic, *(["blocks"] if axis == 0 else []), f"blocks_{'xyz'[axis]}"]
 
 
