@@ -127,6 +127,8 @@ class Poly:
 
     def linear_in(self, atom: Expr) -> tuple[int, Poly] | None:
         """`c` and `r` with `self == c * atom + r`, if no term of `r` has the atom as a factor."""
+        if (atom,) not in self.terms:
+            return None
         factor, rest = self.divide((atom,))
         return (factor.offset, rest) if factor.constant else None
 
