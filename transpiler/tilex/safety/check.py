@@ -9,6 +9,7 @@ from tilex.ir.devices import Device
 from tilex.ir.errors import InputError
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
+from tilex.ir.ops import Expr
 from tilex.ir.validate import validate
 from tilex.safety.bounds import check_bounds
 from tilex.safety.definedness import check_definedness
@@ -38,8 +39,14 @@ _MAX_SUSPECTS = 6
 def check(kernel: Kernel, device: Device) -> Report:
     """Prove `kernel` safe on `device` for every launch that it admits, or find a fault."""
     validate(kernel)
-    prover = _exact_prover(infer(kernel))
-    suspects = list(islice(_suspects(prover, device), _MAX_SUSPECTS))
+    kernel = infer(kernel)
+    prover = _exact_prover(kernel)
+    suspects = _suspects(prover, device)
+    if any(suspect.kind == "overflow" or suspect.doubt.needs_wrap for suspect in suspects):
+        spans = [buffer.span for buffer in walk.used_buffers(kernel) if not buffer.absent]
+        capped = _capped_prover(kernel, spans)
+        if capped.kernel.caps != prover.kernel.caps and _has_a_launch(capped):
+            prover, suspects = capped, _suspects(capped, device)
     findings = [
         *check_threads(prover.kernel, device),
         *_check_scratch(prover, device),
@@ -56,9 +63,9 @@ def _verdict(kernel: Kernel, findings: list[Finding]) -> Verdict:
     return Verdict.CONDITIONAL if kernel.assumes or kernel.inferred else Verdict.SAFE
 
 
-def _suspects(prover: Prover, device: Device) -> Iterator[Suspect]:
+def _suspects(prover: Prover, device: Device) -> list[Suspect]:
     touches = all_touches(prover)
-    return chain(
+    found = chain(
         check_steps(prover),
         check_claims(prover),
         check_bounds(prover, touches),
@@ -66,13 +73,21 @@ def _suspects(prover: Prover, device: Device) -> Iterator[Suspect]:
         check_races(prover, touches),
         check_definedness(prover, touches),
     )
+    return list(islice(found, _MAX_SUSPECTS))
+
+
+def _capped_prover(kernel: Kernel, sizes: list[Expr]) -> Prover:
+    """A prover for the kernel with exact indices, where `sizes` and any product in the grid are capped too."""
+    facts = Facts(replace(kernel, body=()))
+    products = [size for size in kernel.blocks if any(len(monomial) > 1 for monomial in facts.poly(size).terms)]
+    wanted = (build.le(size, SIZE_CAP) for size in (*products, *sizes))
+    caps = [cap for cap in dict.fromkeys(wanted) if build.constant_of(facts.simplify(cap)) is None]
+    return Prover(make_exact(replace(kernel, caps=(*kernel.caps, *caps))))
 
 
 def _exact_prover(kernel: Kernel) -> Prover:
-    """A prover for the kernel with exact indices, under caps that leave some launch: else anything could be proved."""
-    products = [size for size in kernel.blocks if any(len(m) > 1 for m in Facts().poly(size).terms)]
-    caps = dict.fromkeys([*kernel.caps, *(build.le(size, SIZE_CAP) for size in products)])
-    prover = Prover(make_exact(replace(kernel, caps=tuple(caps))))
+    """A prover whose caps leave some launch: if none were left, anything could be proved."""
+    prover = _capped_prover(kernel, [])
     if _has_a_launch(prover):
         return prover
     bare = Prover(replace(kernel, body=(), caps=()))

@@ -54,17 +54,6 @@ def _beyond(condition: Expr, known: Expr) -> Expr:
     return build.all_of(part for part in build.conjuncts(condition) if part not in said)
 
 
-def _steady_part(shadow: Expr, local: set[Expr]) -> Expr:
-    """A guess at what a shadow asks for on every trip of the loop that defines `local`."""
-    parts = []
-    for part in build.conjuncts(shadow):
-        if not walk.depends_on(part, local):
-            parts.append(part)
-        elif isinstance(part, ops.Select):
-            parts += [_steady_part(side, local) for side in (part.if_true, part.if_false)]
-    return _both(*parts)
-
-
 class _Shadows:
     """With `traps_arithmetic`, division by zero and a shift out of range are undefined too."""
 
@@ -117,10 +106,25 @@ class _Shadows:
         for frames, value in ((site.frames, hope.init), ((*site.frames, *self._program.inside[site]), hope.next)):
             if not self._holds(frames, self.of(value), hoped):
                 count = self._weakenings[hope.var] = self._weakenings.get(hope.var, 0) + 1
-                weaker = _both(hoped, _steady_part(self.of(value), walk.defined_in([site.stmt])))
+                weaker = _both(hoped, self._steady_part(self.of(value), walk.defined_in([site.stmt])))
                 self._hoped[hope.var] = weaker if weaker != hoped and count < 8 else build.FALSE
                 return False
         return True
+
+    def _steady_part(self, shadow: Expr, local: set[Expr]) -> Expr:
+        """A guess at what a shadow asks for on every trip of the loop that defines `local`."""
+        parts = []
+        for part in build.conjuncts(shadow):
+            if not walk.depends_on(part, local):
+                parts.append(part)
+            elif isinstance(part, ops.Select):
+                parts += [self._steady_part(side, local) for side in (part.if_true, part.if_false)]
+            elif isinstance(part, ops.Reduce) and part.op == "and":
+                parts.append(self._along(self._steady_part(part.value, local), part.axis, keep=False))
+            elif isinstance(part, ops.Reshape | ops.Transpose | ops.Take):
+                moved = self._moved(part, self._steady_part(part.value, local))
+                parts += [] if walk.depends_on(moved, local) else [moved]
+        return _both(*parts)
 
     def of(self, root: Expr) -> Expr:
         shadows = self._shadows
@@ -185,13 +189,13 @@ class _Shadows:
                 return build.or_(_both(sources[0], either[0]), _both(sources[1], either[1]))
             case ops.Reshape() | ops.Transpose():
                 return self._moved(expr, sources[0])
-            case ops.Reduce(_, value, axis):
-                return self._along(sources[0], value, axis, keep=False)
+            case ops.Reduce(_, _, axis):
+                return self._along(sources[0], axis, keep=False)
             case ops.Scan(_, value, axis):
                 return self._pointwise(build.scan("and", build.broadcast(sources[0], value.shape), axis))
-            case ops.Dot(left, right):
+            case ops.Dot():
                 rank = len(expr.shape)
-                return _both(self._along(sources[0], left, rank - 1), self._along(sources[1], right, rank - 2))
+                return _both(self._along(sources[0], rank - 1), self._along(sources[1], rank - 2))
         return _both(*sources)
 
     def _valid_operand(self, op: str, right: Expr) -> Expr:
@@ -207,8 +211,8 @@ class _Shadows:
         moved = build.rebuild(expr, [build.broadcast(shadow, expr.value.shape), *expr.operands[1:]])
         return self._pointwise(moved)
 
-    def _along(self, shadow: Expr, value: Expr, axis: int, keep: bool = True) -> Expr:
-        """Where all the elements of `value` along an axis are defined."""
+    def _along(self, shadow: Expr, axis: int, keep: bool = True) -> Expr:
+        """Where all the elements along an axis are defined."""
         parts = []
         for part in build.conjuncts(shadow):
             if part.shape:

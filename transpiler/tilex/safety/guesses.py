@@ -35,6 +35,8 @@ class Guesses:
             hinges += [buffer.name, _CONSTANT] if buffer and buffer.space is Space.GLOBAL and not shares else []
         elif fault.kind == "uninit":
             hinges += ["threads"] if walk.used_buffers(self._kernel, Space.SCRATCH) or details.get("thread") else []
+        elif fault.kind == "overflow":
+            hinges += ["grid", *self._kernel.buffers]
         elif fault.kind != "divergence":
             hinges += ["threads"] if details.get("thread") else []
             hinges += [buffer.name, _CONSTANT] if buffer else []
