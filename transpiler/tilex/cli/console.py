@@ -121,8 +121,8 @@ class Console:
             return [f"{self.plain(name)}: not checked"]
         lines = [f"{self.plain(name)}: {coloured(result.verdict.value)}"]
         if result.verdict is not Verdict.UNSUPPORTED:
-            lines += [f"  assumes {self.plain(text)}" for text in result.assumed]
-        return lines + [f"  caps {self.plain(text)}" for text in result.caps if result.checked]
+            lines += [f"  assumed: {self.plain(text)}" for text in result.assumed]
+        return lines + [f"  cap: {self.plain(text)}" for text in result.caps if result.checked]
 
     def conversion(self, result: Result, *, with_target: bool = False) -> None:
         """How `lift` or `lower` went for one kernel."""

@@ -1,8 +1,9 @@
 """One launch with every size made concrete: what each route is given, and what it gives back."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,6 +26,13 @@ def storage_dtype(dtype: DType) -> np.dtype[Any]:
     return np.dtype(f"{kind}{dtype.size}")
 
 
+def as_numbers(array: Array, dtype: DType) -> Array:
+    """Stored elements as NumPy can compute with them: floats widened to 64 bits."""
+    with np.errstate(invalid="ignore"):
+        exact = (array.astype(np.uint32) << 16).view(np.float32) if dtype is BF16 else array
+        return exact.astype(np.float64) if dtype.is_float else array
+
+
 def flat_name(name: str) -> str:
     """`args.nb[0]` as a target that has no structs spells it, `args_nb_0`."""
     return re.sub(r"[.\[]", "_", name).replace("]", "")
@@ -33,20 +41,42 @@ def flat_name(name: str) -> str:
 def find_name(name: str, known: Iterable[str]) -> str | None:
     """The spelling of `name` among `known`: itself, flattened or not, with or without a trailing underscore."""
     names = list(known)
-    for spell in (str, flat_name, lambda text: re.sub(r"_+(?=$|[.\[])", "", text), _loosest):
+    for spell in (str, flat_name, plain_name):
         for other in names:
             if spell(other) == spell(name):
                 return other
     return None
 
 
-def _loosest(name: str) -> str:
+def plain_name(name: str) -> str:
+    """The flat name, without the underscores that follow reserved words."""
     return flat_name(re.sub(r"_+(?=$|[.\[])", "", name))
 
 
 def lookup(table: Mapping[str, _Item], name: str) -> _Item | None:
     key = name if name in table else find_name(name, table)
     return None if key is None else table[key]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A buffer's logical shape, and its strides in elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def dense(shape: tuple[int, ...]) -> "Layout":
+        return Layout(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def span(self) -> int:
+        """The number of elements from the first to the last."""
+        last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return last + 1 if all(self.shape) else 0
+
+    def view(self, flat: Array) -> Array:
+        return np.lib.stride_tricks.as_strided(flat, self.shape, [stride * flat.itemsize for stride in self.strides])
 
 
 @dataclass(frozen=True)
@@ -70,6 +100,7 @@ class Job:
     #: Element counts of declared buffers that have no value: host-sized scratch, or memory never reached.
     unfilled: dict[str, int]
     gpu: bool = False
+    layouts: dict[str, Layout] = field(default_factory=dict)
 
     @property
     def loc(self) -> Loc:

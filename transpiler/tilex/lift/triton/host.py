@@ -19,6 +19,7 @@ CONSTANTS = {
     "math.inf": math.inf,
     "math.nan": math.nan,
     "typing.TYPE_CHECKING": False,
+    "triton.knobs.runtime.interpret": False,
 }
 
 

@@ -1,5 +1,6 @@
 """A Triton file as a `lift.module.Module`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -25,7 +26,7 @@ from tilex.lift.triton.values import External, PointerType, WrongTypeError
 _MAX_PASSES = 40
 _ANNOTATIONS = {"int": I32, "float": F32, "bool": BOOL}
 #: In a file that tilex emitted, the kernel NAME is the jit function NAME_kernel behind the launcher NAME.
-_EMITTED_MARK, _EMITTED_SUFFIX = "tilex", "_kernel"
+_EMITTED_MARK, _EMITTED_SUFFIX = re.compile(r"^#.* converted by tilex\b", re.MULTILINE), "_kernel"
 
 
 class TritonModule:
@@ -41,7 +42,7 @@ class TritonModule:
     def _functions(self) -> dict[str, cst.FunctionDef]:
         """The jit functions, by the name that a host calls each by."""
         reader, file = self._reader(Launch(), Guesses()), self._file
-        emitted = file.text.startswith("#") and _EMITTED_MARK in file.text.partition("\n")[0]
+        emitted = _EMITTED_MARK.search(file.text)
         bindings = sorted((item for items in file.bindings.values() for item in items), key=lambda item: item.position)
         found = {}
         for binding in bindings:

@@ -40,6 +40,8 @@ inline const char* reply_path;
 inline int poison, guard_start, alignment;
 // Writes who is running, such as "thread 3 of block 1", for fault reports.
 inline void (*describe_runner)(char* text, size_t size);
+// Set where the build traps on misaligned accesses.
+inline bool trap_means_misaligned;
 // The interrupted instruction and frame, while a signal is being handled.
 inline void *signal_pc, *signal_frame;
 
@@ -132,6 +134,8 @@ inline void on_signal(int number, siginfo_t* info, void* context) {
     signal_pc = (void*)((ucontext_t*)context)->uc_mcontext.pc;
     signal_frame = (void*)((ucontext_t*)context)->uc_mcontext.regs[29];
 #endif
+    if (trap_means_misaligned && (number == SIGILL || number == SIGTRAP))
+        fault("align", "an access is not aligned to the size of its type");
     if (number == SIGFPE) fault("overflow", "an integer is divided by zero");
     if (number != SIGSEGV && number != SIGBUS) fault("crash", "the kernel stopped: %s", strsignal(number));
     const Region* region = region_near(info->si_addr);

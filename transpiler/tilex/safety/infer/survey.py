@@ -157,7 +157,7 @@ class Survey:
         return self._guards[condition]
 
     def _unwrapped(self, value: Expr) -> Expr:
-        """A machine integer as an `index`. Those that only masks use are still machine integers in an idealised kernel."""
+        """A machine integer as an `index`. An idealised kernel keeps those that only masks use."""
         done = self._indices
         for node in walk.postorder([value], done):
             if node.dtype is INDEX or not node.dtype.is_int:

@@ -1,0 +1,379 @@
+"""Emitted Triton, run in Triton's own unpatched interpreter, compiled for sm_90, and lifted again."""
+
+import os
+import pickle
+import random
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from tilex.ir import arith, walk
+from tilex.ir.clauses import evaluate
+from tilex.ir.devices import SM_90
+from tilex.ir.errors import CapacityError
+from tilex.ir.interpret import interpret
+from tilex.ir.languages import Source
+from tilex.ir.parser import parse_kernels
+from tilex.ir.types import BF16, F16, STORED_DTYPES
+from tilex.lift.triton import open_module
+from tilex.lower.targets import assemble
+from tilex.lower.triton import emit
+from tilex.safety.verdict import Report, Verdict
+
+needs_triton = pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs triton and torch")
+
+PROGRAMS = """
+@kernel(grid=rows, requires=[n % 4 == 0], caps=[rows * n <= 1073741824, n <= 1073741824, rows <= 1073741824])
+def scaled_rows(x: f32[rows, n], w: f16[n], y: Out[f32[rows, n]], eps: f32):
+    row = block(0)
+    acc = zeros(f32[1024])
+    for j in range(0, n, 1024):
+        v = x[row, j:j + 1024]
+        acc += v * v
+    scale = rsqrt(sum(acc) / f32(n) + eps)
+    for j in range(0, n, 1024):
+        y[row, j:j + 1024] = x[row, j:j + 1024] * scale * f32(w[j:j + 1024])
+
+@kernel(grid=rows, requires=[n % 4 == 0, pitch % 4 == 0, pitch >= n], strides={x: [pitch, 1]})
+def wide_rows(x: f32[rows, n], y: Out[f32[rows, n]], pitch: i64):
+    for j in range(0, n, 512):
+        y[block(0), j:j + 512] = x[block(0), j:j + 512] + 1.0
+
+@kernel(grid=rows)
+def in_place(x: Out[f32[rows, n]]):
+    for j in range(0, n, 128):
+        x[block(0), j:j + 128] = x[block(0), j:j + 128] * 2.0
+
+@kernel(grid=rows)
+def shifted(x: Out[f32[rows, n]]):
+    for j in range(0, n, 4):
+        x[block(0), j + 1:j + 5] = x[block(0), j:j + 4] + 1.0
+
+@kernel(grid=[cdiv(rows, 32), cdiv(n, 16)], stages=2, threads=[64])
+def product(a: f16[rows, k], b: f16[k, n], c: Out[f32[rows, n]]):
+    r = block(0) * 32
+    col = block(1) * 16
+    acc = zeros(f32[32, 16])
+    for j in range(0, k, 16):
+        acc += dot(a[r:r + 32, j:j + 16], b[j:j + 16, col:col + 16])
+    c[r:r + 32, col:col + 16] = acc
+
+@kernel(grid=[rows, 2])
+def staged(x: f32[rows, 2, 6], y: Out[f32[rows, 2, 6]]):
+    s = scratch(f32[6])
+    weights = table(f32[3], [0.5, -2.0, 4.0])
+    for trip in range(0, 2):
+        s[0:6] = x[block(0), block(1), 0:6] + f32(trip)
+        y[block(0), block(1), 0:6] = load(s[5 - arange(6)]) * load(weights[arange(6) % 3])
+
+@kernel(grid=1, requires=[args.p >= 0])
+def control(x: f32[8], y: Out[f32[8]], z: Out[i64[3]], args: {p: i32, nb[:2]: u64}, range: i32, flag: bool, h: f16):
+    q = 0
+    u = 1
+    while q < args.p:
+        t = q
+        q = q + u
+        u = t + 1
+    v = x[0:8]
+    if args.nb[1] > 3:
+        v = v * f32(q)
+    else:
+        y[0:8] = v
+    if not flag:
+        v = v + f32(h * h)
+    y[0:8] = v
+    z[0] = i64((range - 9) // 4 + (range - 9) % 3 + div(range - 8, 3))
+    z[1] = i64(args.p * 2147483648 + range)
+    z[2] = i64(i32(args.p) * i32(1073741824))
+
+@kernel(grid=rows)
+def tally(x: i32[rows, 5], bins: Out[i32[4]], most: Out[i32[5]], total: Out[f32[1]]):
+    v = x[block(0), 0:5]
+    atomic_add(bins[index(v) % 4], i32(1))
+    atomic_max(most[0:5], v)
+    atomic_add(total[0], f32(sum(v % 7)))
+
+@kernel(grid=rows)
+def blocks_of_bytes(q: u8[rows, 16], y: Out[i32[rows, 6]]):
+    y[block(0), 0:6] = i32(load(q.flat(i16)[block(0) * 16 + 4 + 2 * arange(6)])) + load(q.flat(i32)[block(0) * 16])
+"""
+SIZES = {"rows": 3, "n": 1028, "k": 21, "pitch": 1036, "eps": 1e-5, "args.p": 5, "args.nb[1]": 2**40, "range": 1}
+SIZES |= {"flag": False, "h": 0.333251953125, "args.nb[0]": 0}
+SMALLER = {"shifted": {"n": 14}, "product": {"n": 20, "rows": 33}}
+
+ANY = ["a + b", "a - b", "a * b", "min(a, b)", "max(a, b)", "min(a, 3)", "-a", "abs(a)", "where(a < b, a, 2)"]
+ANY += ["where(a >= b, T(1), T(2))", "T(a == b)", "sum(a)", "max(a)", "min(a)", "T(argmax(a))", "T(argmin(a))"]
+ANY += ["running_max(a)", "running_min(a)", "a[(arange(12) * 5) % 12]", "a[7]", "T(f32(a) * 0.25)", "T(bool(a))"]
+INTEGER = ["a // p", "a % p", "cdiv(a, p)", "a // 4", "a % 8", "div(a, p)", "rem(a, p)", "a & b", "a | b", "a ^ b", "~a"]
+INTEGER += ["a << (p & 7)", "a >> (p & 7)", "100 >> (p & 7)", "popcount(a)", "clz(a)", "running_sum(a)", "prod(a | 1)"]
+INTEGER += ["T(index(p) * 2147483648 // 1073741824)", "T(sum(index(p) * 268435456) // 268435456)", "T(any(a < b))", "T(all(a != b))"]
+FLOAT = [f"{op}(a)" for op in "exp exp2 sin cos tanh erf floor ceil trunc round rint".split()]
+FLOAT += [f"{op}(abs(a))" for op in ("log", "log2", "sqrt", "rsqrt")]
+FLOAT += ["a / b", "3.0 / a", "rem(a, b)", "pow(abs(a), b)", "pow(a, 3.0)", "atan2(a, b)", "max(a, log(b))", "T(i32(a))"]
+FLOAT += ["round(floor(a) + 0.5)", "rint(floor(a) + 0.5)", "1.0 / (abs(a) * -0.0)", "where(a < b, -inf, a)"]
+DOTS = [("f32", 16, 16, 16), ("f32", 3, 5, 7), ("f16", 64, 8, 32), ("bf16", 8, 48, 64), ("i8", 32, 16, 32), ("u8", 16, 16, 16)]
+
+
+def operations(dtype):
+    """A kernel that stores a row for each op on one type."""
+    rows = ANY + (FLOAT if STORED_DTYPES[dtype].is_float else INTEGER)
+    lines = [f"def ops_{dtype}(x: T[2, 12], y: Out[T[{len(rows)}, 12]]):", "a = x[0, 0:12]", "b = x[1, 0:12]"]
+    lines += [] if STORED_DTYPES[dtype].is_float else ["p = (b & 63) + 1"]
+    lines += [f"y[{k}, 0:12] = {row}" for k, row in enumerate(rows)]
+    return "@kernel(grid=1)\n" + re.sub(r"\bT\b", dtype, "\n    ".join(lines))
+
+
+def products(dtype, m, k, n):
+    total = "f32" if "f" in dtype else "i32"
+    head = f"def dot_{dtype}_{m}(a: {dtype}[{m}, {k}], b: {dtype}[{k}, {n}], c: Out[{total}[{m}, {n}]]):"
+    return f"@kernel(grid=1)\n{head}\n    c[0:{m}, 0:{n}] = dot(a[0:{m}, 0:{k}], b[0:{k}, 0:{n}])"
+
+
+def rearrangements(seed):
+    """A random chain of shape ops, on extents that are mostly no powers of two."""
+    choose = random.Random(seed)
+    shape, lines = [3, 4, 6], ["v = x[0:3, 0:4, 0:6]"]
+    for _ in range(5):
+        axis = choose.randrange(len(shape))
+        coords = [f"arange({n})[{', '.join(':' if j == k else 'None' for j in range(len(shape)))}]" for k, n in enumerate(shape)]
+        match choose.choice(["reshape", "transpose", "take", "pick", "centre", "scan"]):
+            case "reshape":
+                size, shape = int(np.prod(shape)), []
+                for _ in range(choose.randrange(3)):
+                    shape.append(choose.choice([d for d in range(1, size + 1) if size % d == 0]))
+                    size //= shape[-1]
+                shape.append(size)
+                lines.append(f"v = reshape(v, {shape})")
+            case "transpose":
+                order = choose.sample(range(len(shape)), len(shape))
+                shape = [shape[k] for k in order]
+                lines.append(f"v = transpose(v, {order})")
+            case "take" | "pick" as kind:
+                coords[axis] = f"({coords[axis]} * 5 + {choose.choice(coords)} + 1) % {shape[axis]}" if kind == "take" else str(shape[axis] // 2)
+                lines.append(f"v = v + v[{', '.join(coords)}]")
+            case "centre":
+                kept = [1 if k == axis else n for k, n in enumerate(shape)]
+                lines.append(f"v = v - reshape({choose.choice(['max', 'min', 'sum'])}(v, axis={axis}), {kept})")
+            case "scan":
+                lines.append(f"v = running_sum(v, axis={axis})")
+    lines += ["y[0:72] = reshape(v, [72])"]
+    return "\n    ".join([f"@kernel(grid=1)\ndef shapes_{seed}(x: i32[3, 4, 6], y: Out[i32[72]]):", *lines])
+
+
+TEXTS = [PROGRAMS, *(operations(name) for name in STORED_DTYPES if name != "bool")]
+TEXTS += [*(products(*case) for case in DOTS), *map(rearrangements, range(int(os.environ.get("TILEX_SEEDS", 12))))]
+KERNELS = {kernel.name: kernel for kernel in parse_kernels("\n\n".join(TEXTS))}
+COMPILED = [name for name in KERNELS if not re.fullmatch(r"shapes_([3-9]|\d\d+)|ops_(i16|u16|u32|i64|f16)", name)]
+COMPILED = list(KERNELS) if "TILEX_SEEDS" in os.environ else COMPILED
+
+
+def emitted(kernel):
+    return emit(Report(kernel, SM_90, Verdict.SAFE).checked())
+
+
+def inputs(kernel):
+    generator = np.random.default_rng(1)
+    values = SIZES | SMALLER.get(kernel.name, {})
+    for buffer in walk.used_buffers(kernel):
+        count, dtype = evaluate(buffer.span, values), buffer.dtype
+        data = generator.uniform(-4, 4, count) if dtype.is_float else generator.integers(-(2**63), 2**63, count)
+        if kernel.name.startswith("ops") and dtype.bits >= 32 and dtype.is_int:
+            data[::2] >>= 64 - 20
+            data >>= 2 * (dtype.bits == 64)
+        values[buffer.name] = arith.convert(data, dtype)
+    return values
+
+
+def interpreted(kernel, values):
+    results = {key: np.copy(value) if isinstance(value, np.ndarray) else value for key, value in values.items()}
+    interpret(kernel, results)
+    return results
+
+
+def assert_agree(kernel, got, expected):
+    for name in walk.written_buffers(kernel.body) & {item.name for item in kernel.params}:
+        dtype = kernel.buffers[name].dtype
+        a, b = (np.asarray(values[name]).view(arith.NUMPY_DTYPES[dtype]).reshape(-1) for values in (got, expected))
+        if dtype.is_float:
+            tolerance = {F16: 1e-3, BF16: 1e-6}.get(dtype, 2e-5)
+            same = np.isclose(a.astype(float), b.astype(float), tolerance, tolerance, equal_nan=True)
+        else:
+            same = a == b
+        wrong = np.flatnonzero(~same)
+        assert not wrong.size, f"{name}{wrong[:40]}: {a[wrong[:8]]} for {b[wrong[:8]]}"
+
+
+HOST = """
+import pickle, sys, traceback
+import torch, triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+import emitted
+
+def tensor(array, dtype, shape, strides):
+    return torch.from_numpy(array).view(getattr(torch, dtype)).as_strided(shape, strides)
+
+def run(name, arguments):
+    getattr(emitted, name)(**{key: tensor(*v) if isinstance(v, tuple) else v for key, v in arguments.items()})
+    return {key: v[0] for key, v in arguments.items() if isinstance(v, tuple)}
+
+def compiled(name, types):
+    kernel = getattr(emitted, name + "_kernel")
+    aligned = {(k,): [["tt.divisibility", 16]] for k, key in enumerate(kernel.arg_names) if types[key][0] == "*"}
+    source = ASTSource(kernel, {key: types[key] for key in kernel.arg_names}, attrs=aligned)
+    return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
+
+results = {}
+for key, job in pickle.load(open("jobs", "rb")).items():
+    try:
+        results[key] = globals()[sys.argv[1]](*job)
+    except Exception as error:
+        results[key] = ValueError(str(error)) if type(error) is ValueError else RuntimeError(traceback.format_exc())
+pickle.dump(results, open("results", "wb"))
+"""
+
+
+@pytest.fixture(scope="module")
+def outputs():
+    return {name: emitted(kernel) for name, kernel in KERNELS.items()}
+
+
+@pytest.fixture(scope="module")
+def folder(outputs, tmp_path_factory):
+    path = tmp_path_factory.mktemp("triton")
+    (path / "emitted.py").write_text(assemble(list(outputs.values())))
+    (path / "host.py").write_text(HOST)
+    return path
+
+
+def on_host(folder, action, jobs):
+    (folder / "jobs").write_bytes(pickle.dumps(jobs))
+    environment = os.environ | {"TRITON_INTERPRET": str(int(action == "run")), "TRITON_CACHE_DIR": str(folder / "cache")}
+    subprocess.run([sys.executable, "-W", "ignore", "host.py", action], cwd=folder, env=environment, check=True)
+    return pickle.loads((folder / "results").read_bytes())
+
+
+def spelled(key):
+    return "range_" if key == "range" else re.sub(r"\W", "_", key.replace("]", ""))
+
+
+def launcher_arguments(kernel):
+    """Tensors and scalars, but no size that a tensor implies."""
+    values = inputs(kernel)
+    arguments = {spelled(key): values[key] for key in kernel.scalars if key != "pitch"}
+    for buffer in walk.used_buffers(kernel):
+        name = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}[buffer.dtype.value[0]] + str(buffer.dtype.bits)
+        layout = ([evaluate(size, values) for size in sizes] for sizes in (buffer.extents, buffer.element_strides))
+        arguments[buffer.name] = (values[buffer.name].view(f"i{buffer.dtype.size}"), name, *layout)
+    return arguments
+
+
+def floats(*shape, strides=None):
+    return np.zeros(4096, np.int32), "float32", shape, strides or [int(np.prod(shape[k + 1 :])) for k in range(len(shape))]
+
+
+GOOD = {"x": floats(2, 8), "w": (np.zeros(8, np.int16), "float16", [8], [1]), "y": floats(2, 8), "eps": 1.0}
+REFUSED = {
+    "must be a tensor of torch.float16": GOOD | {"w": floats(8)},
+    r"y must have shape \(2, 8\)": GOOD | {"y": floats(8, 2)},
+    r"strides \(1, 2\)": GOOD | {"y": floats(2, 8, strides=[1, 2])},
+    "n % 4 == 0": GOOD | {"x": floats(2, 6), "y": floats(2, 6), "w": (np.zeros(6, np.int16), "float16", [6], [1])},
+    "a tensor with 2 axes": GOOD | {"x": floats(16)},
+    "must not be empty": GOOD | {"x": floats(2, 0)},
+}
+ACCEPTED = {"flat": GOOD | {"x": floats(16), "rows": 2, "n": 8}, "no rows": GOOD | {"x": floats(0, 8), "y": floats(0, 8)}}
+
+
+@pytest.fixture(scope="module")
+def runs(folder):
+    jobs = {name: (name, launcher_arguments(kernel)) for name, kernel in KERNELS.items()}
+    return on_host(folder, "run", jobs | {key: ("scaled_rows", given) for key, given in (REFUSED | ACCEPTED).items()})
+
+
+@pytest.fixture(scope="module")
+def ptx(folder, outputs):
+    def types(launch):
+        pointers = {key: "*" + text.partition("[")[0] for key, text in launch.buffers.items()}
+        scalars = {key: "fp32" if "f" in text else "i32" for key, text in launch.scalars.items()}
+        return scalars | {key: text.replace("*f", "*fp") for key, text in pointers.items()}
+
+    return on_host(folder, "compiled", {name: (name, types(outputs[name].launch)) for name in COMPILED})
+
+
+@needs_triton
+@pytest.mark.parametrize("name", KERNELS)
+def test_runs_as_the_ir_does(name, runs):
+    assert isinstance(runs[name], dict), runs[name]
+    assert_agree(KERNELS[name], runs[name], interpreted(KERNELS[name], inputs(KERNELS[name])))
+
+
+@needs_triton
+@pytest.mark.parametrize("name", COMPILED)
+def test_compiles_for_sm_90(name, ptx):
+    assert isinstance(ptx[name], str), ptx[name]
+    assert f".entry {name}_kernel" in ptx[name]
+
+
+@needs_triton
+@pytest.mark.parametrize("name", ["scaled_rows", "wide_rows"])
+def test_rows_move_128_bits_at_a_time_though_triton_is_not_told_the_length_divides(name, ptx):
+    moves = re.findall(r"\b(?:ld|st)\.global\S*", ptx[name])
+    assert moves
+    assert set(moves) <= {"ld.global.v4.b32", "st.global.v4.b32", "ld.global.v2.b32"}
+    assert "ld.global.v4.b32" in moves
+
+
+@needs_triton
+@pytest.mark.parametrize("message", REFUSED)
+def test_launcher_refuses(message, runs):
+    assert isinstance(runs[message], ValueError), runs[message]
+    assert re.search(message, str(runs[message]))
+
+
+@needs_triton
+@pytest.mark.parametrize("case", ACCEPTED)
+def test_launcher_accepts(case, runs):
+    assert isinstance(runs[case], dict), runs[case]
+
+
+@pytest.fixture(scope="module")
+def lifted_again(folder):
+    return open_module(Source(folder / "emitted.py", "triton"))
+
+
+def test_output_names_its_kernels_as_the_source_did(lifted_again):
+    assert lifted_again.kernel_names() == list(KERNELS)
+
+
+@pytest.mark.parametrize("name", [name for name in KERNELS if name != "staged"])
+def test_output_lifts_again_to_the_same_values(name, outputs, lifted_again):
+    values = inputs(KERNELS[name])
+    again = next(lifted_again.lift(name, outputs[name].launch))
+    got = interpreted(again, {spelled(key): value for key, value in values.items()})
+    assert_agree(KERNELS[name], got, interpreted(KERNELS[name], values))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("scaled_rows", 0), ("in_place", 0), ("product", 0), ("tally", 0), ("shifted", 2), ("staged", 2)]
+)
+def test_barriers_stand_only_where_memory_carries_a_dependence(name, count, outputs):
+    assert outputs[name].text.count("tl.debug_barrier()") == count
+
+
+def test_hints_reach_the_launch(outputs):
+    assert "num_warps=2, num_stages=2" in outputs["product"].text
+    assert 'input_precision="ieee"' in outputs["dot_f32_16"].text
+
+
+def test_capped_sizes_keep_all_arithmetic_in_32_bits(outputs):
+    assert "int64" not in outputs["scaled_rows"].text
+
+
+def test_a_product_past_shared_memory_is_refused():
+    with pytest.raises(CapacityError, match="bytes of shared memory"):
+        emitted(replace(KERNELS["product"], stages=200))

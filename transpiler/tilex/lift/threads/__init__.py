@@ -1,0 +1,1 @@
+"""Structured per-thread code to lock-step IR. A lifter drives a `Builder`; nothing here knows a language."""

@@ -1,0 +1,90 @@
+"""Loops: unrolled where the trip count is a small constant, and otherwise kept as loops."""
+
+from dataclasses import replace
+from functools import partial
+
+from tilex.ir import build
+from tilex.ir.ops import Expr
+from tilex.lift.threads.builder import Builder, Trace
+from tilex.lift.threads.rolled import Loop, roll
+from tilex.lift.threads.values import truth
+
+#: Trips and work up to which a loop is always unrolled.
+_SHORT_TRIPS, _SHORT_WORK = 32, 6_000
+#: The same, for a loop that indexes a private array or must fold to a constant.
+MAX_TRIPS, _MAX_WORK = 256, 150_000
+
+
+class _KeepRolledError(Exception):
+    pass
+
+
+def run_loop(b: Builder, loop: Loop, *, test_first: bool = True) -> None:
+    with b.region("break"):
+        if not test_first:
+            loop = loop.tested_last(b, build.TRUE)
+        trips = b.trial(partial(_constant_trips, b, loop)).result
+        if not b.folding and (short := _try_unrolling(b, loop, trips, _SHORT_TRIPS, _SHORT_WORK)):
+            b.commit(short)
+        elif b.folding:
+            b.commit(_try_unrolling(b, loop, trips, 16 * MAX_TRIPS, _MAX_WORK) or b.trial(partial(roll, b, loop)))
+        else:
+            before = b.computed_indices
+            rolled = b.trial(partial(roll, b, loop))
+            after, b.computed_indices = b.computed_indices, before
+            unrolled = _try_unrolling(b, loop, trips, MAX_TRIPS, _MAX_WORK) if after > before else None
+            b.commit(unrolled or rolled)
+            b.computed_indices = b.computed_indices if unrolled else after
+
+
+def _constant_trips(b: Builder, loop: Loop) -> int | None:
+    """The most trips that the test and the update alone allow, if they show that."""
+    for trips in range(MAX_TRIPS + 1):
+        known = truth(loop.test())
+        if known is False:
+            return trips
+        stepped = b.trial(loop.update)
+        moved = [new for cell, new in stepped.writes.items() if new != cell.value and isinstance(new, Expr)]
+        if all(build.constant_of(new) is None for new in moved) or (known is None and trips >= _SHORT_TRIPS):
+            return None
+        b.commit(replace(stepped, body=[]))
+    return MAX_TRIPS + 1
+
+
+def _try_unrolling(b: Builder, loop: Loop, trips: int | None, most: int, budget: int) -> Trace[None] | None:
+    if trips is not None and trips > most:
+        return None
+    start, indices = b.work, b.computed_indices
+
+    def proceed(done: int, nesting: int, tested: bool) -> None:
+        while True:
+            condition = build.TRUE if tested else loop.test()
+            if truth(condition) is False:
+                return
+            if truth(condition) is None:
+                return b.branch(condition, nested(done, nesting, True))
+            spent = b.work - start
+            if done >= most or (done and spent * max(trips or 0, done) > budget * done):
+                raise _KeepRolledError
+            loop.trip(b)
+            done, tested = done + 1, False
+            if truth(b.left) is not False:
+                return None if truth(b.left) else b.unless_left(nested(done, nesting, False))
+            loop.update()
+
+    def nested(done: int, nesting: int, tested: bool) -> partial[None]:
+        """The remaining trips, for the threads that pass a computed test or did not jump."""
+        if trips is None or nesting >= 2 * _SHORT_TRIPS:
+            raise _KeepRolledError
+        return partial(resume, done, nesting + 1, tested)
+
+    def resume(done: int, nesting: int, tested: bool) -> None:
+        if not tested:
+            loop.update()
+        proceed(done, nesting, tested)
+
+    try:
+        return b.trial(partial(proceed, 0, 0, False))
+    except _KeepRolledError:
+        b.computed_indices = indices
+        return None

@@ -1,0 +1,248 @@
+"""The program of one thread, in no language.
+
+Its expressions are the IR's element-wise ops on scalars, and the nodes here. In a finished `Program` they have no
+`index` type, arithmetic is on bool, f32 and 32- or 64-bit integers only, and no signed operation overflows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Literal
+
+from tilex.ir import walk
+from tilex.ir.errors import Loc
+from tilex.ir.ops import Expr, Number
+from tilex.ir.types import DType, Shape
+
+#: The widest access, and the alignment of every buffer.
+VECTOR_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the planner must know of a language."""
+
+    reserved: frozenset[str]
+    #: Elements in its longest vector.
+    max_lanes: int
+    #: Whether it has reductions over a whole SIMD group, for 32-bit types.
+    reduces_simd: bool
+
+
+class Home(Enum):
+    REGISTERS = "registers"
+    SHARED = "shared"
+    GLOBAL = "global"
+    TABLE = "table"
+
+
+@dataclass(frozen=True)
+class Array:
+    """A variable; with no `extents`, a scalar. If `is_vector`, its last axis is one machine vector.
+
+    Only registers have several axes, and a global buffer has none on record.
+    """
+
+    name: str
+    dtype: DType
+    extents: Shape = ()
+    home: Home = Home.REGISTERS
+    is_vector: bool = False
+    data: tuple[Number, ...] = field(default=(), repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.extents) * self.dtype.size
+
+    def at(self, *indices: Expr) -> Element:
+        return Element(self, indices, dtype=self.dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Element(Expr):
+    """`array[indices]`. With a dtype other than the array's, the value of that type that starts there."""
+
+    ATTRIBUTES, OPERANDS = ("label",), ("indices",)
+    array: Array
+    indices: tuple[Expr, ...]
+
+    @property
+    def label(self) -> str:
+        return self.array.name
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, indices=operands)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ThreadIndex(Expr):
+    """This thread's position in its block, which has one axis."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shuffle(Expr):
+    """The `value` of SIMD lane `lane`, of `own ^ lane` or of `own - lane`. Every lane takes part."""
+
+    ATTRIBUTES, OPERANDS = ("kind",), ("value", "lane")
+    kind: Literal["index", "xor", "up"]
+    value: Expr
+    lane: Expr
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, value=operands[0], lane=operands[1], dtype=operands[0].dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimdReduce(Expr):
+    """`value` combined over the SIMD group, in every lane."""
+
+    ATTRIBUTES, OPERANDS = ("op",), ("value",)
+    op: str
+    value: Expr
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, value=operands[0])
+
+
+@dataclass(frozen=True)
+class Statement:
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+
+Code = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Declare(Statement):
+    """Registers. A scalar may start as `value`, and anything as zeros."""
+
+    array: Array
+    value: Expr | None = None
+    zeroed: bool = False
+
+
+@dataclass(frozen=True)
+class Set(Statement):
+    target: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class CopyVector(Statement):
+    """One aligned vector load or store. The element in registers lacks its last index, and so is a whole vector."""
+
+    target: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Update(Statement):
+    """A relaxed atomic. `result`, if any, is set to the earlier contents."""
+
+    op: str
+    target: Expr
+    value: Expr
+    result: Expr | None
+    loc: Loc | None
+
+
+@dataclass(frozen=True)
+class Loop(Statement):
+    """Counts from `start` while below `stop`, adding `step`, or multiplying by it if `geometric`."""
+
+    counter: Expr
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Code
+    #: Its counter picks registers, so the compiler should unroll it.
+    unrolled: bool = False
+    geometric: bool = False
+
+
+@dataclass(frozen=True)
+class Repeat(Statement):
+    condition: Expr
+    body: Code
+
+
+@dataclass(frozen=True)
+class Branch(Statement):
+    condition: Expr
+    body: Code
+    otherwise: Code = ()
+
+
+@dataclass(frozen=True)
+class Sync(Statement):
+    """A barrier for the block, which fences shared memory and perhaps global memory."""
+
+    fences_global: bool
+
+
+@dataclass(frozen=True)
+class SharedMemory:
+    arrays: tuple[Array, ...]
+    size: int
+    #: Each array's first byte in one aligned pool; empty if each is declared on its own.
+    offsets: dict[str, int]
+    pool: str = ""
+
+
+@dataclass(frozen=True)
+class Program:
+    threads: int
+    body: Code
+    shared: SharedMemory
+    tables: tuple[Array, ...]
+
+
+_EXPRESSIONS = ("counter", "start", "stop", "step", "condition", "target", "value", "result")
+_BODIES = ("body", "otherwise")
+
+
+def expressions(stmt: Statement) -> list[Expr]:
+    """Those that `stmt` holds, apart from those of nested statements."""
+    return [expr for key in _EXPRESSIONS if (expr := getattr(stmt, key, None)) is not None]
+
+
+def map_expressions(stmt: Statement, function: Callable[[Expr], Expr]) -> Statement:
+    held = {key: function(expr) for key in _EXPRESSIONS if (expr := getattr(stmt, key, None)) is not None}
+    return replace(stmt, **held)
+
+
+def map_bodies(stmt: Statement, function: Callable[[Code], Code]) -> Statement:
+    return replace(stmt, **{key: function(getattr(stmt, key)) for key in _BODIES if hasattr(stmt, key)})
+
+
+def map_statements(code: Code, function: Callable[[Statement], Iterable[Statement]]) -> Code:
+    """Replace every statement, innermost first, by any number of others."""
+    return tuple(
+        new for stmt in code for new in function(map_bodies(stmt, lambda inner: map_statements(inner, function)))
+    )
+
+
+def statements(code: Iterable[Statement]) -> Iterator[Statement]:
+    for stmt in code:
+        yield stmt
+        for key in _BODIES:
+            yield from statements(getattr(stmt, key, ()))
+
+
+def nodes(code: Iterable[Statement]) -> Iterator[Expr]:
+    """Each distinct expression in the code."""
+    return walk.postorder(expr for stmt in statements(code) for expr in expressions(stmt))
+
+
+def elements(code: Iterable[Statement]) -> list[Element]:
+    return [node for node in nodes(code) if isinstance(node, Element)]
+
+
+def targets(stmt: Statement) -> list[Element]:
+    """What `stmt` itself assigns to."""
+    return [place for key in ("target", "result") if isinstance(place := getattr(stmt, key, None), Element)]

@@ -1,0 +1,169 @@
+"""From a checked kernel to the program of one thread."""
+
+from dataclasses import replace
+
+from tilex.ir import build, walk
+from tilex.ir.devices import Device
+from tilex.ir.errors import CapacityError
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import SIMD_WIDTH, Kernel, Space
+from tilex.ir.ops import Atomic, BlockIndex, Body, Dot, Expr, For, If, Load, Reduce, Scan, Stmt, Store, While
+from tilex.ir.types import I32, I64, U32, next_pow2
+from tilex.lower.interface import Interface
+from tilex.lower.threads import collectives, plan
+from tilex.lower.threads.barriers import with_barriers
+from tilex.lower.threads.block import Block, Step
+from tilex.lower.threads.machine import Machine, convert
+from tilex.lower.threads.memory import Transfer, buffer_array
+from tilex.lower.threads.placement import choose_layouts, space_of
+from tilex.lower.threads.plan import Abilities, Array, Branch, Code, Declare, Home, Loop, Program, Repeat, Set, Statement
+from tilex.lower.threads.prepare import Compute, largest_tile, operands_of, prepare
+from tilex.lower.threads.scalars import Scalars
+from tilex.lower.threads.shared import allocate
+from tilex.lower.threads.tidy import tidy
+
+#: Shared memory past this size cannot be declared array by array.
+MOST_STATIC_BYTES = 48 << 10
+
+
+def plan_program(kernel: Kernel, facts: Facts, interface: Interface, device: Device, abilities: Abilities) -> Program:
+    for frugal in (False, True):
+        program = _Planner(kernel, facts, interface, _threads(kernel, device), abilities, frugal).program()
+        if program.shared.size <= device.scratch_bytes:
+            return program
+    largest = sorted(program.shared.arrays, key=lambda array: -array.size)[:4]
+    raise CapacityError(
+        f"{kernel.name} needs {program.shared.size:,} bytes of shared memory, and {device.name} has "
+        f"{device.scratch_bytes:,}: {', '.join(f'{array.name} takes {array.size:,}' for array in largest)}",
+        kernel.loc,
+        "use smaller tiles",
+    )
+
+
+def _threads(kernel: Kernel, device: Device) -> int:
+    """The kernel's own count, in whole SIMD groups; else about four elements a thread."""
+    if not kernel.threads:
+        size = next_pow2(largest_tile(kernel))
+        return min(max(SIMD_WIDTH, min(size // 4, 256), size // 64), 512, device.max_threads)
+    asked = int(build.constant_of(build.product(map(build.const, kernel.threads))) or 1)
+    if asked > device.max_threads:
+        raise CapacityError(
+            f"{kernel.name} needs {asked:,} threads in a block, and {device.name} has {device.max_threads:,}",
+            kernel.loc,
+            "use fewer threads",
+        )
+    return -(-asked // SIMD_WIDTH) * SIMD_WIDTH
+
+
+class _Planner:
+    def __init__(
+        self, kernel: Kernel, facts: Facts, interface: Interface, threads: int, abilities: Abilities, frugal: bool
+    ) -> None:
+        self.kernel, self.interface = kernel, interface
+        self.namer = namer = interface.namer(abilities.reserved)
+        self.scalars = scalars = Scalars(kernel, threads, namer)
+        self.block_names = self._block_names()
+        self.arrays: dict[str, Array] = {}
+        for space in Space:
+            for buffer in walk.used_buffers(kernel, space):
+                hint = f"{interface.name}_{buffer.name}" if space is Space.CONSTANT else buffer.name
+                name = interface.names[buffer.name] if space is Space.GLOBAL else namer.fresh(hint)
+                self.arrays[buffer.name] = buffer_array(buffer, name, scalars)
+        self.body = prepare(kernel, facts, scalars)
+        self.used = set(walk.leaves(*(expr for stmt in walk.statements(self.body) for expr in operands_of(stmt))))
+        layouts = choose_layouts(self.body, kernel, scalars, abilities.max_lanes)
+        self.block = Block(kernel, scalars, layouts, abilities, frugal)
+
+    def _block_names(self) -> list[str]:
+        hints: dict[int, str] = {}
+        roots = list(walk.all_inputs(self.kernel.body))
+        for expr in (*roots, *(operand for node in walk.postorder(roots) for operand in node.operands)):
+            if isinstance(expr, BlockIndex) and expr.name:
+                hints.setdefault(expr.axis, expr.name)
+        return [self.namer.fresh(hints.get(axis, f"block_{letter}")) for axis, letter in enumerate("xyz")]
+
+    def program(self) -> Program:
+        code = self.scope(self.body)
+        scratch = {array for array in self.arrays.values() if array.home is Home.SHARED}
+        memory = allocate(code, scratch, self.namer.fresh("pool"), MOST_STATIC_BYTES)
+        code = with_barriers(code, self.kernel, memory, self.scalars)
+        code = tidy(self.in_machine_types(code), self.namer)
+        used = {element.array for element in plan.elements(code)}
+        memory = replace(memory, arrays=tuple(array for array in memory.arrays if array in used))
+        if not memory.arrays:
+            memory = plan.SharedMemory((), 0, {})
+        tables = tuple(array for array in self.arrays.values() if array.home is Home.TABLE and array in used)
+        return Program(self.scalars.threads, code, memory, tables)
+
+    def in_machine_types(self, code: Code) -> Code:
+        thread = Array(self.scalars.thread.var.name, I32)
+        head = [Declare(thread, convert(plan.ThreadIndex(dtype=U32), I32))]
+        inputs: dict[Expr, Expr] = {}
+        for axis, name in enumerate(self.block_names):
+            index = Array(name, I32 if self.scalars.within(build.block_index(axis), *I32.limits) else I64)
+            head.append(Declare(index, convert(BlockIndex(axis, dtype=U32), index.dtype)))
+            inputs[build.block_index(axis)] = index.at()
+        for argument in self.interface.kernel_arguments:
+            if argument.buffer is None:
+                inputs[build.symbol(argument.key, argument.dtype)] = Array(argument.name, argument.dtype).at()
+        machine = Machine(self.scalars, inputs)
+
+        def lowered(stmt: Statement) -> Code:
+            if isinstance(stmt, Step):
+                return stmt.body
+            stmt = plan.map_expressions(stmt, machine)
+            if isinstance(stmt, Loop):
+                dtype = stmt.counter.dtype
+                stmt = replace(stmt, start=convert(stmt.start, dtype), step=convert(stmt.step, dtype))
+                stmt = replace(stmt, stop=convert(stmt.stop, dtype))
+            return (stmt,)
+
+        return (*head, *plan.map_statements(code, lowered))
+
+    def scope(self, body: Body) -> Code:
+        def fill() -> None:
+            for stmt in body:
+                self.statement(stmt)
+
+        return self.block.scope(fill)
+
+    def statement(self, stmt: Stmt) -> None:
+        block, simplify = self.block, self.scalars.simplify
+        match stmt:
+            case Compute(target, Reduce() as reduction):
+                collectives.reduce(block, target, reduction, block.layouts[space_of(stmt)])
+            case Compute(target, Scan() as scan):
+                collectives.scan(block, target, scan)
+            case Compute(target, Dot() as dot, declares, addend):
+                start = Compute(target, addend or build.const(0, dot.dtype), declares)
+                collectives.multiply(block, target, dot, lambda: self.assign(start))
+            case Compute():
+                self.assign(stmt)
+            case Load():
+                Transfer(block, stmt, self.arrays[stmt.access.buffer]).load(stmt)
+            case Store():
+                Transfer(block, stmt, self.arrays[stmt.access.buffer]).store(stmt)
+            case Atomic(_, result):
+                Transfer(block, stmt, self.arrays[stmt.access.buffer]).atomic(stmt, result in self.used)
+            case For(counter, start, stop, step, body):
+                block.control(Loop(counter, simplify(start), simplify(stop), simplify(step), self.scope(body)))
+            case While(condition, body):
+                block.control(Repeat(simplify(condition), self.scope(body)))
+            case If(condition, then, otherwise):
+                block.control(Branch(simplify(condition), self.scope(then), self.scope(otherwise)))
+
+    def assign(self, stmt: Compute) -> None:
+        block = self.block
+        nest = block.nest(block.layouts[stmt.target])
+        shuffles: list[Statement] = []
+        value = block.value_at(stmt.value, nest, shuffles)
+        held = block.hold(stmt.target)
+        place = block.own(held, nest.coords)
+        reads = plan.elements([*shuffles, Set(place, value)])
+        if all(element == place for element in reads if element.array == held.array):
+            block.step(*[Declare(held.array)] * stmt.declares, *nest.around(*shuffles, Set(place, value)))
+            return
+        # Elements change places, so none may be overwritten until all have been read.
+        spare = block.temporary(f"{held.array.name}_next", value.dtype, held.layout)
+        new = block.own(spare, nest.coords)
+        block.step(Declare(spare.array), *nest.around(*shuffles, Set(new, value)), *nest.around(Set(place, new)))

@@ -1,0 +1,187 @@
+"""Puts a kernel's body in the form that the planner walks: each value that needs storage has a variable."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from tilex.ir import build, ops, walk
+from tilex.ir.cleanup import prune
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Kernel
+from tilex.ir.ops import Atomic, Body, Dot, Expr, For, Load, Reduce, Reshape, Scan, Stmt, Take, Var, While
+from tilex.ir.schedule import Assign, Define, Schedule, schedule, unnamed
+from tilex.ir.types import F32, I32, I64, INDEX, U32, U64, DType
+from tilex.lower.threads.scalars import Scalars
+
+_SHAPE_OPS = (ops.Broadcast, Reshape, ops.Transpose)
+_COMBINING = (Reduce, Scan, Dot)
+
+
+@dataclass(frozen=True)
+class Compute(Stmt):
+    """`target = value`. A reduction, scan or product is always a whole `value`; a product is added to `addend`."""
+
+    target: Var
+    value: Expr
+    declares: bool = True
+    addend: Expr | None = None
+
+
+def operands_of(stmt: Stmt) -> tuple[Expr, ...]:
+    if isinstance(stmt, Compute):
+        return (stmt.value,) if stmt.addend is None else (stmt.value, stmt.addend)
+    return walk.inputs(stmt)
+
+
+def prepare(kernel: Kernel, facts: Facts, scalars: Scalars) -> Body:
+    body = prune(kernel.body, keep_loads=False)
+    body = walk.map_statements(body, lambda stmt: [] if isinstance(stmt, ops.Claim | ops.Barrier) else [stmt])
+    body = walk.map_expressions(body, walk.Rewriter(lambda expr: _basic(expr, facts)))
+    storage = _Storage(body)
+    scheduled = schedule(body, scalars.namer, always=storage.always, never=storage.never)
+    body = _Variables(scheduled, facts, scalars).body(scheduled.body, in_loop=False)
+    uses = Counter(leaf for stmt in walk.statements(body) for leaf in walk.leaves(*operands_of(stmt)))
+    return _with_sums_in_place(body, uses)
+
+
+def _basic(expr: Expr, facts: Facts) -> Expr:
+    """Reductions and scans with an associative op, on a type that SIMD lanes can exchange."""
+    match expr:
+        case Reduce("argmin" | "argmax" as op, value, axis):
+            best = build.expand_dims(_basic(build.reduce(op[3:], value, axis), facts), axis)
+            wins = build.eq(value, best)
+            if value.dtype.is_float:  # all NaN
+                wins = build.or_(wins, build.ne(best, best))
+            extent = value.shape[axis]
+            position = build.cast(build.iota(extent, axis, len(value.shape)), I32)
+            return build.cast(build.reduce("min", build.select(wins, position, extent - 1), axis), INDEX)
+        case Reduce(op, value) | Scan(op, value) if (wide := _combining_type(op, value, facts)) is not expr.dtype:
+            combined = build.rebuild(expr, [build.cast(value, wide)])
+            return build.cast(replace(combined, name=""), expr.dtype)
+        case ops.Select(_, value, ops.Undef()) | ops.Select(_, ops.Undef(), value):
+            return build.broadcast(value, expr.shape)
+    return expr
+
+
+def _combining_type(op: str, value: Expr, facts: Facts) -> DType:
+    dtype = value.dtype
+    if dtype.is_float:
+        return F32
+    if dtype is INDEX and op in ("min", "max"):
+        return facts.machine_type(value)
+    if op in ("add", "mul") or not dtype.is_signed:
+        return U64 if dtype.bits == 64 else U32
+    return I64 if dtype.bits == 64 else I32
+
+
+class _Storage:
+    """Which expressions get a variable. Index tiles and masks get none: they follow from the coordinates."""
+
+    def __init__(self, body: Body) -> None:
+        self._holds_data: dict[Expr, bool] = {}
+        #: What other threads read, which is better computed once.
+        self._exchanged: set[Expr] = set()
+        for expr in walk.postorder(walk.all_inputs(body)):
+            if isinstance(expr, Dot) or (isinstance(expr, Take) and self._has_data(expr.value)):
+                for operand in expr.operands[: 1 + isinstance(expr, Dot)]:
+                    while isinstance(operand, _SHAPE_OPS):
+                        operand = operand.value
+                    if operand.operands:
+                        self._exchanged.add(operand)
+
+    def _has_data(self, root: Expr) -> bool:
+        known = self._holds_data
+        for expr in walk.postorder([root], known):
+            opaque = isinstance(expr, (Var, *_COMBINING))
+            known[expr] = bool(expr.shape) and (opaque or any(known[operand] for operand in expr.operands))
+        return known[root]
+
+    def always(self, expr: Expr) -> bool:
+        to_scalar = isinstance(expr, Reshape) and not expr.shape
+        return isinstance(expr, (Take, *_COMBINING)) or to_scalar or expr in self._exchanged
+
+    def never(self, expr: Expr) -> bool:
+        if not expr.shape or isinstance(expr, _COMBINING):
+            return isinstance(expr, ops.BlockIndex)
+        if isinstance(expr, _SHAPE_OPS) or (expr.dtype is INDEX and not isinstance(expr, Take)):
+            return True
+        return not expr.dtype.is_float and not self._has_data(expr)
+
+
+class _Variables:
+    """Gives each identifier of a schedule one `Var` of a machine type."""
+
+    def __init__(self, scheduled: Schedule, facts: Facts, scalars: Scalars) -> None:
+        self.facts, self.scalars = facts, scalars
+        self.plain = walk.Rewriter(self._scalar_from_tile)
+        self.names = scheduled.names
+        self.namesakes: dict[str, list[Expr]] = {}
+        for var, name in scheduled.names.items():
+            self.namesakes.setdefault(name, []).append(var)
+        self.variables: dict[str, Var] = {}
+
+    def _scalar_from_tile(self, expr: Expr) -> Expr:
+        if expr.shape or not isinstance(expr, Take | Reshape):
+            return expr
+        coords = expr.coords if isinstance(expr, Take) else (build.ZERO,) * len(expr.value.shape)
+        return self.scalars.element(expr.value, coords)
+
+    def bind(self, olds: list[Expr], var: Var, changes: bool) -> Var:
+        self.variables[var.name] = var
+        self.plain.done |= {old: build.cast(var, old.dtype) for old in olds}
+        if changes:
+            self.scalars.changing.add(var)
+        return var
+
+    def variable(self, old: Var, changes: bool) -> Var:
+        name = self.names[old]
+        var = build.var(I64 if old.dtype is INDEX else old.dtype, old.shape, name)
+        return self.bind(self.namesakes[name], var, changes)
+
+    def body(self, body: Body, in_loop: bool) -> Body:
+        return tuple(self.statement(stmt, in_loop) for stmt in body)
+
+    def statement(self, stmt: Stmt, in_loop: bool) -> Stmt:
+        match stmt:
+            case Define(named):
+                value = self.plain(named.value)
+                if value.dtype is not INDEX:
+                    var = build.var(value.dtype, value.shape, named.label)
+                elif value.shape:
+                    var = build.var(self.facts.machine_type(unnamed(named)), value.shape, named.label)
+                else:
+                    var = self.scalars.named_index(named.label, value, in_loop)
+                return Compute(self.bind([named], var, in_loop), build.cast(value, var.dtype), loc=stmt.loc)
+            case Assign(target, value, declares):
+                var = self.variable(target, True) if declares else self.variables[self.names[target]]
+                self.scalars.mutable.add(var)
+                return Compute(var, build.cast(self.plain(value), var.dtype), declares, loc=stmt.loc)
+        stmt = walk.map_inputs(stmt, self.plain)
+        if isinstance(stmt, Load | Atomic):
+            return replace(stmt, result=self.variable(stmt.result, in_loop))
+        if isinstance(stmt, For):
+            counter = self.scalars.loop_counter(self.names[stmt.counter], stmt.start, stmt.stop, stmt.step)
+            stmt = replace(stmt, counter=self.bind([stmt.counter], counter, True))
+        repeats = in_loop or isinstance(stmt, For | While)
+        return walk.map_bodies(stmt, lambda inner: self.body(inner, repeats))
+
+
+def _with_sums_in_place(body: Body, uses: Counter[Expr]) -> Body:
+    """`p = dot(a, b); acc = x + p` as one statement, which needs no registers for `p`."""
+    result: list[Stmt] = []
+    for stmt in body:
+        match result[-1:], stmt:
+            case [Compute(product, Dot() as dot, True, None)], Compute(_, ops.Binary("add", left, right) as total):
+                other = right if left == product else left
+                alone = uses[product] == 1 and product in (left, right) and not walk.depends_on(other, {product})
+                if alone and total.shape == dot.shape and stmt.target.dtype is dot.dtype:
+                    result[-1] = replace(stmt, value=dot, addend=other)
+                    continue
+        result.append(walk.map_bodies(stmt, lambda inner: _with_sums_in_place(inner, uses)))
+    return tuple(result)
+
+
+def largest_tile(kernel: Kernel) -> int:
+    shapes = [op.access.shape for op in walk.memory_ops(kernel.body)]
+    shapes += [expr.shape for expr in walk.postorder(walk.all_inputs(kernel.body))]
+    return max(map(math.prod, shapes), default=1)

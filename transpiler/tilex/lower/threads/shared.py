@@ -1,0 +1,56 @@
+"""Places arrays in shared memory; those that are never live together may have the same bytes."""
+
+from tilex.lower.threads import plan
+from tilex.lower.threads.block import Step
+from tilex.lower.threads.plan import VECTOR_BYTES, Array, Code, Home, Loop, Repeat, SharedMemory
+
+#: Up to here arrays are kept apart: sharing bytes costs barriers, and would fit no more blocks on a core.
+_SMALL_BYTES = 8 << 10
+
+
+def allocate(code: Code, scratch: set[Array], pool: str, most_static: int) -> SharedMemory:
+    """`scratch` are the kernel's own buffers, whose contents may outlive a loop's trip."""
+    lives = _lifetimes(code, scratch)
+    offsets: dict[Array, int] = {}
+    for array in sorted(lives, key=lambda array: -array.size):
+        first, last = lives[array]
+        rivals = [other for other in offsets if lives[other][0] <= last and first <= lives[other][1]]
+        offset = 0
+        for other in sorted(rivals, key=offsets.__getitem__):
+            if offsets[other] < offset + _rounded(array):
+                offset = max(offset, offsets[other] + _rounded(other))
+        offsets[array] = offset
+    apart = sum(map(_rounded, lives))
+    packed = max((offset + _rounded(array) for array, offset in offsets.items()), default=0)
+    retyped = any(e.array.home is Home.SHARED and e.dtype is not e.array.dtype for e in plan.elements(code))
+    if not retyped and apart <= most_static and apart <= max(packed, _SMALL_BYTES):
+        return SharedMemory(tuple(lives), apart, {})
+    return SharedMemory(tuple(lives), packed, {array.name: offset for array, offset in offsets.items()}, pool)
+
+
+def _rounded(array: Array) -> int:
+    return -(-array.size // VECTOR_BYTES) * VECTOR_BYTES
+
+
+def _lifetimes(code: Code, scratch: set[Array]) -> dict[Array, tuple[int, int]]:
+    """The first and last statement, in the order written, at which each array may hold something needed."""
+    order = list(plan.statements(code))
+    lives: dict[Array, tuple[int, int]] = {}
+    for position, stmt in enumerate(order):
+        for touch in stmt.touches if isinstance(stmt, Step) else ():
+            if touch.array.home is Home.SHARED:
+                lives[touch.array] = lives.get(touch.array, (position,))[0], position
+    for start, stmt in reversed(list(enumerate(order))):
+        if isinstance(stmt, Loop | Repeat):
+            end = start + len(list(plan.statements(stmt.body)))
+            for array, (first, last) in lives.items():
+                if first < start <= last or (array in scratch and first <= end and start <= last):
+                    lives[array] = min(first, start), max(last, end)
+    return lives
+
+
+def overlap(memory: SharedMemory, first: Array, second: Array) -> bool:
+    if not memory.offsets:
+        return first == second
+    a, b = memory.offsets[first.name], memory.offsets[second.name]
+    return a < b + second.size and b < a + first.size

@@ -1,0 +1,45 @@
+"""Running a file as it stands, by its own language's route."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from tilex.ir.errors import Loc, UnsupportedError
+from tilex.ir.languages import Source
+from tilex.ir.launch import Launch
+from tilex.run.job import Outcome
+from tilex.run.resolve import Resolution
+
+_MODULES = {
+    "tile": "tilex.run.tile",
+    "msl": "tilex.run.threads.msl",
+    "cuda": "tilex.run.threads.cuda",
+    "triton": "tilex.run.triton.route",
+    "ascendc": "tilex.run.ascend",
+}
+
+
+def _route(source: Source) -> ModuleType:
+    if source.language not in _MODULES:
+        remedy = f"tilex runs {', '.join(_MODULES)}"
+        raise UnsupportedError(f"there is no route that runs {source.language}", Loc(str(source.path)), remedy)
+    return import_module(_MODULES[source.language])
+
+
+def kernel_names(source: Source) -> list[str]:
+    """The names that a host calls the file's kernels by, in the file's order."""
+    names: list[str] = _route(source).kernel_names(source)
+    return names
+
+
+def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any], gpu: bool = False) -> Outcome:
+    """Launch one kernel on `values`, which hold what an .npz would and are left unchanged."""
+    route = _route(source)
+    outcome: Outcome
+    if source.language == "tile":
+        outcome = route.run_file(source, kernel_name, values)
+        return outcome
+    resolution = Resolution(source, kernel_name, launch, values, gpu)
+    outcome = route.run(resolution.job)
+    return Outcome(resolution.restore(outcome.buffers), outcome.route)

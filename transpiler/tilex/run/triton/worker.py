@@ -1,0 +1,247 @@
+"""The process that imports a Triton file and launches its kernels. Its argument is a connection's descriptor."""
+
+import contextlib
+import hashlib
+import importlib.machinery
+import inspect
+import linecache
+import mmap
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from tilex.ir.errors import InputError, Loc, RunError, TilexError, ToolchainError, UnsupportedError
+from tilex.ir.launch import suggestion
+from tilex.ir.types import STORED_DTYPES, DType
+from tilex.run.job import Array, Job, Layout, Outcome, find_name, lookup
+from tilex.run.sizes import Sizes
+from tilex.run.triton import patches
+
+_GAP_BYTES = 64 << 20
+_KINDS = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}
+_modules: dict[str, ModuleType] = {}
+
+
+def _long_name(dtype: DType) -> str:
+    """The name that PyTorch and Triton share."""
+    return "bool" if dtype is DType.BOOL else f"{_KINDS[dtype.value[0]]}{dtype.bits}"
+
+
+def _load(job: Job) -> ModuleType:
+    path = job.source.path.absolute()
+    name = "tilex_kernel_" + hashlib.sha256(os.fsencode(path) + path.read_bytes()).hexdigest()[:16]
+    if name not in _modules:
+        linecache.clearcache()
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        module.__loader__ = importlib.machinery.SourceFileLoader(name, str(path))
+        folders = [str(folder.absolute()) for folder in (path.parent, *job.source.include_dirs)]
+        before, sys.path = sys.path, [*sys.path, *folders]
+        try:
+            exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
+        finally:
+            sys.path = before
+            # Another file may have neighbours of the same names.
+            for key, other in list(sys.modules.items()):
+                if key != name and os.path.dirname(vars(other).get("__file__") or "") in folders:
+                    del sys.modules[key]
+        _modules[name] = module
+    return _modules[name]
+
+
+class _Arguments:
+    """A job's values as one launch takes them. Scalars that the inputs leave out get `stand_in`."""
+
+    def __init__(self, job: Job, stand_in: int) -> None:
+        self.job, self.stand_in = job, stand_in
+        self.left_out: list[str] = []
+        self._memory: dict[int, Any] = {}
+        patches.names.clear()
+
+    def _allocate(self, name: str, array: Array) -> Any:
+        """A copy as bytes. On a CPU it lies far from any other, so that a stray access cannot land in one."""
+        data = torch.from_numpy(array.view(np.uint8).copy())
+        if self.job.gpu:
+            return data.cuda()
+        block = mmap.mmap(-1, array.nbytes + 2 * _GAP_BYTES, flags=mmap.MAP_PRIVATE)
+        memory = torch.frombuffer(block, dtype=torch.uint8, count=array.nbytes or 16, offset=_GAP_BYTES)
+        patches.names[memory.data_ptr()] = (name, array.nbytes)
+        return memory[: array.nbytes].copy_(data)
+
+    def _tensor(self, key: str) -> Any:
+        array = self.job.buffers[key]
+        if id(array) not in self._memory:
+            self._memory[id(array)] = self._allocate(key, array)
+        layout = self.job.layouts.get(key) or Layout.dense(array.shape)
+        typed = self._memory[id(array)].view(getattr(torch, _long_name(self.job.dtypes[key])))
+        return typed.as_strided(layout.shape, layout.strides)
+
+    def _scalar(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            return (
+                getattr(tl, _long_name(STORED_DTYPES[value]).replace("bool", "int1"))
+                if value in STORED_DTYPES
+                else value
+            )
+        dtype = STORED_DTYPES.get(lookup(self.job.launch.scalars, name) or "")
+        if dtype and dtype.is_int and not (float(value).is_integer() and dtype.wrap(int(value)) == value):
+            raise InputError(f"{name} is {value}, which no {dtype} can be")
+        return (
+            value if dtype is None else float(value) if dtype.is_float else int(value) if dtype.is_int else bool(value)
+        )
+
+    def given(self, names: list[str]) -> dict[str, Any]:
+        job, found = self.job, dict[str, Any]()
+        numbers = {**job.scalars, **job.constants}
+        for name in names:
+            key = find_name(name, [*job.launch.absent, *numbers, *job.buffers])
+            if key in job.launch.absent:
+                found[name] = None
+            elif key in numbers:
+                found[name] = self._scalar(name, numbers[key or name])
+            elif key and lookup(job.launch.scalars, name) and job.buffers[key].size == 1:
+                found[name] = self._scalar(name, job.buffers[key].item())
+            elif key:
+                found[name] = self._tensor(key)
+        return found
+
+    def missing(self, name: str) -> Any:
+        """What to pass for an argument that has no value, in case the kernel never reaches it."""
+        if self.job.gpu:
+            raise InputError(f"the inputs have no value for {name}")
+        if key := find_name(name, self.job.launch.buffers):
+            return self._allocate(key, np.zeros(0, np.uint8)).view(getattr(torch, _long_name(self.job.dtypes[key])))
+        self.left_out.append(name)
+        return self._scalar(name, self.stand_in)
+
+    def results(self) -> dict[str, Array]:
+        after = {key: memory.cpu().numpy().copy() for key, memory in self._memory.items()}
+        return {name: after.get(id(array), array).view(array.dtype) for name, array in self.job.buffers.items()}
+
+
+def _call_launcher(launcher: Callable[..., Any], arguments: _Arguments) -> None:
+    parameters = inspect.signature(launcher).parameters.values()
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    values = arguments.given([p.name for p in named])
+    if lacking := [p.name for p in named if p.name not in values and p.default is p.empty]:
+        raise InputError(f"the inputs have no value for {', '.join(lacking)}")
+    launcher(**values)
+
+
+def _launch_kernel(kernel: Any, arguments: _Arguments) -> None:
+    job, wrappers = arguments.job, []
+    while hasattr(kernel, "configs") or hasattr(kernel, "values"):
+        wrappers.append(kernel)
+        kernel = kernel.fn
+    parameters = inspect.signature(kernel.fn).parameters
+    values = arguments.given(list(parameters))
+    options = {key: job.constants[key] for key in ("num_warps", "num_stages") if key in job.constants}
+    for wrapper in wrappers:
+        if hasattr(wrapper, "configs"):
+            fitting = (c for c in wrapper.configs if all(values.get(key, v) == v for key, v in c.kwargs.items()))
+            config = next(fitting, wrapper.configs[0])
+            values = config.kwargs | values
+            options = {"num_warps": config.num_warps, "num_stages": config.num_stages} | options
+        else:
+            for key, heuristic in wrapper.values.items():
+                if key not in values:
+                    values[key] = heuristic(values)
+    for name, parameter in parameters.items():
+        if name not in values and parameter.default is parameter.empty:
+            if "constexpr" in str(parameter.annotation):
+                raise InputError(f"the constant {name} has no value", remedy="give it under constants")
+            values[name] = arguments.missing(name)
+        values.setdefault(name, parameter.default)
+    # The grid and the clauses may name a constant that only a config gives.
+    tuned = {key: value for key, value in values.items() if isinstance(value, int) and key not in arguments.left_out}
+    sizes = Sizes(job.launch, job.scalars | tuned)
+    sizes.solve()
+    if problem := sizes.broken():
+        raise InputError(problem)
+    grid = sizes.integers(job.launch.grid or []) or job.required_grid()
+    if min(grid):
+        kernel[grid](**(options | values))
+
+
+def _run_once(function: Any, arguments: _Arguments) -> dict[str, Array]:
+    with np.errstate(all="ignore"):
+        (_call_launcher if inspect.isfunction(function) else _launch_kernel)(function, arguments)
+    if arguments.job.gpu:
+        torch.cuda.synchronize()
+    return arguments.results()
+
+
+def _run(job: Job) -> Outcome:
+    if job.gpu and not torch.cuda.is_available():
+        raise ToolchainError("--gpu needs a GPU, and a build of PyTorch that can use it")
+    module = _load(job)
+    names = [
+        name
+        for name, item in vars(module).items()
+        if inspect.isfunction(item) or isinstance(item, triton.KernelInterface)
+    ]
+    name = find_name(job.name, names)
+    if name is None:
+        raise InputError(f"the file has no kernel {job.name}", remedy=suggestion(job.name, names))
+    first = _Arguments(job, stand_in=1)
+    try:
+        buffers = _run_once(getattr(module, name), first)
+        other = _run_once(getattr(module, name), _Arguments(job, stand_in=0)) if first.left_out else buffers
+        matters = any(other[key].tobytes() != array.tobytes() for key, array in buffers.items())
+    except Exception:
+        if not (matters := bool(first.left_out)):
+            raise
+    if matters:
+        raise InputError(f"the inputs have no value for {', '.join(first.left_out)}")
+    route = f"Triton on {torch.cuda.get_device_name()}" if job.gpu else patches.ROUTE
+    return Outcome(buffers, route)
+
+
+def _failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
+    """The first cause of an error, at the innermost line of the user's file."""
+    path, loc, in_kernel = str(job.source.path.absolute()), job.loc, False
+    while True:
+        in_kernel |= type(error).__name__ == "InterpreterError"
+        for frame in traceback.extract_tb(error.__traceback__):
+            loc = Loc(str(job.source.path), frame.lineno or 0) if frame.filename == path else loc
+        if isinstance(error, TilexError) or error.__cause__ is None:
+            break
+        error = error.__cause__
+    if isinstance(error, TilexError):
+        kinds = {ToolchainError: "toolchain", UnsupportedError: "unsupported"}
+        kind = error.kind if isinstance(error, RunError) else kinds.get(type(error), "input")
+        return kind, error.message + (f"; {error.remedy}" if error.remedy else ""), error.loc or loc
+    message = f"{type(error).__name__}: {str(error).strip()[-800:]}"
+    if isinstance(error, ImportError):
+        return "toolchain", message, loc
+    if isinstance(error, NotImplementedError):
+        return "unsupported", message, loc
+    return ("crash" if in_kernel or "CUDA" in message else "input"), message, loc
+
+
+def main() -> None:
+    connection = Connection(int(sys.argv[1]))
+    if os.environ["TRITON_INTERPRET"] == "1":
+        torch.set_num_threads(1)
+        patches.install()
+    with contextlib.suppress(EOFError):
+        connection.send(None)
+        while True:
+            job = connection.recv()
+            try:
+                connection.send(_run(job))
+            except (Exception, SystemExit) as error:
+                connection.send(_failure(error, job))
+
+
+if __name__ == "__main__":
+    main()
