@@ -63,6 +63,14 @@ def product(a: f16[rows, k], b: f16[k, n], c: Out[f32[rows, n]]):
         acc += dot(a[r:r + 32, j:j + 16], b[j:j + 16, col:col + 16])
     c[r:r + 32, col:col + 16] = acc
 
+@kernel(grid=cdiv(rows, 64), stages=3, threads=[128], requires=[k % 16 == 0])
+def converted_product(a: f16[rows, k], b: f32[64, k], c: Out[f32[rows, 64]]):
+    r = block(0) * 64
+    acc = zeros(f32[64, 64])
+    for j in range(0, k, 32):
+        acc += dot(a[r:r + 64, j:j + 32], transpose(f16(b[0:64, j:j + 32]), [1, 0]))
+    c[r:r + 64, 0:64] = acc
+
 @kernel(grid=[rows, 2])
 def staged(x: f32[rows, 2, 6], y: Out[f32[rows, 2, 6]]):
     s = scratch(f32[6])
@@ -104,19 +112,52 @@ def blocks_of_bytes(q: u8[rows, 16], y: Out[i32[rows, 6]]):
 """
 SIZES = {"rows": 3, "n": 1028, "k": 21, "pitch": 1036, "eps": 1e-5, "args.p": 5, "args.nb[1]": 2**40, "range": 1}
 SIZES |= {"flag": False, "h": 0.333251953125, "args.nb[0]": 0}
-SMALLER = {"shifted": {"n": 14}, "product": {"n": 20, "rows": 33}}
+SMALLER = {"shifted": {"n": 14}, "product": {"n": 20, "rows": 33}, "converted_product": {"k": 48}}
 
 ANY = ["a + b", "a - b", "a * b", "min(a, b)", "max(a, b)", "min(a, 3)", "-a", "abs(a)", "where(a < b, a, 2)"]
 ANY += ["where(a >= b, T(1), T(2))", "T(a == b)", "sum(a)", "max(a)", "min(a)", "T(argmax(a))", "T(argmin(a))"]
 ANY += ["running_max(a)", "running_min(a)", "a[(arange(12) * 5) % 12]", "a[7]", "T(f32(a) * 0.25)", "T(bool(a))"]
-INTEGER = ["a // p", "a % p", "cdiv(a, p)", "a // 4", "a % 8", "div(a, p)", "rem(a, p)", "a & b", "a | b", "a ^ b", "~a"]
+INTEGER = [
+    "a // p",
+    "a % p",
+    "cdiv(a, p)",
+    "a // 4",
+    "a % 8",
+    "div(a, p)",
+    "rem(a, p)",
+    "a & b",
+    "a | b",
+    "a ^ b",
+    "~a",
+]
 INTEGER += ["a << (p & 7)", "a >> (p & 7)", "100 >> (p & 7)", "popcount(a)", "clz(a)", "running_sum(a)", "prod(a | 1)"]
-INTEGER += ["T(index(p) * 2147483648 // 1073741824)", "T(sum(index(p) * 268435456) // 268435456)", "T(any(a < b))", "T(all(a != b))"]
-FLOAT = [f"{op}(a)" for op in "exp exp2 sin cos tanh erf floor ceil trunc round rint".split()]
+INTEGER += [
+    "T(index(p) * 2147483648 // 1073741824)",
+    "T(sum(index(p) * 268435456) // 268435456)",
+    "T(any(a < b))",
+    "T(all(a != b))",
+]
+FLOAT = [f"{op}(a)" for op in ["exp", "exp2", "sin", "cos", "tanh", "erf", "floor", "ceil", "trunc", "round", "rint"]]
 FLOAT += [f"{op}(abs(a))" for op in ("log", "log2", "sqrt", "rsqrt")]
-FLOAT += ["a / b", "3.0 / a", "rem(a, b)", "pow(abs(a), b)", "pow(a, 3.0)", "atan2(a, b)", "max(a, log(b))", "T(i32(a))"]
+FLOAT += [
+    "a / b",
+    "3.0 / a",
+    "rem(a, b)",
+    "pow(abs(a), b)",
+    "pow(a, 3.0)",
+    "atan2(a, b)",
+    "max(a, log(b))",
+    "T(i32(a))",
+]
 FLOAT += ["round(floor(a) + 0.5)", "rint(floor(a) + 0.5)", "1.0 / (abs(a) * -0.0)", "where(a < b, -inf, a)"]
-DOTS = [("f32", 16, 16, 16), ("f32", 3, 5, 7), ("f16", 64, 8, 32), ("bf16", 8, 48, 64), ("i8", 32, 16, 32), ("u8", 16, 16, 16)]
+DOTS = [
+    ("f32", 16, 16, 16),
+    ("f32", 3, 5, 7),
+    ("f16", 64, 8, 32),
+    ("bf16", 8, 48, 64),
+    ("i8", 32, 16, 32),
+    ("u8", 16, 16, 16),
+]
 
 
 def operations(dtype):
@@ -140,7 +181,10 @@ def rearrangements(seed):
     shape, lines = [3, 4, 6], ["v = x[0:3, 0:4, 0:6]"]
     for _ in range(5):
         axis = choose.randrange(len(shape))
-        coords = [f"arange({n})[{', '.join(':' if j == k else 'None' for j in range(len(shape)))}]" for k, n in enumerate(shape)]
+        coords = [
+            f"arange({n})[{', '.join(':' if j == k else 'None' for j in range(len(shape)))}]"
+            for k, n in enumerate(shape)
+        ]
         match choose.choice(["reshape", "transpose", "take", "pick", "centre", "scan"]):
             case "reshape":
                 size, shape = int(np.prod(shape)), []
@@ -154,7 +198,11 @@ def rearrangements(seed):
                 shape = [shape[k] for k in order]
                 lines.append(f"v = transpose(v, {order})")
             case "take" | "pick" as kind:
-                coords[axis] = f"({coords[axis]} * 5 + {choose.choice(coords)} + 1) % {shape[axis]}" if kind == "take" else str(shape[axis] // 2)
+                coords[axis] = (
+                    f"({coords[axis]} * 5 + {choose.choice(coords)} + 1) % {shape[axis]}"
+                    if kind == "take"
+                    else str(shape[axis] // 2)
+                )
                 lines.append(f"v = v + v[{', '.join(coords)}]")
             case "centre":
                 kept = [1 if k == axis else n for k, n in enumerate(shape)]
@@ -185,6 +233,8 @@ def inputs(kernel):
         if kernel.name.startswith("ops") and dtype.bits >= 32 and dtype.is_int:
             data[::2] >>= 64 - 20
             data >>= 2 * (dtype.bits == 64)
+        if kernel.name.startswith("shapes"):  # Triton's interpreter cannot wrap a sum round
+            data >>= 56
         values[buffer.name] = arith.convert(data, dtype)
     return values
 
@@ -253,7 +303,10 @@ def folder(outputs, tmp_path_factory):
 
 def on_host(folder, action, jobs):
     (folder / "jobs").write_bytes(pickle.dumps(jobs))
-    environment = os.environ | {"TRITON_INTERPRET": str(int(action == "run")), "TRITON_CACHE_DIR": str(folder / "cache")}
+    environment = os.environ | {
+        "TRITON_INTERPRET": str(int(action == "run")),
+        "TRITON_CACHE_DIR": str(folder / "cache"),
+    }
     subprocess.run([sys.executable, "-W", "ignore", "host.py", action], cwd=folder, env=environment, check=True)
     return pickle.loads((folder / "results").read_bytes())
 
@@ -274,7 +327,12 @@ def launcher_arguments(kernel):
 
 
 def floats(*shape, strides=None):
-    return np.zeros(4096, np.int32), "float32", shape, strides or [int(np.prod(shape[k + 1 :])) for k in range(len(shape))]
+    return (
+        np.zeros(4096, np.int32),
+        "float32",
+        shape,
+        strides or [int(np.prod(shape[k + 1 :])) for k in range(len(shape))],
+    )
 
 
 GOOD = {"x": floats(2, 8), "w": (np.zeros(8, np.int16), "float16", [8], [1]), "y": floats(2, 8), "eps": 1.0}
@@ -286,7 +344,10 @@ REFUSED = {
     "a tensor with 2 axes": GOOD | {"x": floats(16)},
     "must not be empty": GOOD | {"x": floats(2, 0)},
 }
-ACCEPTED = {"flat": GOOD | {"x": floats(16), "rows": 2, "n": 8}, "no rows": GOOD | {"x": floats(0, 8), "y": floats(0, 8)}}
+ACCEPTED = {
+    "flat": GOOD | {"x": floats(16), "rows": 2, "n": 8},
+    "no rows": GOOD | {"x": floats(0, 8), "y": floats(0, 8)},
+}
 
 
 @pytest.fixture(scope="module")
@@ -359,7 +420,8 @@ def test_output_lifts_again_to_the_same_values(name, outputs, lifted_again):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("scaled_rows", 0), ("in_place", 0), ("product", 0), ("tally", 0), ("shifted", 2), ("staged", 2)]
+    ("name", "count"),
+    [("scaled_rows", 0), ("in_place", 0), ("product", 0), ("tally", 0), ("shifted", 2), ("staged", 2)],
 )
 def test_barriers_stand_only_where_memory_carries_a_dependence(name, count, outputs):
     assert outputs[name].text.count("tl.debug_barrier()") == count

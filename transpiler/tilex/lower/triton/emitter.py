@@ -1,10 +1,6 @@
 """From a checked, sequential kernel to a Triton file."""
 
-import keyword
 import math
-import re
-import textwrap
-from collections import Counter
 from dataclasses import replace
 
 from tilex.ir import walk
@@ -15,55 +11,35 @@ from tilex.ir.facts import Facts
 from tilex.ir.kernel import SIMD_WIDTH, Kernel
 from tilex.ir.ops import Dot, Expr, For, Iota
 from tilex.ir.schedule import schedule
-from tilex.ir.types import next_pow2
 from tilex.lower.interface import header_lines, launch_of, plan_interface
 from tilex.lower.output import Emitted, templates
+from tilex.lower.tiles import python
+from tilex.lower.tiles.barriers import with_barriers
+from tilex.lower.tiles.launcher import LauncherPlan
+from tilex.lower.tiles.orientation import count_uses, with_computed_operands_left
+from tilex.lower.tiles.padding import pad
+from tilex.lower.tiles.warps import choose_warps
 from tilex.lower.triton.addresses import with_offsets, with_workspaces
-from tilex.lower.triton.barriers import with_barriers
 from tilex.lower.triton.device import DevicePlan
-from tilex.lower.triton.launcher import LauncherPlan
 from tilex.lower.triton.legalise import Gather, legalise
-from tilex.lower.triton.padding import pad
 from tilex.safety.verdict import Checked
 
-#: Triton's own limit on a tensor, and its defaults on NVIDIA GPUs.
+#: Triton's own limit on a tensor, and its default on NVIDIA GPUs.
 MAX_TENSOR_ELEMENTS = 1 << 20
-DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
-_WIDTH = 120
+DEFAULT_STAGES = 3
 #: The pieces of templates/triton/helpers.py.j2, in the order that a file needs them.
-_HELPERS = (
-    *("libdevice", "_INTERPRETED", "_to_bf16", "_dot_operand", "_tanh", "_trunc", "_round", "_rint", "_pow", "_atan2"),
-    *("_fmod", "_popcount", "_clz", *(f"_combine_{op}" for op in ("mul", "min", "max", "and", "or", "xor"))),
-    *("_require", "_size", "_check_tensor", "_table"),
+_PIECES = (
+    *("_imports", "libdevice", "_INTERPRETED", "_to_bf16", "_dot_operand", "_tanh", "_trunc", "_round", "_rint"),
+    *("_pow", "_atan2", "_fmod", "_popcount", "_clz"),
+    *(f"_combine_{op}" for op in ("mul", "min", "max", "and", "or", "xor")),
 )
+_HELPERS = dict.fromkeys(_PIECES, "triton/helpers.py.j2") | python.LAUNCHER_HELPERS
 _RESERVED = {
-    *keyword.kwlist,
-    *_HELPERS,
-    *(
-        "range",
-        "float",
-        "int",
-        "min",
-        "max",
-        "abs",
-        "all",
-        "any",
-        "zip",
-        "len",
-        "sum",
-        "tuple",
-        "isinstance",
-        "ValueError",
-    ),
-    *("torch", "triton", "tl", "_TABLES", "grid", "warmup", "debug", "maxnreg", "enable_fp_fusion"),
-    *("num_warps", "num_stages", "num_ctas", "params", "options", "specialization", "specialize_impl", "backend"),
+    *python.RESERVED,
+    *_PIECES,
+    *("triton", "tl", "warmup", "debug", "maxnreg", "enable_fp_fusion", "num_warps", "num_stages", "num_ctas"),
+    *("params", "options", "specialization", "specialize_impl", "backend"),
 }
-
-
-def _warps(kernel: Kernel, device: Device) -> int:
-    if not kernel.threads:
-        return DEFAULT_WARPS
-    return min(next_pow2(-(-math.prod(kernel.threads) // SIMD_WIDTH)), max(device.max_threads // SIMD_WIDTH, 1))
 
 
 def _bytes(tile: Expr) -> int:
@@ -92,31 +68,9 @@ def _check_capacity(kernel: Kernel, device: Device) -> None:
             raise CapacityError(message, tile.loc or kernel.loc, "use smaller tiles or fewer stages")
 
 
-def _bracketed(head: str, items: list[str], tail: str = "", indent: int = 0) -> str:
-    """`head(items)tail`, on several lines if it is long."""
-    if indent + len(line := f"{head}({', '.join(items)}){tail}") <= _WIDTH:
-        return line
-    margin, lines = " " * indent, [""]
-    for item in items:
-        if lines[-1] and indent + len(lines[-1]) + len(item) + 5 > _WIDTH:
-            lines.append("")
-        lines[-1] += f" {item},"
-    return "\n".join([f"{head}(", *(f"{margin}   {line}" for line in lines), f"{margin}){tail}"])
-
-
-def _prelude(used: set[str]) -> tuple[str, ...]:
-    """The imports, then the helpers in `used` and those that they use."""
-    template = templates().get_template("triton/helpers.py.j2")
-    texts: dict[str, str] = {}
-    for name in reversed(_HELPERS):
-        if name in used or any(re.search(rf"\b{name}\b", text) for text in texts.values()):
-            texts[name] = template.render(helper=name)
-    return template.render(helper="imports"), *reversed(texts.values())
-
-
 def emit(checked: Checked) -> Emitted:
-    warps = _warps(checked.kernel, checked.device)
-    kernel = replace(checked.kernel, body=prune(checked.kernel.body, keep_loads=False))
+    warps = choose_warps(checked.kernel, checked.device)
+    kernel = replace(checked.kernel, body=with_computed_operands_left(prune(checked.kernel.body, keep_loads=False)))
     kernel, supplied = with_workspaces(with_barriers(kernel, warps * SIMD_WIDTH))
     kernel = replace(kernel, body=pad(kernel.body))
     facts = Facts(kernel)
@@ -124,8 +78,7 @@ def emit(checked: Checked) -> Emitted:
     _check_capacity(kernel, checked.device)
 
     interface = plan_interface(kernel, facts, {*_RESERVED, f"{kernel.name}_kernel"})
-    roots = list(walk.all_inputs(kernel.body))
-    uses = Counter([*roots, *(operand for node in walk.postorder(roots) for operand in node.operands)])
+    uses = count_uses(kernel.body)
     namer = interface.namer([*_RESERVED, f"{interface.name}_kernel"])
     scheduled = schedule(kernel.body, namer, always=lambda expr: isinstance(expr, Iota) and uses[expr] > 1)
     device = DevicePlan(kernel, facts, interface, scheduled)
@@ -135,17 +88,15 @@ def emit(checked: Checked) -> Emitted:
         .get_template("triton/kernel.py.j2")
         .render(
             name=interface.name,
-            header=[
-                part
-                for line in header_lines(checked, interface)
-                for part in textwrap.wrap(line, _WIDTH - 2, subsequent_indent="  ")
-            ],
+            header=python.comment_lines(header_lines(checked, interface)),
             arguments=[argument.name for argument in interface.kernel_arguments],
             steps=device.steps,
             launcher=launcher,
             options=[f"num_warps={warps}", *([f"num_stages={kernel.stages}"] if kernel.stages else [])],
-            bracketed=_bracketed,
+            bracketed=python.bracketed,
         )
     )
     launch = launch_of(kernel, interface, (warps * SIMD_WIDTH,))
-    return Emitted(interface.name, _prelude(device.spell.helpers | launcher.helpers), text, launch)
+    return Emitted(
+        interface.name, python.prelude(_HELPERS, {"_imports", *device.spell.helpers, *launcher.helpers}), text, launch
+    )

@@ -58,6 +58,10 @@ class _Rules:
             case Compare(op, left, right) if left.dtype in (BF16, BOOL):
                 wide = F32 if left.dtype is BF16 else I32
                 return build.compare(op, build.cast(left, wide), build.cast(right, wide))
+            case Compare(_, left, _) if left.dtype is INDEX and expr.shape:
+                return self.narrow_comparison(expr)
+            case Unary("not", value) if expr.dtype.is_int and not expr.dtype.is_signed:
+                return build.binary("xor", value, expr.dtype.limits[1])
             case Unary(op) | Binary(op) if expr.dtype is BF16 or (expr.dtype is F16 and op not in _NATIVE_F16):
                 return build.cast(build.rebuild(expr, [build.cast(item, F32) for item in expr.operands]), expr.dtype)
             case Unary("popcount" | "clz" as op, value) if expr.dtype is not INDEX and expr.dtype.bits < 32:
@@ -71,6 +75,14 @@ class _Rules:
 
     def nonnegative(self, value: Expr) -> bool:
         return not value.dtype.is_signed or self.facts.ranges.nonnegative(self.facts.poly(build.cast(value, INDEX)))
+
+    def narrow_comparison(self, test: Compare) -> Expr:
+        """`j + offs < n` as `offs < n - j`, if that spares the tile a sum in 64 bits."""
+        match test.left:
+            case Binary("add", shared, tile) if not shared.shape and not test.right.shape:
+                if self.facts.machine_type(test.left) is I64 and self.facts.machine_type(tile) is I32:
+                    return build.compare(test.op, tile, build.sub(test.right, shared))
+        return test
 
     def rounded_division(self, expr: Binary) -> Expr:
         """Leaves a floordiv or mod only where Triton's truncating operators give the same."""
@@ -165,7 +177,9 @@ class _Rules:
 def _labelled(iota: Expr) -> Expr:
     extent, rank = max(iota.shape), len(iota.shape)
     axis = iota.shape.index(extent)
-    return build.named(iota, "offs" if rank == 1 else f"{('rows', 'cols')[axis]}{extent}" if rank == 2 else f"axis{axis}")
+    return build.named(
+        iota, "offs" if rank == 1 else f"{('rows', 'cols')[axis]}{extent}" if rank == 2 else f"axis{axis}"
+    )
 
 
 def _slice(value: Expr, axis: int, position: Expr) -> Expr:

@@ -11,6 +11,8 @@ from tilex.ir.facts import Facts
 from tilex.ir.ops import Binary, Cast, Compare, Const, Dot, Expr, Number, Reduce, Scan, Unary
 from tilex.ir.schedule import Named
 from tilex.ir.types import BF16, BOOL, F32, I32, I64, INDEX, U32, U64, DType, Shape
+from tilex.lower.tiles.orientation import summed_product
+from tilex.lower.tiles.python import COMPARISONS, long_name, number_text
 from tilex.lower.triton.legalise import Gather
 
 # Python's precedence, loosest first.
@@ -20,7 +22,6 @@ _INFIX = {
     **{"div": ("//", _PRODUCT), "floordiv": ("//", _PRODUCT), "rem": ("%", _PRODUCT), "mod": ("%", _PRODUCT)},
     **{"and": ("&", _AND), "shl": ("<<", _SHIFT), "shr": (">>", _SHIFT)},
 }
-COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 #: Functions that Triton's interpreter lacks. templates/triton/helpers has each under this name.
 _HELPERS = {
     **{op: f"_{op}" for op in ("tanh", "trunc", "round", "rint", "pow", "atan2", "popcount", "clz")},
@@ -32,20 +33,7 @@ _STEPS = {"floor", "ceil", "trunc", "round", "rint"}
 
 
 def type_name(dtype: DType) -> str:
-    stem = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}[dtype.value[0]]
-    return "tl.int1" if dtype is BOOL else f"tl.{stem}{dtype.bits}"
-
-
-def number_text(value: Number) -> str:
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'float("{value}")'
-    if isinstance(value, float):
-        return next(
-            text
-            for digits in range(1, 18)
-            if build.const(float(text := repr(float(f"{value:.{digits}g}"))), F32).value == value
-        )
-    return repr(value)
+    return "tl.int1" if dtype is BOOL else f"tl.{long_name(dtype)}"
 
 
 @dataclass(frozen=True)
@@ -220,10 +208,8 @@ class Speller:
 
     def _binary(self, expr: Binary) -> Code:
         op = expr.op
-        if op == "add":
-            for product, total in (expr.operands[::-1], expr.operands):
-                if isinstance(product, Dot) and total.shape == product.shape:
-                    return self._dot(product, self(total).text)
+        if summed := summed_product(expr):
+            return self._dot(summed[1], self(summed[0]).text)
         a, b = self._pair(expr, expr.left, expr.right)
         dtype = a.dtype
         if op in ("min", "max"):

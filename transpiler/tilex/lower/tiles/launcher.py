@@ -1,15 +1,17 @@
 """The plain function that checks PyTorch tensors and launches the kernel: what it takes, works out and tests."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
 from tilex.ir.devices import Device
 from tilex.ir.errors import UnsupportedError
+from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Binary, Cast, Compare, Const, Expr, Select, Symbol, Unary
-from tilex.ir.types import BOOL, I64, DType
+from tilex.ir.types import BOOL, I64
 from tilex.lower.interface import Argument, Derived, Interface
-from tilex.lower.triton.spelling import COMPARISONS, number_text, type_name
+from tilex.lower.tiles.python import COMPARISONS, long_name, number_text, tuple_text
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(7)
 _INFIX = {
@@ -18,14 +20,6 @@ _INFIX = {
 }
 _LOGICAL = {"and": ("and", _AND), "or": ("or", _OR), "xor": ("!=", _COMPARISON)}
 _BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
-
-
-def torch_type(dtype: DType) -> str:
-    return "torch.bool" if dtype is BOOL else type_name(dtype).replace("tl.", "torch.")
-
-
-def _tuple(items: list[str]) -> str:
-    return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
 
 
 @dataclass(frozen=True)
@@ -69,12 +63,12 @@ class LauncherPlan:
         plain = next((k for k, item in enumerate(taken) if item.name not in required), len(taken))
         self.parameters = [item.name if k < plain else f"{item.name}=None" for k, item in enumerate(taken)]
         self.required = [item.name for item in taken[plain:] if item.name in required]
-        self.grid = _tuple([self.text(size) for size in kernel.blocks])
+        self.grid = tuple_text([self.text(size) for size in kernel.blocks])
         self.may_be_empty = any(build.int_of(size) is None for size in kernel.blocks)
         self.tensors = [self._tensor(item) for item in needed if item.buffer]
         self.supplied = [self._tensor(item) for item in interface.kernel_arguments if item.key in supplied]
         self.checks = [
-            *(self._range(item) for item in needed if item.buffer is None and item.dtype.is_int and item.dtype is not I64),
+            *self._ranges([item for item in needed if item.buffer is None and item.dtype.is_int]),
             *((self.text(clause), text) for clause, text in interface.checks),
             *self._grid_limits(device),
             *(check for item in taken for check in self._agreement(item, {other.key for other in needed})),
@@ -93,18 +87,24 @@ class LauncherPlan:
         accesses = [op.access for op in walk.memory_ops(self._kernel.body) if op.access.buffer == buffer.name]
         return Tensor(
             argument.name,
-            torch_type(buffer.dtype),
-            _tuple([self.text(extent) for extent in buffer.extents]),
-            _tuple([self.text(stride) for stride in buffer.strides]) if buffer.strides else "",
+            f"torch.{long_name(buffer.dtype)}",
+            tuple_text([self.text(extent) for extent in buffer.extents]),
+            tuple_text([self.text(stride) for stride in buffer.strides]) if buffer.strides else "",
             any(access.dtype.size > buffer.dtype.size for access in accesses),
-            _tuple([number_text(build.const(item, buffer.dtype).value) for item in buffer.data]) if buffer.data else "",
+            tuple_text([number_text(build.const(item, buffer.dtype).value) for item in buffer.data])
+            if buffer.data
+            else "",
         )
 
-    def _range(self, argument: Argument) -> tuple[str, str]:
-        """The kernel holds no integer argument in more than a signed 64 bits."""
-        bits = min(argument.dtype.bits - argument.dtype.is_signed, 63)
-        limits = f"{f'-(2**{bits})' if argument.dtype.is_signed else 0} <= {argument.name} < 2**{bits}"
-        return limits, limits
+    def _ranges(self, integers: list[Argument]) -> Iterator[tuple[str, str]]:
+        """Each type's limits, unless the other checks imply them. The kernel holds nothing past a signed 64 bits."""
+        untyped = Facts(replace(self._kernel, params=tuple(walk.used_buffers(self._kernel)), body=()))
+        for item in integers:
+            bits = min(item.dtype.bits - item.dtype.is_signed, 63)
+            low = -(2**bits) if item.dtype.is_signed else 0
+            if item.dtype is not I64 and not untyped.within(build.symbol(item.key), low, 2**bits - 1):
+                limits = f"{f'-(2**{bits})' if low else 0} <= {item.name} < 2**{bits}"
+                yield limits, limits
 
     def _grid_limits(self, device: Device) -> list[tuple[str, str]]:
         return [
@@ -154,8 +154,10 @@ class LauncherPlan:
                 return f"not {self.text(value, _NOT)}", _NOT
             case Unary("neg", value):
                 return f"-{self.text(value, _ATOM)}", _SUM
-            case Unary("abs" | "next_pow2" as op, value):
-                return f"{'abs' if op == 'abs' else 'triton.next_power_of_2'}({self.text(value)})", _ATOM
+            case Unary("abs", value):
+                return f"abs({self.text(value)})", _ATOM
+            case Unary("next_pow2", value):
+                return f"(1 << max({self.text(value, _SUM)} - 1, 0).bit_length())", _ATOM
             case Binary("min" | "max" as op, left, right):
                 return f"{op}({self.text(left)}, {self.text(right)})", _ATOM
             case Binary("cdiv", left, right):

@@ -1,0 +1,1 @@
+"""Planning that the tile targets, Triton and TileLang, share."""
