@@ -13,9 +13,9 @@ from tilex.ir.errors import InputError, Loc, TilexError, read_text
 from tilex.safety.verdict import Finding, Verdict
 
 _COLOURS = {
-    **dict.fromkeys(("error", "unsafe", "unsupported", "differs"), "red"),
-    **dict.fromkeys(("warning", "unknown", "conditional", "skipped"), "yellow"),
-    **dict.fromkeys(("safe", "agrees"), "green"),
+    **dict.fromkeys(("error", "unsafe", "unsupported", "differs", "failed", "rejected"), "red"),
+    **dict.fromkeys(("warning", "unknown", "conditional", "skipped", "incomplete"), "yellow"),
+    **dict.fromkeys(("safe", "agrees", "verified", "compiles"), "green"),
     "note": "cyan",
 }
 _EXCERPT_WIDTH = 160

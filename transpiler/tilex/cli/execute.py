@@ -13,6 +13,8 @@ from tilex.cli.records import Record, finite, kernel_record
 from tilex.ir.errors import InputError
 from tilex.run.verify import Comparison, Verification
 
+_FAILURES_SHOWN = 3
+
 
 class RunCommand(Command):
     def body(self, file: Path, inputs: Path, output: Path, gpu: bool) -> None:
@@ -33,6 +35,8 @@ def _verification_record(verified: running.Verified) -> Record:
         "reference": verification and verification.reference,
         "problem": verification.problem if verification else "",
         "comparisons": [finite(asdict(item)) for item in verification.comparisons] if verification else [],
+        "compilations": [asdict(item) for item in verification.compilations] if verification else [],
+        "skipped": {label: error.message for label, error in verification.skipped.items()} if verification else {},
     }
 
 
@@ -40,8 +44,10 @@ class VerifyCommand(Command):
     def body(self, file: Path, targets: Sequence[str], gpu: bool, rtol: float | None, atol: float | None) -> None:
         devices = pipeline.target_devices(target_names(targets), self.options)
         unit = pipeline.open_unit(self.source_path(file), self.options)
+        named = "all" not in targets or gpu
         for name in unit.names:
-            verified = running.verify_kernel(unit, name, devices, self.options, gpu=gpu, rtol=rtol, atol=atol)
+            settings = {"gpu": gpu, "rtol": rtol, "atol": atol}
+            verified = running.verify_kernel(unit, name, devices, self.options, named=named, **settings)
             self.record(verified.lifted, **_verification_record(verified))
             self.console.conversion(verified.lifted)
             for result in verified.lowered:
@@ -57,21 +63,28 @@ class VerifyCommand(Command):
         plain, verification = self.console.plain, verified.verification
         if verification is None:
             return [f"{plain(verified.lifted.name)}: not verified"]
-        outcome = coloured("agrees" if verification.passed else "differs")
-        lines = [f"{plain(verified.lifted.name)}: {outcome}, against the source on {plain(verification.reference)}"]
+        outcome = "failed" if not verification.passed else "incomplete" if verified.exit_status else "verified"
+        against = f", against the source on {plain(verification.reference)}" if verification.reference else ""
+        lines = [f"{plain(verified.lifted.name)}: {coloured(outcome)}{against}"]
         lines += [f"  {plain(verification.problem)}"] if verification.problem else []
         for runs in _by_label(verification):
             lines += self._rows(runs)
+        for label, error in verification.skipped.items():
+            remedy = f"; {error.remedy}" if error.remedy else ""
+            lines.append(f"  {label:<9} {coloured('skipped')}  {plain(error.message + remedy)}")
+        for item in verification.compilations:
+            lines.append(f"  {item.label:<9} {coloured('compiles' if item.passed else 'rejected')} {plain(item.route)}")
+            lines += [f"    {plain(message)}" for message in item.messages]
         return lines + [f"  {result.target:<9} not emitted" for result in verified.lowered if not result.emitted]
 
     def _rows(self, runs: Sequence[Comparison]) -> list[str]:
-        """One output's largest error, and then each run of it that failed."""
-        plain, worst = self.console.plain, max(runs, key=lambda run: (not run.passed, run.error))
-        outcome = coloured("agrees" if worst.passed else "differs")
-        measured = f"error {worst.error:.2g} (rtol {worst.rtol:g}, atol {worst.atol:g}) in {len(runs)} runs"
+        """One output's largest error, and then the first runs of it that failed."""
+        plain, worst = self.console.plain, max(runs, key=lambda run: (not run.passed, run.error, run.atol))
+        outcome = coloured("agrees") + "  " if worst.passed else coloured("differs") + " "
+        measured = f"error {worst.error:.2g} (rtol {worst.rtol:.2g}, atol {worst.atol:.2g}) in {len(runs)} runs"
         failures = [f"{assignments(run.sizes)}, {run.inputs} inputs: {run.problem}" for run in runs if not run.passed]
-        head = f"  {plain(worst.label):<9} {outcome}  {measured}, on {plain(worst.route)}"
-        return [head, *(f"    at {plain(failure)}" for failure in failures)]
+        head = f"  {plain(worst.label):<9} {outcome} {measured}" + f", on {plain(worst.route)}" * bool(worst.route)
+        return [head, *(f"    at {plain(failure)}" for failure in failures[:_FAILURES_SHOWN])]
 
 
 def _by_label(verification: Verification) -> list[list[Comparison]]:

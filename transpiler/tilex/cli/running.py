@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ from tilex.cli import pipeline
 from tilex.cli.results import Result, as_tilex_error, overall_status
 from tilex.cli.sources import Options, launches_of, require_known_tables, require_matches, selected, source_of
 from tilex.ir.devices import Device
-from tilex.ir.errors import InputError, Loc, TilexError
+from tilex.ir.errors import InputError, Loc, TilexError, ToolchainError
 from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.launch import Launch
 from tilex.lower.targets import assemble
-from tilex.run import routes
+from tilex.run import native, routes
 from tilex.run.job import Outcome
 from tilex.run.verify import Output, Verification, verify
 
@@ -77,18 +76,25 @@ class Verified:
     verification: Verification | None = None
     #: What kept the comparison from being made.
     error: TilexError | None = None
+    #: Whether the targets were asked for by name, so that a missing toolchain is a failure.
+    named: bool = False
 
     @property
     def exit_status(self) -> int:
-        differs = self.verification is not None and not self.verification.passed
-        stages = [result.exit_status for result in (self.lifted, *self.lowered)]
-        return overall_status([*stages, int(differs), self.error.exit_status if self.error else 0])
+        statuses = [result.exit_status for result in (self.lifted, *self.lowered)]
+        if verification := self.verification:
+            compiled = {item.label for item in verification.compilations}
+            for label, error in verification.skipped.items():
+                is_excused = isinstance(error, ToolchainError) and (label in compiled or not self.named)
+                statuses.append(0 if is_excused else error.exit_status)
+            statuses.append(int(not verification.passed))
+        return overall_status([*statuses, self.error.exit_status if self.error else 0])
 
 
-def _saved(result: Result, folder: Path) -> Output:
+def saved_output(result: Result) -> Output:
+    """An emitted kernel as a file that a route can run."""
     assert result.emitted and result.target
-    path = folder / (result.target + LANGUAGES[result.target].endings[0])
-    path.write_text(assemble([result.emitted]), encoding="utf-8")
+    path = native.kept_file(result.target + LANGUAGES[result.target].endings[0], assemble([result.emitted]))
     return Output(result.target, Source(path, result.target), result.emitted.launch)
 
 
@@ -98,19 +104,20 @@ def verify_kernel(
     devices: Mapping[str, Device],
     options: Options,
     *,
-    gpu: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
+    named: bool = False,
+    **settings: Any,
 ) -> Verified:
+    """Convert a kernel and verify it. `settings` are those of `run.verify.verify`."""
     lifted = pipeline.lift_kernel(unit, name, options)
     if lifted.checked is None:
         return Verified(lifted)
     lowered = tuple(pipeline.lower_kernel(lifted, target, device, options) for target, device in devices.items())
     written, launch = lifted.checked.kernel, unit.launch(name)
     try:
-        with TemporaryDirectory(prefix="tilex-") as folder:
-            outputs = [_saved(result, Path(folder)) for result in lowered if result.emitted]
-            verification = verify(written, unit.source, launch, lifted.kernel, outputs, gpu=gpu, rtol=rtol, atol=atol)
+        # A lifter that guesses constants can say which it took.
+        launch = unit.module.completed(name, launch) if hasattr(unit.module, "completed") else launch
+        outputs = [saved_output(result) for result in lowered if result.emitted]
+        verification = verify(written, unit.source, launch, lifted.kernel, outputs, **settings)
     except Exception as error:
         return Verified(lifted, lowered, error=as_tilex_error(error, written.loc))
-    return Verified(lifted, lowered, verification)
+    return Verified(lifted, lowered, verification, named=named)

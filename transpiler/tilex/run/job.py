@@ -143,3 +143,11 @@ class Outcome:
 
     buffers: dict[str, Array]
     route: str
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A vendor's compiler took the kernel: in words which one and for what, and what it warned of."""
+
+    route: str
+    warnings: tuple[str, ...] = ()

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tilex.ir.cache import cache_folder as cache_folder
 from tilex.ir.errors import InputError, Loc, RunError, ToolchainError
 from tilex.ir.languages import Source
 from tilex.ir.ops import Number
@@ -27,19 +27,6 @@ DEFAULT_RUN_SECONDS = 120
 FLAGS = ("-std=gnu++20", "-w", "-g1", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-omit-frame-pointer")
 _PROBE = "#if __cplusplus < 202002L || !defined(__FLT16_MAX__)\n#error\n#endif\n"
 _MESSAGE = re.compile(r"^(.+?)[:(](\d+)(?::(\d+)|\))?: +(fatal error|error|required from|note: in inst)(.*)$", re.M)
-
-
-def cache_folder() -> Path:
-    """Where builds are kept: TILEX_CACHE, else the user's cache folder."""
-    home = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    folder = Path(os.environ.get("TILEX_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or home) / "tilex").absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(13, "Permission denied")
-    except OSError as error:
-        raise ToolchainError(f"cannot write to {folder}: {error.strerror}", remedy="set TILEX_CACHE") from error
-    return folder
 
 
 def run_seconds() -> float:
@@ -122,7 +109,7 @@ def invoke(command: Sequence[str], text: str, loc: Loc | None) -> str:
 
 def _is_users(file: str) -> bool:
     ours = (str(Path(__file__).parent), str(cache_folder()), "/usr/", "/Library/", "/Applications/")
-    return not file.startswith(ours) and os.path.isfile(file)
+    return (not file.startswith(ours) or file.startswith(str(cache_folder() / "sources"))) and os.path.isfile(file)
 
 
 def preprocess(text: str, flags: Sequence[str], loc: Loc | None = None) -> str:
@@ -140,6 +127,17 @@ def cached(command: Sequence[str], text: str, key: str, loc: Loc | None, ending:
             invoke([*command, str(unit), "-o", str(output)], "", loc)
             output.replace(product)
     return product
+
+
+def kept_file(name: str, text: str) -> Path:
+    """`text` as a file in the cache. Builds depend on paths, so one text always gets one path."""
+    path = cache_folder() / "sources" / hashlib.sha256(text.encode()).hexdigest()[:32] / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent.parent) as folder:
+            Path(folder, name).write_text(text, encoding="utf-8")
+            Path(folder, name).replace(path)
+    return path
 
 
 def build(text: str, flags: Sequence[str] = (), loc: Loc | None = None) -> Path:

@@ -5,10 +5,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from tilex.ir.errors import Loc, UnsupportedError
+from tilex.ir.errors import Loc, ToolchainError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
-from tilex.run.job import Outcome
+from tilex.run.job import Compiled, Outcome
 from tilex.run.resolve import Resolution
 
 _MODULES = {
@@ -33,6 +33,17 @@ def kernel_names(source: Source) -> list[str]:
     return names
 
 
+def runs_on(source: Source) -> tuple[str, ...]:
+    """Which of "cpu" and "gpu" the language's route can use."""
+    return getattr(_route(source), "RUNS_ON", ("cpu",)) if source.language in _MODULES else ()
+
+
+def compile_check(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any]) -> list[Compiled]:
+    """Build a kernel with its vendor's compiler, if its route can without a GPU. Raises if that rejects it."""
+    check = getattr(_route(source), "compile_check", None) if source.language in _MODULES else None
+    return list(check(Resolution(source, kernel_name, launch, values).job)) if check else []
+
+
 def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any], gpu: bool = False) -> Outcome:
     """Launch one kernel on `values`, which hold what an .npz would and are left unchanged."""
     route = _route(source)
@@ -40,6 +51,9 @@ def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, A
     if source.language == "tile":
         outcome = route.run_file(source, kernel_name, values)
         return outcome
+    if ("gpu" if gpu else "cpu") not in runs_on(source):
+        where, remedy = ("a GPU", "leave out --gpu") if gpu else ("a CPU", "use --gpu, on an NVIDIA GPU")
+        raise ToolchainError(f"tilex cannot run {source.language} on {where}", Loc(str(source.path)), remedy)
     resolution = Resolution(source, kernel_name, launch, values, gpu)
     outcome = route.run(resolution.job)
     return Outcome(resolution.restore(outcome.buffers), outcome.route)

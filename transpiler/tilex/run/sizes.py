@@ -131,7 +131,9 @@ class Sizes:
         divisions = [part for part in parts if part.op in ("floordiv", "cdiv")]
         if any(part.op == "mod" for part in parts) or any(walk.symbols([part.operands[1]]) for part in divisions):
             return None
-        if divisions and any(part.op in ("add", "sub") and all(walk.symbols([side]) for side in part.operands) for part in parts):
+        if divisions and any(
+            part.op in ("add", "sub") and all(walk.symbols([side]) for side in part.operands) for part in parts
+        ):
             return None
         first, last = at(_SEARCHED[0]), at(_SEARCHED[-1])
         if first == last:

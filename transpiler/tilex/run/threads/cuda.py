@@ -10,6 +10,7 @@ from tilex.run.threads.outline import Declaration
 from tilex.run.threads.tokens import Tokens
 
 ROUTE = "CUDA emulation (C++ on CPU fibers)"
+RUNS_ON = ("cpu", "gpu")
 _C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
 _HEADERS = [
     *("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "cuda_fp16.h", "cuda_bf16.h", "math_constants.h", "mma.h"),
@@ -32,7 +33,11 @@ class _File:
     def entry(self, job: Job) -> tuple[Declaration, str]:
         """The function that a run calls, and its full name: the kernel's launcher if it has one."""
         name = program.choose(job.name, self.kernels, job)
-        function = self._functions.get(f"launch_{name}") or self._functions.get(f"launch_{plain_name(name)}") or self.kernels[name]
+        function = (
+            self._functions.get(f"launch_{name}")
+            or self._functions.get(f"launch_{plain_name(name)}")
+            or self.kernels[name]
+        )
         arguments = program.template_arguments(self.tokens, function, job, _TYPES)
         return function, function.scope + self.tokens[function.name_at].text + arguments
 
@@ -96,7 +101,9 @@ class _File:
     def _launch(self, at: int) -> None:
         """`kernel<<<sizes>>>(arguments)` becomes `Launch(sizes).run([&] { kernel(arguments); })`."""
         tokens = self.tokens
-        ends = (k for k in tokens.outer(range(at, len(tokens))) if tokens.texts(range(k, k + 4)) == [">", ">", ">", "("])
+        ends = (
+            k for k in tokens.outer(range(at, len(tokens))) if tokens.texts(range(k, k + 4)) == [">", ">", ">", "("]
+        )
         end = next(ends, None)
         if end is not None:
             start = edits.callee_start(tokens, edits.template_name(tokens, at))

@@ -23,7 +23,9 @@ def make_portable(tokens: Tokens, found: list[Declaration]) -> None:
         token, following = tokens[at], tokens[at + 1].text
         if token.text in ("/", "%", "/=", "%=") and tokens[at - 1].text != "operator":
             if following[:1] not in "123456789":
-                token.spelling = f"{token.text} tilex::By{{}} =" if "=" in token.text else f"/ tilex::By{{}} {token.text}"
+                token.spelling = (
+                    f"{token.text} tilex::By{{}} =" if "=" in token.text else f"/ tilex::By{{}} {token.text}"
+                )
         elif token.text in _NEWER_KEYWORDS or token.text in ("main", "tilex"):
             token.spelling += "_"
         elif token.text == '"C"' and tokens[at - 1].text == "extern":
@@ -126,7 +128,9 @@ def callee_start(tokens: Tokens, at: int) -> int:
     """Where `a[i].b::c` starts, given the position of `c`."""
     while tokens[(link := at - 1 - (tokens[at - 1].text == "template"))].text in (".", "->", "::"):
         at = link
-        while tokens[link].text != "::" and (tokens[at - 1].text in (")", "]") or (at == link and tokens[at - 1].text == "}")):
+        while tokens[link].text != "::" and (
+            tokens[at - 1].text in (")", "]") or (at == link and tokens[at - 1].text == "}")
+        ):
             if tokens[tokens[at - 1].partner - 1].text in ("if", "for", "while"):
                 break
             at = tokens[at - 1].partner

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tilex.ir.errors import InputError, ToolchainError, UnsupportedError
+from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.run import native
 from tilex.run.job import Job, Outcome, find_name
@@ -23,7 +23,9 @@ _TYPES = dict(
         strict=True,
     )
 )
-_POSITION = re.compile(r"(dispatch_)?\w+_(in|per)_(grid|threadgroup|simdgroup|quadgroup)|thread_execution_width|grid_\w+")
+_POSITION = re.compile(
+    r"(dispatch_)?\w+_(in|per)_(grid|threadgroup|simdgroup|quadgroup)|thread_execution_width|grid_\w+"
+)
 _FLOAT = re.compile(r"(0x[\da-f.']*p[+-]?\d+|[\d']*\.[\d']*(?:e[+-]?\d+)?|[\d']+e[+-]?\d+|\d+(?=h))(f|h|bf|)", re.I)
 _SWIZZLE = re.compile(r"[xyzw]{1,4}|[rgba]{1,4}")
 _ASSIGNMENT = re.compile(r"([-+*/%&|^]|<<|>>)?=")
@@ -95,7 +97,9 @@ class _File:
         """Drop functions that differ from an earlier one in address spaces alone."""
         seen: dict[object, Declaration] = {}
         for declaration in found:
-            words = [text for text in self.tokens.texts(declaration.span) if text not in ("device", "threadgroup", "thread")]
+            words = [
+                text for text in self.tokens.texts(declaration.span) if text not in ("device", "threadgroup", "thread")
+            ]
             words = ["const" if word == "constant" else word for word in words]
             key = (declaration.scope, *(a for a, b in zip(words, ["", *words], strict=False) if a != b or a != "const"))
             if seen.setdefault(key if declaration.is_function else id(declaration), declaration) is not declaration:
@@ -198,8 +202,6 @@ def kernel_names(source: Source) -> list[str]:
 
 
 def run(job: Job) -> Outcome:
-    if job.gpu:
-        raise ToolchainError("tilex cannot run MSL on a GPU", job.loc, "leave out --gpu to run it in emulation")
     text = _File(job.source).translate(job)
     job.required_grid(), job.required_threads()
     return Outcome(program.run_checked(program.build(text, "metal_threads.h", job), job), ROUTE)

@@ -125,7 +125,15 @@ def build(text: str, header: str, job: Job, flags: Sequence[str] = ()) -> Path:
     common = [*compiler, *native.FLAGS, f"-I{native.INCLUDE}", "-fno-exceptions", "-fsigned-char"]
     key = native.version(compiler) + headers_digest()
     runtime = native.cached([*common, "-O2", "-c"], '#include "fibers.cpp"\n', key, None)
-    options = ["-O1", "-fno-threadsafe-statics", "-Wno-narrowing", "-Ulinux", "-Uunix", *_machine_flags(compiler), *flags]
+    options = [
+        "-O1",
+        "-fno-threadsafe-statics",
+        "-Wno-narrowing",
+        "-Ulinux",
+        "-Uunix",
+        *_machine_flags(compiler),
+        *flags,
+    ]
     return native.cached([*common, *options, str(runtime)], f'#include "{header}"\n{text}', key, job.loc)
 
 

@@ -16,7 +16,7 @@ from triton.runtime import autotuner, interpreter
 from tilex.ir.errors import InputError, RunError
 from tilex.run.job import Array
 
-ROUTE = "Triton's interpreter, with our bounds checks, bf16 and libdevice (CPU emulation)"
+ROUTE = "Triton's interpreter, patched (CPU emulation)"
 #: The name and size in bytes of each of the job's buffers, by address.
 names: dict[int, tuple[str, int]] = {}
 #: The same for all that the current launch was passed.
@@ -163,8 +163,41 @@ def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
 
 
 _LIBDEVICE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p"]},
-    **{name: getattr(np, name) for name in ["sqrt", "cbrt", "floor", "ceil", "trunc", "rint", "fmod", "copysign", "hypot", "abs", "fmax", "fmin"]},
+    **{
+        name: getattr(np, name)
+        for name in [
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+            "exp",
+            "exp2",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+        ]
+    },
+    **{
+        name: getattr(np, name)
+        for name in [
+            "sqrt",
+            "cbrt",
+            "floor",
+            "ceil",
+            "trunc",
+            "rint",
+            "fmod",
+            "copysign",
+            "hypot",
+            "abs",
+            "fmax",
+            "fmin",
+        ]
+    },
     **{f"a{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]},
     **{name: getattr(np, name) for name in ("isnan", "isinf", "signbit")},
     **dict.fromkeys(("pow", "fast_powf"), np.power),

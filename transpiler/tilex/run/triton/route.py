@@ -15,6 +15,7 @@ from tilex.ir.languages import Source
 from tilex.run.job import Job, Outcome
 from tilex.run.native import run_seconds
 
+RUNS_ON = ("cpu", "gpu")
 _START_SECONDS = 300
 _ERRORS = {"input": InputError, "toolchain": ToolchainError, "unsupported": UnsupportedError}
 
