@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tilex.lift.cpp import conversions, expressions, initial, names, objects, overloads, statements, templates, typenames
+from tilex.lift.cpp import (
+    conversions,
+    expressions,
+    initial,
+    names,
+    objects,
+    overloads,
+    statements,
+    templates,
+    typenames,
+)
 from tilex.lift.cpp.context import Context, Frame
 from tilex.lift.cpp.ctype import VOID, CType, Member, Reference, Struct, bare
 from tilex.lift.cpp.operands import NOTHING, Operand, Overloads, Place, Value
@@ -40,7 +50,11 @@ def make_lambda(cx: Context, node: Node, scope: Scope) -> Value:
     if "=" in copied:
         copied += [word for word in node["body"].words if ["&", word] not in items]
     for name in dict.fromkeys(copied):
-        if name != "this" and isinstance(found := scope.lookup(name), Place) and not found.qualifiers & cx.dialect.spaces:
+        if (
+            name != "this"
+            and isinstance(found := scope.lookup(name), Place)
+            and not found.qualifiers & cx.dialect.spaces
+        ):
             inner.names[name] = objects.new_object(cx, objects.contents(cx, found), name, found.qualifiers)
     return Value(Closure(Declared("function", "a lambda", node, inner, node.get("declarator"))))
 
@@ -53,6 +67,8 @@ def call(cx: Context, node: Node, scope: Scope) -> Operand:
         if len(operands) != 1:
             raise cx.error("a cast takes one value")
         return conversions.cast(cx, operands[0], target)
+    if special := cx.dialect.special_call(cx, node, scope):
+        return special
     if function.kind == "field_expression":
         return _call_member(cx, node, function, scope)
     arguments = _arguments(cx, node, scope)
@@ -109,7 +125,9 @@ def _call_member(cx: Context, node: Node, function: Node, scope: Scope) -> Opera
     name = function["field"]
     if isinstance(owner.type, Struct):
         this = objects.place_of(cx, owner)
-        callee = expressions.as_operand(cx, names.resolve(cx, name, Scope(scope, {"this": this}), owner.type.scope), name)
+        callee = expressions.as_operand(
+            cx, names.resolve(cx, name, Scope(scope, {"this": this}), owner.type.scope), name
+        )
         return apply(cx, callee, _arguments(cx, node, scope), Scope(scope, {"this": this}))
     result = cx.dialect.call(cx, f".{name.text}", (), [owner, *_arguments(cx, node, scope)])
     if result is None:
@@ -131,6 +149,9 @@ def apply(cx: Context, callee: Operand, arguments: Sequence[Operand], scope: Sco
     choice = overloads.best(cx, functions, arguments, owner)
     if functions.in_library and (choice is None or choice.cost >= conversions.PROMOTION):
         result = cx.dialect.call(cx, functions.name, functions.arguments or (), arguments)
+        if result is None and choice is None and any(isinstance(item.type, Struct) for item in arguments):
+            values = [conversions.arithmetic(cx, item) if isinstance(item.type, Struct) else item for item in arguments]
+            result = cx.dialect.call(cx, functions.name, functions.arguments or (), values)
         if result is not None:
             return result
     if choice is None:
@@ -172,7 +193,9 @@ def invoke(cx: Context, choice: Choice, arguments: Sequence[Operand], this: Plac
         default = choice.defaults[position]
         given = arguments[position] if position < len(arguments) or not default else None
         argument = given or expressions.evaluate(cx, default or body, choice.scope)
-        scope.names[parameter.name] = initial.variable(cx, parameter.name, parameter.type, initial.as_initializer(argument))
+        scope.names[parameter.name] = initial.variable(
+            cx, parameter.name, parameter.type, initial.as_initializer(argument)
+        )
     return run_body(cx, declared, scope, choice.result)
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tilex.ir import build
 from tilex.ir.errors import InputError, Loc, TilexError, UnsupportedError
 from tilex.ir.kernel import Buffer, Space
 from tilex.ir.ops import Expr, Number
@@ -49,6 +50,10 @@ class Dialect(ABC):
     def call(
         self, cx: Context, name: str, explicit: Sequence[TemplateArgument], arguments: Sequence[Operand]
     ) -> Operand | None: ...
+
+    def special_call(self, cx: Context, node: Node, scope: Scope) -> Operand | None:
+        """A call whose arguments are not to be evaluated."""
+        return None
 
     @abstractmethod
     def conversion_cost(self, source: CType, target: CType) -> int | None:
@@ -101,6 +106,8 @@ class Context:
         self.caller: Loc | None = None
         #: The scratch and constant buffers that the kernel declares.
         self.locals: list[Buffer] = []
+        #: For a scratch buffer that takes stores narrower than its elements: the type to give it instead.
+        self.narrowed: dict[str, DType] | None = None
         self._names = set(taken)
         self._memo: dict[Hashable, Any] = {}
         self._depth = 0
@@ -110,6 +117,9 @@ class Context:
         if node.tree is not self.dialect.library:
             loc = node.loc
             self.b.loc = Loc(loc.file, loc.line, loc.column, self.caller) if self.caller else loc
+
+    def reserve(self, names: Sequence[str]) -> None:
+        self._names.update(names)
 
     def error(self, message: str, remedy: str = "") -> InputError:
         return InputError(message, self.b.loc, remedy)
@@ -135,7 +145,9 @@ class Context:
     @contextmanager
     def nested(self) -> Iterator[None]:
         if self._depth >= MAX_DEPTH:
-            raise self.unsupported(f"calls or definitions that nest over {MAX_DEPTH} deep", "replace recursion by a loop")
+            raise self.unsupported(
+                f"calls or definitions that nest over {MAX_DEPTH} deep", "replace recursion by a loop"
+            )
         self._depth += 1
         try:
             yield
@@ -150,8 +162,12 @@ class Context:
             copies += 1
             unique = f"{name}_{copies}"
         self._names.add(unique)
+        if self.narrowed and (narrow := self.narrowed.get(unique)):
+            dtype, shape = narrow, (*shape[:-1], build.mul(shape[-1], dtype.size // narrow.size))
         self.locals.append(Buffer(unique, dtype, shape, space, data=data, loc=self.b.loc))
-        return Memory(unique, self.b.tick(), space, dtype)
+        memory = Memory(unique, self.b.tick(), space, dtype)
+        memory.fixed, memory.typed = self.narrowed is None, True
+        return memory
 
 
 def global_scope(scope: Scope) -> Scope:

@@ -249,7 +249,9 @@ class Struct(CType):
         if not self.is_union:
             return slots_of(self.members)
         options = [slots_of([member]) for member in self.fields]
-        return max(options, key=lambda slots: sum(s.dtype.size if s.dtype else ADDRESS_BYTES for s in slots), default=())
+        return max(
+            options, key=lambda slots: sum(s.dtype.size if s.dtype else ADDRESS_BYTES for s in slots), default=()
+        )
 
     @property
     def instance_of(self) -> tuple[Hashable, tuple[object, ...]] | None:

@@ -193,7 +193,9 @@ def _update(cx: Context, node: Node, scope: Scope) -> Operand:
         return result
     place = _assignable(cx, operand)
     old = objects.load(cx, place)
-    objects.store(cx, place, conversions.convert(cx, operators.apply(cx, op[0], [old, number(1, INT)], scope), place.type))
+    objects.store(
+        cx, place, conversions.convert(cx, operators.apply(cx, op[0], [old, number(1, INT)], scope), place.type)
+    )
     return place if is_prefix else old
 
 

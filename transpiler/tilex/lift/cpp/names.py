@@ -87,7 +87,7 @@ def meaning(
 
 
 def _is_library(scope: Scope) -> bool:
-    return scope.parent is None or scope.parent.parent is None
+    return scope.has_builtins or scope.parent is None or scope.parent.parent is None
 
 
 def unknown(cx: Context, name: str) -> UnsupportedError:

@@ -64,7 +64,11 @@ def on_elements(cx: Context, op: str, left: Expr, right: Expr) -> Expr:
         if dtype is types.BOOL:
             left, right = build.cast(left, types.I32), build.cast(right, types.I32)
         return cx.b.located(build.compare(COMPARISONS[op], left, right))
-    if op not in ARITHMETIC | SHIFTS or (dtype.is_float and op not in "+-*/") or (dtype is types.BOOL and op not in "&|^"):
+    if (
+        op not in ARITHMETIC | SHIFTS
+        or (dtype.is_float and op not in "+-*/")
+        or (dtype is types.BOOL and op not in "&|^")
+    ):
         raise cx.error(f"the operator {op} does not take {Scalar(dtype)}")
     if op in SHIFTS:
         return cx.b.located(build.binary(SHIFTS[op], left, cx.dialect.shift_count(right)))

@@ -172,7 +172,9 @@ def best(
         if choice is None:
             continue
         costs = [
-            0 if templates.is_open(parameter.type) else conversions.cost(cx, argument, parameter.type, user_defined=user_defined)
+            0
+            if templates.is_open(parameter.type)
+            else conversions.cost(cx, argument, parameter.type, user_defined=user_defined)
             for argument, parameter in zip(arguments, choice.parameters, strict=False)
         ]
         if None not in costs:
@@ -195,7 +197,9 @@ def definition_of(cx: Context, choice: Choice, known: Sequence[Declared]) -> Cho
     """The explicit specialisation, or else the declaration with a body, of a chosen function."""
     chosen = choice.definition
     entry = chosen.scope.names.get(chosen.name)
-    others = [item for item in dict.fromkeys([*known, *(entry if isinstance(entry, list) else ())]) if item is not chosen]
+    others = [
+        item for item in dict.fromkeys([*known, *(entry if isinstance(entry, list) else ())]) if item is not chosen
+    ]
     found = None
     for other in (item for item in others if item.node.get("body")):
         if len(parameter_nodes(cx, other)) != len(choice.parameters):
@@ -209,7 +213,9 @@ def definition_of(cx: Context, choice: Choice, known: Sequence[Declared]) -> Cho
                     break
         elif not chosen.node.get("body") and len(other.parameters) == len(chosen.parameters):
             same_object = _qualifiers(cx, other) == _qualifiers(cx, chosen)
-            found = found or (deduced_from_types(cx, other, choice.arguments, choice.signature) if same_object else None)
+            found = found or (
+                deduced_from_types(cx, other, choice.arguments, choice.signature) if same_object else None
+            )
     return replace(found, defaults=choice.defaults, cost=choice.cost) if found else choice
 
 

@@ -56,6 +56,8 @@ class Scope:
     used: list[Scope] = field(default_factory=list)
     owner: Struct | None = None
     is_namespace: bool = False
+    #: Whether the dialect's own functions are members of this namespace.
+    has_builtins: bool = False
     #: Members defined outside their struct, by the struct's name; and explicit instantiations.
     outside: dict[str, list[Declared]] = field(default_factory=dict)
     instantiations: list[Declared] = field(default_factory=list)

@@ -35,6 +35,13 @@ class Tree:
         root.require_valid()
         return root.children[0]["declarator"]["value"]
 
+    def arguments(self, attribute: Attribute) -> list[Node]:
+        """Each of an attribute's arguments."""
+        found = self.argument(attribute).children[:1]
+        while found and found[-1].kind == "comma_expression":
+            found[-1:] = found[-1].children
+        return found
+
 
 class Node:
     def __init__(self, tree: Tree, raw: tree_sitter.Node) -> None:

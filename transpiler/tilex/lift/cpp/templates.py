@@ -119,10 +119,14 @@ def unify(pattern: object, actual: object, found: Bindings, *, exact: bool) -> b
             return _unify_qualified(inner, wanted, actual.to, actual.qualifiers, found, exact)
         case Array(element, count) if isinstance(actual, Array):
             lengths = [number(n, INT) if isinstance(n, int) else n for n in (count, actual.count)]
-            return unify(element, actual.element, found, exact=True) and unify(lengths[0], lengths[1], found, exact=True)
+            return unify(element, actual.element, found, exact=True) and unify(
+                lengths[0], lengths[1], found, exact=True
+            )
         case Pattern(template, arguments):
             if actual.instance_of and actual.instance_of[0] == template:
-                return all(unify(a, b, found, exact=True) for a, b in zip(arguments, actual.instance_of[1], strict=False))
+                return all(
+                    unify(a, b, found, exact=True) for a, b in zip(arguments, actual.instance_of[1], strict=False)
+                )
             bases = actual.bases if isinstance(actual, Struct) and not exact else []
             return any(unify(pattern, base.type, found, exact=False) for base in bases)
     return False

@@ -17,11 +17,13 @@ from typing import Generic, Literal, TypeVar
 from tilex.ir import build
 from tilex.ir.errors import Loc, UnsupportedError
 from tilex.ir.ops import Barrier, Claim, Const, Expr, If, Merge, Stmt, Undef, Var
+from tilex.lift.threads.fragments import widened, widest
 from tilex.lift.threads.pointers import Leaf, Pointer, merged
 from tilex.lift.threads.values import any_thread, choose, negate, span, truth
 
 _R = TypeVar("_R")
 Action = Callable[[], object]
+Scope = Literal["block", "simd"]
 Jump = Literal["break", "continue", "return"]
 #: Assignments and statements that one kernel may take to lift, counting runs that are undone.
 MAX_WORK = 1_000_000
@@ -157,9 +159,9 @@ class Builder:
                 return a
             if isinstance(a, Const) and isinstance(b, Const):
                 return choose(condition, a, b)
-            shape = a.shape or b.shape
+            shape = widest(a, b)
             result = build.var(a.dtype, shape, cell.name if cell else "", self.loc)
-            merges.append(Merge(result, build.broadcast(a, shape), build.broadcast(b, shape)))
+            merges.append(Merge(result, widened(a, shape), widened(b, shape)))
             return result
 
         for cell in then.writes | otherwise.writes:
@@ -237,11 +239,12 @@ class Builder:
     def claim(self, condition: Expr, kind: str, message: str, severity: Literal["error", "warning"] = "error") -> None:
         """Record what the running threads rely on."""
         if not truth(condition):
-            claim = Claim(build.implies(self.mask, condition), kind, message, severity, loc=self.loc)
+            mask = build.expand_dims(self.mask, 1) if len(condition.shape) == 2 and self.mask.shape else self.mask
+            claim = Claim(build.implies(mask, condition), kind, message, severity, loc=self.loc)
             if claim not in self.body[-40:]:
                 self.emit(claim)
 
-    def barrier(self, scope: Literal["block", "simd"], *, scratch: bool, device: bool) -> None:
+    def barrier(self, scope: Scope, *, scratch: bool, device: bool) -> None:
         self.emit(Barrier(self.mask, self.gone, scope, scratch, device, loc=self.loc))
 
     def divisor(self, value: Expr) -> Expr:

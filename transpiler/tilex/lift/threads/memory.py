@@ -17,6 +17,9 @@ from tilex.lift.threads.pointers import NOWHERE, Leaf, Pointer, Target, unset
 class RetypedError(Exception):
     """A buffer's element type has changed, so the kernel must be lifted again."""
 
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name, self.dtype = name, dtype
+
 
 class Memory(Target):
     """A global, scratch or constant buffer. Unless `fixed`, its accesses decide its element type."""
@@ -26,18 +29,20 @@ class Memory(Target):
         self.space = space
         self.dtype = dtype
         self.fixed = dtype is not None
+        #: Whether the source declares the type, so that only a narrower store changes it.
+        self.typed = False
         #: Other buffers that may be the same memory.
         self.aliases: list[Target] = []
 
     def _element_type(self, accessed: DType) -> DType:
         if self.dtype is None:
             self.dtype = accessed
-        elif not self.fixed and accessed is not self.dtype:
+        elif not self.fixed and not self.typed and accessed.size != self.dtype.size:
             narrowest = accessed if accessed.size < self.dtype.size else self.dtype
             wanted = narrowest if self.space is Space.SCRATCH else U8
-            if wanted is not self.dtype:
+            if wanted.size != self.dtype.size:
                 self.dtype = wanted
-                raise RetypedError
+                raise RetypedError(self.name, wanted)
         return self.dtype
 
     def _access(self, b: Builder, offset: Poly, dtype: DType, shape: tuple[int, ...]) -> Access:
@@ -47,7 +52,8 @@ class Memory(Target):
         whole, rest = offset.divide((), element.size)
         index = build.add(build.floordiv(rest.to_expr(), element.size), whole.to_expr())
         moved = element if dtype.size == element.size else dtype
-        return build.access(self.name, moved, [index], b.mask, flat=True, shape=shape)
+        mask = as_column(b.mask) if len(index.shape) == 2 else b.mask
+        return build.access(self.name, moved, [index], mask, flat=True, shape=shape)
 
     def read(self, b: Builder, pointer: Pointer, dtype: DType | None) -> Leaf:
         if dtype is None:
@@ -76,6 +82,8 @@ class Memory(Target):
 
     def _writable(self, b: Builder, dtype: DType) -> None:
         element = self._element_type(dtype)
+        if dtype.size < element.size and not self.fixed:
+            raise RetypedError(self.name, dtype)
         if dtype.size < element.size:
             remedy = f"give {self.name} the type {dtype} or u8 in the launch file"
             raise UnsupportedError(f"a {dtype} store to part of a {element} element of {self.name}", b.loc, remedy)
@@ -101,6 +109,15 @@ class Memory(Target):
         result = build.var(access.dtype, access.shape, loc=b.loc)
         b.emit(Atomic(op, result, access, build.spread(bits.reinterpret(value, access.dtype), access.shape), loc=b.loc))
         return bits.reinterpret(result, value.dtype)
+
+
+def as_column(value: Expr) -> Expr:
+    """A per-thread value, for an access in which each thread moves several elements."""
+    return build.expand_dims(value, 1) if value.shape else value
+
+
+def as_columns(offset: Poly) -> Poly:
+    return Poly({tuple(map(as_column, monomial)): c for monomial, c in offset.terms.items()})
 
 
 def is_multiple(offset: Poly, size: int) -> Expr:

@@ -15,6 +15,12 @@ from tilex.lift.threads.values import span
 MAX_TABLE_SELECTS = 8
 
 
+class SeveralError(UnsupportedError):
+    """An argument that was taken to be one object is indexed as an array of them."""
+
+    name = ""
+
+
 class Private(Target):
     """`contents` gives each scalar's byte position, name and first value."""
 
@@ -57,7 +63,9 @@ class Private(Target):
         low, high = span(selector)
         if low < first or high > last:
             if self.single and not (varying and pointer.window):
-                raise UnsupportedError(f"{self.name} as an array of structs", b.loc, self.single)
+                error = SeveralError(f"{self.name} as an array of structs", b.loc, self.single)
+                error.name = self.name
+                raise error
             inside = build.and_(build.ge(selector, first), build.le(selector, last))
             b.claim(inside, "bounds", f"this index must stay inside {self.name}")
         numbers = range(int(max(first, low)), int(min(last, high)) + 1)

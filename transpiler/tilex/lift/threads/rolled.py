@@ -16,6 +16,7 @@ from tilex.ir.poly import Poly
 from tilex.ir.types import BOOL
 from tilex.lift.threads.builder import Action, Builder, Cell, Trace
 from tilex.lift.threads.counting import Count, Range, block_range, displaced, distance_from, find_count
+from tilex.lift.threads.fragments import widened, widest
 from tilex.lift.threads.pointers import Leaf, Pointer, as_poly, granule, in_units
 from tilex.lift.threads.values import any_thread, choose, negate, truth
 
@@ -51,19 +52,19 @@ class _Slot:
         self.cell = cell
         self.first = self.base = cell.value
         self.unit = 0
-        self.varies = isinstance(cell.value, Expr) and bool(cell.value.shape)
+        self.shape = cell.value.shape if isinstance(cell.value, Expr) else ()
         self.vars: list[Var] = []
 
     def admit(self, value: Leaf) -> bool:
         """Widen to hold `value` too, and say whether that changed anything."""
-        before = self.base, self.unit, self.varies
+        before = self.base, self.unit, self.shape
         if isinstance(value, Pointer) and isinstance(self.base, Pointer):
             targets = tuple(dict.fromkeys(self.base.targets + value.targets))
             window = value.window if value.window == self.base.window or not self.base.targets else None
             self.base = Pointer(targets, self.base.offset, None, window)
             self.unit = math.gcd(self.unit, granule(value.offset - self.base.offset))
-        self.varies |= any(part.shape for leaf in (self.first, value) for part in self.parts(leaf))
-        return before != (self.base, self.unit, self.varies)
+        self.shape = max(self.shape, widest(*self.parts(self.first), *self.parts(value)), key=len)
+        return before != (self.base, self.unit, self.shape)
 
     def parts(self, value: Leaf) -> list[Expr]:
         if isinstance(value, Expr):
@@ -156,8 +157,7 @@ class _Roller:
     def _run(self) -> _Run | None:
         b = self.b
         for cell, slot in self.slots.items():
-            shape = self._shape(slot.varies)
-            slot.vars = [build.var(part.dtype, shape, cell.name, b.loc) for part in slot.parts(slot.first)]
+            slot.vars = [build.var(part.dtype, slot.shape, cell.name, b.loc) for part in slot.parts(slot.first)]
             b.set(cell, slot.leaf(slot.vars))
         header = b.trial(self.loop.test)
         self.hoisted = walk.defined_in(header.body)
@@ -230,7 +230,7 @@ class _Roller:
                 return choose(active, new, old)
             if not block or truth(active):
                 return new
-            merges.append(Merge(build.var_like(old), build.broadcast(new, old.shape), old))
+            merges.append(Merge(build.var_like(old), widened(new, old.shape), old))
             return merges[-1].result
 
         exact = count if count and not tests and not run.jumped else None
@@ -287,4 +287,4 @@ class _Roller:
 
 
 def _carry(var: Var, first: Expr, new: Expr) -> Carried:
-    return Carried(var, build.broadcast(first, var.shape), build.broadcast(new, var.shape), build.var_like(var))
+    return Carried(var, widened(first, var.shape), widened(new, var.shape), build.var_like(var))

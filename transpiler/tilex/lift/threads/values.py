@@ -5,6 +5,7 @@ import math
 from tilex.ir import build
 from tilex.ir.ops import Binary, BlockIndex, Broadcast, Cast, Const, Expr, GridSize, Iota, Select, Unary
 from tilex.ir.types import BOOL, I32, I64, INDEX, U64
+from tilex.lift.threads.fragments import by_element, widest
 
 Span = tuple[float, float]
 _SPAN_DEPTH = 10
@@ -25,6 +26,8 @@ def negate(condition: Expr) -> Expr:
 
 def choose(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
     """A select that sees through earlier ones on the same condition."""
+    if len(shape := widest(if_true, if_false)) > 1:
+        condition, if_true, if_false = (by_element(value, shape) for value in (condition, if_true, if_false))
     if isinstance(if_true, Select) and if_true.condition == condition:
         if_true = if_true.if_true
     if isinstance(if_false, Select) and if_false.condition == condition:

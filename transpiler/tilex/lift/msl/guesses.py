@@ -1,0 +1,141 @@
+"""Thread counts to try where the launch file gives none, read off the kernel itself."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from tilex.ir import build, walk
+from tilex.ir.devices import APPLE7
+from tilex.ir.errors import Loc
+from tilex.ir.kernel import SIMD_WIDTH, Kernel, Space
+from tilex.ir.ops import Binary, BlockIndex, Broadcast, Cast, Const, Expr, For
+from tilex.ir.poly import Poly
+from tilex.ir.types import INDEX
+from tilex.lift.threads import simd
+from tilex.lift.threads.builder import Builder
+
+Threads = tuple[int, ...]
+_DEFAULTS: dict[int, list[Threads]] = {
+    1: [(256,), (128,), (32,), (1024,)],
+    2: [(16, 16), (32, 8), (8, 8), (32, 1)],
+    3: [(8, 8, 4), (32, 4, 2), (32, 1, 1)],
+}
+_MAX_GUESSES = 4
+_PER_AXIS = ("thread_position_in_threadgroup", "thread_position_in_grid")
+_LINEAR = ("thread_index_in_threadgroup", "simdgroup_index_in_threadgroup", "quadgroup_index_in_threadgroup")
+#: A kernel that reads one of these adapts to the thread count.
+_ADAPTING = ("thread_position_in_grid", "threads_per_threadgroup", "threads_per_grid", "simdgroups_per_threadgroup")
+_MAX_TERMS = 40
+
+
+@dataclass(frozen=True)
+class Hints:
+    #: For each position attribute that the body uses, the highest axis that it uses.
+    used: Mapping[str, int]
+    required: Threads | None
+    most: int | None
+
+
+def highest_axis(name: str, components: int, words: Sequence[str]) -> int:
+    """The last component of a position that the words name. If they only pass it on whole, that may be any."""
+    axes = []
+    for at, word in enumerate(words[:-2]):
+        if word == name and words[at + 1] == "." and words[at - 1] != ".":
+            axes += ["xyzwrgba".find(letter) % 4 for letter in words[at + 2]]
+        elif word == name and words[at + 1] == "[" and words[at + 2].isdigit():
+            axes.append(int(words[at + 2]))
+    return min(max(axes, default=components - 1), components - 1)
+
+
+def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel]:
+    """The kernel at each guess, best first."""
+    lift = cache(lift)
+    if hints.required:
+        yield lift(hints.required)
+        return
+    if not any(name in hints.used for name in (*_PER_AXIS, *_LINEAR)):
+        yield lift((SIMD_WIDTH,) if any("_in_" in name and "grid" not in name for name in hints.used) else (1,))
+        return
+    rank = 1 + max(hints.used.get(name, 0) for name in _PER_AXIS)
+    most = hints.most or APPLE7.max_threads
+    defaults = [threads for threads in _DEFAULTS[rank] if math.prod(threads) <= most] or [(most,)]
+    adapts = any(name in hints.used for name in _ADAPTING)
+    guesses = [*_suggested(lift(defaults[0]), adapts, most), *defaults]
+    if hints.most and not adapts and rank == 1:
+        guesses.insert(0, (most,))
+    for threads in list(dict.fromkeys(item for item in guesses if math.prod(item) <= most))[:_MAX_GUESSES]:
+        yield lift(threads)
+
+
+def _suggested(probe: Kernel, adapts: bool, most: int) -> list[Threads]:
+    """Counts at which the threads just fill a block's or a loop's step, or a threadgroup array."""
+    b = Builder(probe.threads, probe.loc or Loc(""))
+    rank = len(probe.threads)
+    # For each value that counts threads: its axis (None for all of them together), and the threads that one step is.
+    counters: dict[Expr, tuple[int | None, int]] = {b.position(axis): (axis, 1) for axis in range(rank)}
+    counters |= {b.thread: (0 if rank == 1 else None, 1), simd.group(b): (0 if rank == 1 else None, SIMD_WIDTH)}
+    steps = {loop.counter: build.int_of(loop.step) for loop in walk.statements(probe.body) if isinstance(loop, For)}
+    exact: dict[int | None, Counter[int]] = {axis: Counter() for axis in (*range(rank), None)}
+    limits: dict[int | None, int] = {}
+    expand = cache(lambda expr: _terms(expr, expand))
+    for op in walk.memory_ops(probe.body):
+        terms, buffer = expand(op.access.index[0]).terms, probe.buffers[op.access.buffer]
+        for monomial, weight in terms.items():
+            atom = next((atom for atom in monomial if atom in counters), None)
+            if atom is None or weight <= 0:
+                continue
+            (axis, unit), factors = counters[atom], [other for other in monomial if other != atom]
+            spans = [
+                c * (steps.get(other[0]) or 1 if other else 1)  # type: ignore[call-overload]
+                for term, c in terms.items()
+                if len(other := [x for x in term if x not in factors]) == 1 == len(term) - len(factors)
+                and (isinstance(other[0], BlockIndex) or other[0] in steps)
+            ]
+            if counts := [span // weight * unit for span in spans if span > weight and span % weight == 0]:
+                exact[axis][min(counts)] += 1
+            if buffer.space is Space.SCRATCH and buffer.shape and not factors:
+                strides = [build.int_of(size) or 0 for size in (*buffer.element_strides, buffer.span)]
+                if room := min((stride for stride in strides if stride > weight), default=0):
+                    limits[axis] = min(limits.get(axis, most), _unpadded(room // weight) * unit)
+
+    def best(axis: int | None, current: int) -> int:
+        votes = [n for n, _ in exact[axis].most_common() if n <= most and (n != current or not adapts)]
+        if votes and (not adapts or rank > 1 or votes[0] >= SIMD_WIDTH):
+            return votes[0]
+        if axis in limits:
+            return min(limits[axis], current) if adapts else limits[axis]
+        return current
+
+    first = tuple(best(axis, count) for axis, count in enumerate(probe.threads))
+    if rank > 1 and (total := best(None, 0)) and total % first[0] == 0 and not exact[1] and 1 not in limits:
+        first = (first[0], total // first[0], *(1,) * (rank - 2))
+    return [first, tuple(limits.get(axis, count) for axis, count in enumerate(first))]
+
+
+def _unpadded(extent: int) -> int:
+    """An extent without the few elements that are added to avoid bank conflicts."""
+    return extent - extent % 8 or 1 << extent.bit_length() - 1
+
+
+def _terms(expr: Expr, expand: Callable[[Expr], Poly]) -> Poly:
+    """An index as a polynomial, as if nothing wrapped."""
+    match expr:
+        case Const(value) if expr.dtype.is_int:
+            return Poly(int(value))
+        case Cast(inner) | Broadcast(inner) if inner.dtype.is_int:
+            return expand(inner)
+        case Binary("add", left, right):
+            return expand(left) + expand(right)
+        case Binary("sub", left, right):
+            return expand(left) - expand(right)
+        case Binary("mul", left, right) if len(expand(left).terms) * len(expand(right).terms) <= _MAX_TERMS:
+            return expand(left) * expand(right)
+        case Binary("shl", left, Const(count)):
+            return expand(left) * (1 << int(count))
+        case Binary("div" | "shr" as op, left, Const(count)) if len(atoms := expand(left).atoms) == 1:
+            return Poly.of(build.floordiv(atoms[0], count if op == "div" else 1 << int(count)))
+    return Poly.of(build.cast(expr, INDEX))

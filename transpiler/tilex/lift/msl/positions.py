@@ -1,0 +1,59 @@
+"""The attributes that tell a thread where it is."""
+
+from collections.abc import Callable
+
+from tilex.ir import build, walk
+from tilex.ir.kernel import SIMD_WIDTH
+from tilex.ir.ops import Expr
+from tilex.lift.cpp.context import Context
+from tilex.lift.cpp.ctype import CType
+from tilex.lift.cpp.operands import Value
+from tilex.lift.msl.typeset import element_of
+from tilex.lift.threads import simd
+from tilex.lift.threads.builder import Builder
+
+
+def _extent(b: Builder, axis: int) -> Expr:
+    return build.const((*b.threads, 1, 1)[axis])
+
+
+def _in_grid(b: Builder, axis: int) -> Expr:
+    return build.add(build.mul(build.block_index(axis), _extent(b, axis)), b.position(axis))
+
+
+#: Each gives its value on one axis.
+POSITIONS: dict[str, Callable[[Builder, int], Expr]] = {
+    "thread_position_in_grid": _in_grid,
+    "thread_position_in_threadgroup": Builder.position,
+    "threadgroup_position_in_grid": lambda _, axis: build.block_index(axis),
+    "threadgroups_per_grid": lambda _, axis: build.grid_size(axis),
+    **dict.fromkeys(
+        ("threads_per_grid", "grid_size"), lambda b, axis: build.mul(build.grid_size(axis), _extent(b, axis))
+    ),
+    **dict.fromkeys(("threads_per_threadgroup", "dispatch_threads_per_threadgroup"), _extent),
+    "thread_index_in_threadgroup": lambda b, _: b.thread,
+    "thread_index_in_simdgroup": lambda b, _: simd.lane(b),
+    "simdgroup_index_in_threadgroup": lambda b, _: simd.group(b),
+    "thread_index_in_quadgroup": lambda b, _: simd.lane(b, 4),
+    "quadgroup_index_in_threadgroup": lambda b, _: simd.group(b, 4),
+    **{
+        f"{prefix}{kind}groups_per_threadgroup": lambda b, _, width=width: build.const(simd.group_count(b, width))  # type: ignore[misc]
+        for prefix in ("", "dispatch_")
+        for kind, width in (("simd", SIMD_WIDTH), ("quad", 4))
+    },
+    **dict.fromkeys(("threads_per_simdgroup", "thread_execution_width"), lambda *_: build.const(SIMD_WIDTH)),
+}
+
+
+def position(cx: Context, attribute: str, ctype: CType, axes: int) -> Value:
+    """`axes` is how many axes the grid has: on the others there is one threadgroup."""
+    element = element_of(ctype)
+    if element is None or not element.dtype.is_int or len(ctype.slots) > 3:
+        raise cx.error(f"{attribute} cannot have the type {ctype}")
+    values = []
+    for axis in range(len(ctype.slots)):
+        value = POSITIONS[attribute](cx.b, axis)
+        if axis >= axes:
+            value = walk.substitute(value, {build.block_index(axis): build.ZERO, build.grid_size(axis): build.ONE})
+        values.append(cx.b.located(build.cast(value, element.dtype)))
+    return Value(ctype, tuple(values))
