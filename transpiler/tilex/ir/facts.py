@@ -194,7 +194,17 @@ class Facts:
         rebuilt = build.rebuild(expr, [self.simplify(operand) for operand in expr.operands])
         if type(rebuilt) is not type(expr):
             return self.poly(rebuilt)
-        return self._atom(rebuilt)
+        return self._extreme(rebuilt) or self._atom(rebuilt)
+
+    def _extreme(self, expr: Expr) -> Poly | None:
+        """`a if a < b else b` as a minimum, however the test is written, and likewise a maximum."""
+        match expr:
+            case Select(Compare("lt" | "le" | "gt" | "ge", left) as test, if_true, if_false) if left.dtype is INDEX:
+                a, b, slack = self.poly(if_true), self.poly(if_false), self.slack(test)
+                for op, gap in (("min", b - a), ("max", a - b)):
+                    if slack in (gap, gap - 1):
+                        return self._binary(op, a, b)
+        return None
 
     def _binary(self, op: str, a: Poly, b: Poly) -> Poly:
         number = b.constant
@@ -225,7 +235,7 @@ class Facts:
         whole, rest = self._multiples(a, b)
         if not rest or (self.ranges.nonnegative(rest) and self.ranges.nonnegative(b - 1 - rest)):
             return whole, rest
-        if number := b.constant:
+        if (number := b.constant) and list(rest.terms.values()) != [1]:
             shared = {math.gcd(self.ranges.divisor(Poly({m: c})), number) for m, c in rest.terms.items() if m}
             for factor in sorted(shared - {1}, reverse=True):
                 high, low = self._multiples(rest, Poly(factor))

@@ -11,7 +11,8 @@ from tilex.ir.arith import NUMPY_DTYPES, Array
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.evaluate import Value, apply, number
 from tilex.ir.kernel import Buffer, Kernel, Space
-from tilex.ir.ops import Atomic, Barrier, Body, Claim, Expr, For, If, Load, Number, Stmt, Store, Symbol, While
+from tilex.ir.ops import Atomic, Barrier, Body, Claim, Expr, For, If, Load, Number, Stmt, Store, Symbol, Sync, While
+from tilex.ir.queues import QueueError, QueueState
 from tilex.ir.types import INDEX
 
 #: Trips of all `while` loops in one block, past which the kernel is taken not to end.
@@ -33,6 +34,12 @@ class Observer:
 
     def claim(self, claim: Claim, holds: Array) -> None:
         """A claim is reached; an undefined element counts as holding."""
+
+    def sync(self, sync: Sync, value: int) -> None:
+        """A flag or queue operation has been made, on the flag or the queue's row `value`."""
+
+    def finish(self) -> None:
+        """A block ends."""
 
 
 class Trap(RunError):
@@ -74,6 +81,7 @@ class _Machine:
         self.memories: dict[str, _Memory] = {}
         self.block: Block = ()
         self.trips = 0
+        self.queues: dict[str, QueueState] = {}
         # A value is kept until the innermost scope that it depends on ends.
         self.known: dict[Expr, tuple[Value, int]] = {}
         self.scopes: list[list[Expr]] = [[]]
@@ -124,7 +132,7 @@ class _Machine:
         return self.memories[buffer.name]
 
     def run_block(self, block: Block) -> None:
-        self.block, self.trips = block, 0
+        self.block, self.trips, self.queues = block, 0, {}
         self.observer.block(block)
         for memory in self.memories.values():
             if memory.undefined is not None:
@@ -133,6 +141,7 @@ class _Machine:
             for axis, position in enumerate(block):
                 self.bind(build.block_index(axis), number(position, INDEX))
             self.run(self.kernel.body)
+        self.observer.finish()
 
     def trap_where(self, faulty: Array | None, kind: str, message: str, stmt: Stmt) -> None:
         if faulty is not None and faulty.any():
@@ -161,6 +170,23 @@ class _Machine:
                         self.bind(merge.result, end)
                 case For() | While():
                     self.loop(stmt)
+                case Sync():
+                    self.sync(stmt)
+
+    def sync(self, sync: Sync) -> None:
+        value = int(self.defined(sync.value, sync, "a flag or tensor"))
+        if sync.queue:
+            buffer = self.kernel.buffers[sync.queue]
+            state = self.queues.get(sync.queue) or QueueState.of(buffer)
+            try:
+                self.queues[sync.queue], value = state.after(sync, value)
+            except QueueError as error:
+                raise Trap("sync", str(error), sync, self.block, ()) from None
+            if sync.op == "alloc" and (undefined := self.memory(buffer).undefined) is not None:
+                undefined.reshape(state.slots, -1)[value] = True
+        if sync.result:
+            self.bind(sync.result, number(value, INDEX))
+        self.observer.sync(sync, value)
 
     def loop(self, loop: For | While) -> None:
         counts: Iterable[int] = itertools.count()

@@ -19,6 +19,8 @@ class Model(Enum):
     THREADS = "threads"
     #: A Triton program: accesses are ordered only by a barrier, or by having the same index tile.
     PROGRAM = "program"
+    #: An Ascend core: the pipes of `Access.pipe` run side by side, ordered by `Sync`s and the vendor's compiler.
+    PIPES = "pipes"
     #: One statement after another. There are no barriers: emitters derive them from the dependences.
     SEQUENTIAL = "sequential"
 
@@ -114,6 +116,8 @@ class Kernel:
     aliases: tuple[tuple[str, str], ...] = ()
     #: Pipeline depth for loads in loops: a hint, 0 for none given.
     stages: int = 0
+    #: Under `Model.PIPES`, whether the kernel is built with the compiler's automatic synchronisation off.
+    explicit_sync: bool = False
     #: Values for verify and bench. Nothing else may read them.
     example: tuple[tuple[str, Number], ...] = field(default=(), compare=False)
     #: The base name of the file first lifted, for the headers of outputs.

@@ -38,6 +38,10 @@ ASSOCIATIVE = frozenset({"add", "mul", "min", "max", "and", "or", "xor"})
 # `argmin` and `argmax` give the first such position, as an `index`.
 REDUCE = ASSOCIATIVE | {"argmin", "argmax"}
 ATOMIC = frozenset({"add", "min", "max", "and", "or", "xor", "exchange"})
+# An Ascend core's pipes: scalar, vector, matrix, and the four that copy.
+PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
+QUEUE_OPS = ("alloc", "enqueue", "dequeue", "free")
+SYNC = ("set", "wait", "drain", "flush", *QUEUE_OPS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -273,6 +277,9 @@ class Access:
     index: tuple[Expr, ...]
     mask: Expr
     flat: bool = False
+    #: Under `Model.PIPES`, the pipe that makes it, and a number that the accesses of one instruction share.
+    pipe: str = field(kw_only=True, default="S")
+    instruction: int = field(kw_only=True, default=0)
 
 
 @dataclass(frozen=True)
@@ -320,6 +327,25 @@ class Barrier(Stmt):
     scope: Literal["block", "simd"] = "block"
     fences_scratch: bool = True
     fences_global: bool = True
+
+
+@dataclass(frozen=True)
+class Sync(Stmt):
+    """Orders the pipes of an Ascend core.
+
+    `set` and `wait` pass the flag numbered `value` from `source` to `target`. `drain` waits for `source`, which may
+    be "ALL", and `flush` writes the scalar cache back. The others work a `queue` from `source` to `target`: a scratch
+    buffer with a row for each tensor. `alloc` and `dequeue` give a row as `result`, which `alloc` leaves undefined;
+    `enqueue`, of which `depth` may be outstanding, and `free` take one as `value`.
+    """
+
+    op: str
+    source: str
+    target: str
+    value: Expr
+    queue: str = ""
+    depth: int = 0
+    result: Var | None = None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from tilex.ir.parse_header import HeaderReader
 from tilex.ir.spelling import tile_type, unescaped
 from tilex.ir.types import BOOL, DType
 
-_CLAIM_KINDS = ("align", "bounds", "overflow", "type", "divergence", "uninit", "sync", "capacity")
+_CLAIM_KINDS = ("align", "bounds", "overflow", "type", "divergence", "uninit", "sync", "capacity", "race")
 
 
 class BodyReader(ExpressionReader):
@@ -100,7 +100,7 @@ class BodyReader(ExpressionReader):
         loc = self.loc(call)
         match function, call.args:
             case "store", [place, value]:
-                self.store(place, self.value(value), self.keywords(call, "mask", "shape"))
+                self.store(place, self.value(value), self.keywords(call, "mask", "shape", "pipe"))
             case "barrier", []:
                 options = self.keywords(call, "mask", "gone", "scope", "fences_scratch", "fences_global")
                 mask = self.expr(options["mask"]) if "mask" in options else build.TRUE
@@ -117,7 +117,7 @@ class BodyReader(ExpressionReader):
                     "warning" if rest and self.text(rest[0]) == "warning" else "error"
                 )
                 self.out.append(ops.Claim(self.expr(condition), self.text(kind), self.text(message), severity, loc=loc))
-            case _ if function.startswith("atomic_"):
+            case _ if function.startswith("atomic_") or function == "sync":
                 self.value(call)
             case _:
                 raise InputError(f"this call of {function} does nothing, or has the wrong arguments")
@@ -126,9 +126,15 @@ class BodyReader(ExpressionReader):
         op = function.removeprefix("atomic_")
         match node.args:
             case [place] if function == "load":
-                return self.load(place, self.keywords(node, "mask", "fill", "shape"))
+                return self.load(place, self.keywords(node, "mask", "fill", "shape", "pipe"))
+            case [kind, source, target, operand, *queue] if function == "sync" and len(queue) in (0, 2):
+                loc, words = self.loc(node), [self.text(word) for word in (kind, source, target)]
+                name, depth = (self.header.key(queue[0], self.buffers), self.integer(queue[1])) if queue else ("", 0)
+                row = build.var(DType.INDEX, loc=loc) if words[0] in ("alloc", "dequeue") else None
+                self.out.append(ops.Sync(words[0], words[1], words[2], self.index(operand), name, depth, row, loc=loc))
+                return row or build.ZERO
             case [place, operand] if op != function and op in ops.ATOMIC:
-                access, value = self.written(place, self.value(operand), self.keywords(node, "mask", "shape"))
+                access, value = self.written(place, self.value(operand), self.keywords(node, "mask", "shape", "pipe"))
                 result = build.var(access.dtype, access.shape, loc=self.loc(node))
                 self.out.append(ops.Atomic(op, result, access, value, loc=self.loc(node)))
                 return result
@@ -176,7 +182,13 @@ class BodyReader(ExpressionReader):
         masks += [self.expr(options["mask"], BOOL)] if "mask" in options else []
         wanted = self.integers(options["shape"]) if "shape" in options else tuple(shape)
         dtype = flat_dtype or buffer.dtype
-        return build.access(buffer.name, dtype, indices, build.all_of(masks), flat=bool(flat_dtype), shape=wanted)
+        access = build.access(buffer.name, dtype, indices, build.all_of(masks), flat=bool(flat_dtype), shape=wanted)
+        if "pipe" not in options:
+            return access
+        pipe = self.items(options["pipe"])
+        if len(pipe) != 2:
+            raise InputError('write the pipe and the instruction\'s number, as in pipe=("V", 3)')
+        return replace(access, pipe=self.text(pipe[0]), instruction=self.integer(pipe[1]))
 
     def slice(self, node: ast.Slice, extent: Expr | None) -> tuple[Expr, int]:
         if extent is None or node.step is not None:

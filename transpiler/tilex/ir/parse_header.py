@@ -17,7 +17,7 @@ from tilex.ir.types import BOOL, INDEX, DType
 
 _FACTS = (
     *("name", "grid", "threads", "model", "stages", "requires", "assumes", "caps", "bind", "strides", "contents"),
-    *("values", "unique", "sorted", "absent", "same", "aliases", "inferred", "example", "origin"),
+    *("values", "unique", "sorted", "absent", "same", "aliases", "inferred", "example", "origin", "explicit_sync"),
 )
 _MAX_ARRAY_FIELDS = 4096
 
@@ -175,7 +175,7 @@ class HeaderReader(ExpressionReader):
         model = self.text(facts["model"]) if "model" in facts else Model.SEQUENTIAL.value
         grid, threads = self.sizes_of(facts.get("grid", empty)), self.integers(facts.get("threads", empty))
         if model not in [item.value for item in Model] or (model == Model.THREADS.value and not threads):
-            raise InputError('model is "sequential", "program", or "threads" with a thread count', loc)
+            raise InputError('model is "sequential", "program", "pipes", or "threads" with a thread count', loc)
         if len(grid) > 3 or len(threads) > 3 or min(threads, default=1) < 1:
             raise InputError("the grid and the threads have at most three axes, each at least 1", loc)
         return Kernel(
@@ -191,6 +191,7 @@ class HeaderReader(ExpressionReader):
             inferred=tuple(map(self.text, self.items(facts.get("inferred", empty)))),
             aliases=tuple((a, b) for group in pairs for k, a in enumerate(group) for b in group[k + 1 :]),
             stages=self.integer(facts["stages"]) if "stages" in facts else 0,
+            explicit_sync="explicit_sync" in facts and bool(self.integer_or_flag(facts["explicit_sync"])),
             example=tuple((self.key(key), self.number(node)) for key, node in self.entries(facts.get("example"))),
             origin=self.text(facts["origin"]) if "origin" in facts else "",
             loc=loc,

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tilex.ir import build, views, walk
+from tilex.ir import build, ops, views, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Model, Scalar, Space
 from tilex.ir.ops import Access, Atomic, Barrier, Binary, Body, Claim, Expr, For, If, Load, Stmt, Store, Undef, While
@@ -81,6 +81,7 @@ def _launch_facts(kernel: Kernel) -> Iterator[str]:
         "threads": _list(kernel.threads),
         "model": "" if kernel.model is Model.SEQUENTIAL else _quoted(kernel.model.value),
         "stages": str(kernel.stages or ""),
+        "explicit_sync": "1" if kernel.explicit_sync else "",
         "requires": _list(kernel.requires),
         "assumes": _list(kernel.assumes),
         "caps": _list(kernel.caps),
@@ -141,7 +142,7 @@ class _Sliced(Access):
 
 def _sliced(access: Access, buffer: Buffer, facts: Facts) -> Access:
     """The access as slices, if it moves along the buffer's axes in order and stays within their edges."""
-    if access.flat or not access.shape:
+    if access.flat or not access.shape or access.pipe != "S":
         return access
     inside = facts.assuming(access.mask)
     starts, edges = [], set()
@@ -248,6 +249,13 @@ class _BodyPrinter:
                 return [f"{self.names[result]} = {call}" if self.uses[result] else call]
             case Barrier():
                 return [f"barrier({', '.join(self.barrier_options(step))})"]
+            case ops.Sync(op, source, target, value, queue, depth, row):
+                parts = [
+                    *map(_quoted, (op, source, target)),
+                    text(value),
+                    *([escaped(queue), str(depth)] * bool(queue)),
+                ]
+                return [f"{f'{self.names[row]} = ' if row else ''}sync({', '.join(parts)})"]
             case Claim(condition, kind, message, severity):
                 return [f"claim({', '.join([text(condition), *map(_quoted, (kind, message, severity))])})"]
             case For(counter, start, stop, stride, body):
@@ -292,6 +300,8 @@ class _BodyPrinter:
         shown = [*access.index, *([access.mask] if options else [])]
         if build.common_shape(*(item.shape for item in shown)) != access.shape:
             options.append(f"shape={list(access.shape)}")
+        if access.pipe != "S":
+            options.append(f"pipe=({_quoted(access.pipe)}, {access.instruction})")
         if access.flat:
             name += ".flat" if access.dtype is self.kernel.buffers[access.buffer].dtype else f".flat({access.dtype})"
         return f"{name}[{', '.join(map(text, access.index))}]", options

@@ -227,6 +227,8 @@ class _Scheduler:
             self.emit(walk.map_inputs(stmt, self.place))
             if isinstance(stmt, Load | Atomic):
                 self.declare(stmt.result, self.namer.fresh(stmt.result.name or f"{stmt.access.buffer}_v"))
+            elif isinstance(stmt, ops.Sync) and stmt.result:
+                self.declare(stmt.result, self.namer.fresh(f"{stmt.queue}_row"))
 
     def variable(self, var: Var, init: Expr) -> str:
         """The name of a mutable variable that starts as `init`: that of `init` itself, if nothing else needs it."""

@@ -1,8 +1,8 @@
 """Checks that a kernel is well formed. Expressions were checked as they were built; this checks statements."""
 
-from tilex.ir import build, walk
+from tilex.ir import build, ops, walk
 from tilex.ir.errors import InputError
-from tilex.ir.kernel import Kernel, Space
+from tilex.ir.kernel import Kernel, Model, Space
 from tilex.ir.ops import ATOMIC, Atomic, Barrier, Body, Claim, Expr, For, If, Load, Stmt, Store, Var, While
 from tilex.ir.types import BOOL, INDEX, DType, Shape
 
@@ -66,6 +66,22 @@ class _Validator:
                         _expect(value, merge.result.dtype, merge.result.shape, stmt, merge.result.name or "a value")
             case For() | While():
                 self.loop(stmt)
+            case ops.Sync():
+                self.use(walk.inputs(stmt), stmt)
+                self.sync(stmt)
+
+    def sync(self, sync: ops.Sync) -> None:
+        _require(self.kernel.model is Model.PIPES, sync, 'sync needs model="pipes"')
+        _require(sync.op in ops.SYNC, sync, f"there is no sync operation {sync.op}")
+        pipes = {sync.source, sync.target} - ({"ALL"} if sync.op == "drain" else set())
+        _require(pipes.issubset(ops.PIPES), sync, f"the pipes are {', '.join(ops.PIPES)}")
+        _require(bool(sync.result) == (sync.op in ("alloc", "dequeue")), sync, "alloc and dequeue have a result")
+        for value in (sync.value, *walk.results(sync)):
+            _expect(value, INDEX, (), sync, "a flag or a tensor's row")
+        if sync.op in ops.QUEUE_OPS:
+            queue = self.kernel.buffers.get(sync.queue)
+            rows = queue and queue.space is Space.SCRATCH and queue.shape and build.int_of(queue.shape[0])
+            _require(bool(rows), sync, f"{sync.queue} is no scratch buffer with a fixed number of rows")
 
     def loop(self, loop: For | While) -> None:
         self.use(tuple(item.init for item in loop.carried), loop)
@@ -95,6 +111,7 @@ class _Validator:
         _require(access.flat or access.dtype is buffer.dtype, op, f"{buffer.name} holds {buffer.dtype}")
         _require(isinstance(op, Load) or buffer.space is not Space.CONSTANT, op, f"{buffer.name} is read-only")
         _require(not isinstance(op, Atomic) or op.op in ATOMIC, op, "there is no such atomic operation")
+        _require(access.pipe in ops.PIPES, op, f"there is no pipe {access.pipe}")
         value = op.fill if isinstance(op, Load) else op.value
         operands = [*((index, INDEX) for index in access.index), (access.mask, BOOL), (value, access.dtype)]
         for operand, dtype in operands:

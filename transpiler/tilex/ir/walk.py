@@ -18,6 +18,7 @@ from tilex.ir.ops import (
     Stmt,
     Store,
     Symbol,
+    Sync,
     Var,
     While,
 )
@@ -99,7 +100,7 @@ def inputs(stmt: Stmt) -> tuple[Expr, ...]:
             return (*access.index, access.mask, value)
         case Barrier(mask, gone):
             return mask, gone
-        case Claim(condition):
+        case Claim(condition) | Sync(value=condition):
             return (condition,)
         case For(_, start, stop, step, _, carried):
             return (start, stop, step, *(item.init for item in carried), *(item.next for item in carried))
@@ -120,7 +121,7 @@ def results(stmt: Stmt) -> tuple[Var, ...]:
         return tuple(item.result for item in stmt.carried)
     if isinstance(stmt, If):
         return tuple(item.result for item in stmt.merges)
-    return (stmt.result,) if isinstance(stmt, Load | Atomic) else ()
+    return (stmt.result,) if isinstance(stmt, Load | Atomic | Sync) and stmt.result else ()
 
 
 def loop_variables(stmt: Stmt) -> tuple[Var, ...]:
@@ -148,6 +149,8 @@ def map_inputs(stmt: Stmt, f: Mapper) -> Stmt:
             return replace(stmt, mask=f(stmt.mask), gone=f(stmt.gone))
         case Claim():
             return replace(stmt, condition=f(stmt.condition))
+        case Sync():
+            return replace(stmt, value=f(stmt.value))
         case If():
             merges = tuple(replace(m, if_true=f(m.if_true), if_false=f(m.if_false)) for m in stmt.merges)
             return replace(stmt, condition=f(stmt.condition), merges=merges)
