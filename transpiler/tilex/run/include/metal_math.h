@@ -154,7 +154,7 @@ vec<T, 3> cross(vec<T, 3> a, vec<T, 3> b) { return {a.y * b.z - a.z * b.y, a.z *
 
 // These namespaces hold single precision only, so a half argument is widened.
 #define TILEX_SINGLE(name)                                                                           \
-    template <class... A> requires(tilex::width<A> && ...)                                           \
+    template <class... A> requires((tilex::width<A> > 0) && ...)                                     \
     auto name(const A&... operands) { return metal::name(single(operands)...); }
 template <tilex::Scalar T> constexpr float single(T x) { return float(x); }
 template <class T, int N, bool Packed> constexpr vec<float, N> single(const vec<T, N, Packed>& x) { return vec<float, N>(x); }

@@ -54,7 +54,7 @@ namespace tilex {
 template <class T> constexpr int width = Scalar<T> ? 1 : 0;
 template <class T, int N, bool Packed> constexpr int width<metal::vec<T, N, Packed>> = N;
 template <class T> concept Vector = width<T> > 1;
-template <class... A> concept SomeVector = (Vector<A> || ...) && (width<A> && ...);
+template <class... A> concept SomeVector = (Vector<A> || ...) && ((width<A> > 0) && ...);
 
 template <class T, int N> struct Components;
 template <class T> struct Components<T, 2> { T x, y; };
