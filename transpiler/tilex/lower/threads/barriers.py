@@ -57,7 +57,10 @@ class _Placer:
             elif isinstance(stmt, Step):
                 first = last = frozenset(stmt.touches)
             elif isinstance(stmt, Branch):
-                (body, taken), (otherwise, skipped) = self.visit(stmt.body, pending), self.visit(stmt.otherwise, pending)
+                (body, taken), (otherwise, skipped) = (
+                    self.visit(stmt.body, pending),
+                    self.visit(stmt.otherwise, pending),
+                )
                 stmt, pending = replace(stmt, body=body, otherwise=otherwise), taken | skipped
                 first = last = frozenset()
             else:
@@ -106,7 +109,9 @@ class _Placer:
         for pair in pairs:
             (left, left_fixed, left_free), (right, right_fixed, right_free) = map(self._split, pair)
             parts.append((left, right))
-            periods.append(math.gcd(*map(self.scalars.ranges.divisor, (left_fixed - right_fixed, left_free, right_free))))
+            periods.append(
+                math.gcd(*map(self.scalars.ranges.divisor, (left_fixed - right_fixed, left_free, right_free)))
+            )
         sides = [self._keys(site, [part[side] for part in parts], periods) for side, site in enumerate((a, b))]
         if sides[0] is None or sides[1] is None:
             return False

@@ -14,6 +14,8 @@ from tilex.lower.threads.layout import Axis, Layout, Nest, first_copy, loops
 from tilex.lower.threads.plan import Array, Code, Declare, Element, Loop, Set, Shuffle, SimdReduce, Statement
 
 _Item = TypeVar("_Item")
+#: Counting an element twice changes none of these, so they need no identity to start from.
+_IDEMPOTENT = ("min", "max")
 
 
 def _identity(op: str, dtype: DType) -> Expr:
@@ -79,7 +81,13 @@ def reduce(block: Block, target: Var, reduction: Reduce, layout: Layout) -> None
     if axis.padded == axis.threads:
         code = inner.around(*shuffles, Set(partial, value))
     else:
-        code = (*outer.around(Set(result, identity)), *inner.around(*shuffles, _fold(op, partial, value)))
+        start = identity
+        if op in _IDEMPOTENT and not shuffles:
+            coords = list(outer.coords)
+            coords.insert(position, build.mul(axis.digit(block.scalars.thread.index), axis.run))
+            first = block.resolve(block.scalars.element(reduction.value, coords))
+            start = build.select(block.scalars.simplify(build.lt(coords[position], axis.extent)), first, identity)
+        code = (*outer.around(Set(result, start)), *inner.around(*shuffles, _fold(op, partial, value)))
     lanes = _across_lanes(block, op, result, axis)
     block.step(Declare(held.array), *code, *(outer.around(*lanes) if lanes else ()))
 
@@ -90,12 +98,12 @@ def reduce(block: Block, target: Var, reduction: Reduce, layout: Layout) -> None
     if axis.lanes == SIMD_WIDTH and groups.count > 8:
         # Every lane reads a slot, and those past the last drop it.
         mine = slot(outer.coords, build.mod(groups.lane, groups.count))
-        counts = block.scalars.simplify(build.lt(groups.lane, groups.count))
+        counts = build.TRUE if op in _IDEMPOTENT else block.scalars.simplify(build.lt(groups.lane, groups.count))
         block.step(*outer.around(Set(result, build.select(counts, mine, identity)), *lanes))
     else:
         group = block.scalars.counter("simd", groups.count)
         gather = loops([group], [_fold(op, result, slot(outer.coords, group.index))])
-        block.step(*outer.around(Set(result, identity), *gather))
+        block.step(*outer.around(Set(result, result if op in _IDEMPOTENT else identity), *gather))
 
 
 def scan(block: Block, target: Var, running: Scan) -> None:

@@ -95,7 +95,9 @@ def first_copy(layout: Layout, scalars: Scalars) -> Expr:
     """Whether this thread is the first of those that hold the same elements."""
     thread, tests, covered = scalars.thread.index, [], 1
     for axis in sorted((axis for axis in layout if axis.threads > 1), key=lambda axis: axis.stride):
-        tests.append(build.lt(build.mod(thread, axis.stride), covered) if covered > 1 else _is_zero(thread, axis.stride))
+        tests.append(
+            build.lt(build.mod(thread, axis.stride), covered) if covered > 1 else _is_zero(thread, axis.stride)
+        )
         covered = axis.stride * axis.threads
     tests.append(build.lt(thread, covered) if covered > 1 else build.eq(thread, 0))
     return scalars.simplify(build.all_of(tests))

@@ -145,6 +145,8 @@ def _divide(op: str, a: Expr, b: Expr, is_natural: bool, by_positive: bool) -> E
     dtype, size = a.dtype, build.int_of(b) or 0
     if op in ("floordiv", "mod") and not is_natural and size == next_pow2(size):
         return build.and_(a, size - 1) if op == "mod" else build.binary("shr", a, size.bit_length() - 1)
+    if is_natural and by_positive and op != "cdiv":
+        return build.binary("floordiv" if op in ("div", "floordiv") else "mod", a, b)
     may_be_negative = dtype.is_signed and not by_positive
     flips = build.eq(b, -1) if may_be_negative else build.FALSE  # the one quotient that can overflow
     divisor = b if by_positive else build.select(build.or_(build.eq(b, 0), flips), build.const(1, dtype), b)

@@ -11,7 +11,7 @@ from tilex.ir.errors import CapacityError
 from tilex.ir.kernel import Buffer, Space
 from tilex.ir.ops import Atomic, Expr, Load, Store, Undef
 from tilex.ir.types import BF16, F16, U16
-from tilex.lower.threads import vectors
+from tilex.lower.threads import atomics, vectors
 from tilex.lower.threads.block import Block, Held, Site, Touch, guarded
 from tilex.lower.threads.layout import Layout, Nest, first_copy, loops, run_of
 from tilex.lower.threads.placement import space_of
@@ -83,7 +83,9 @@ class Transfer:
         zeroed = fill == zero and not vector.has_edge and guard != build.TRUE
         edge = () if zeroed else loops(nest.counters[-1:], [Set(mine, value if vector.has_edge else fill)])
         whole = CopyVector(held.array.at(*mine.indices[:-1]), self.place(vector.offset))
-        block.step(Declare(held.array, zeroed=zeroed), *loops(nest.counters[:-1], guarded(guard, whole, otherwise=edge)))
+        block.step(
+            Declare(held.array, zeroed=zeroed), *loops(nest.counters[:-1], guarded(guard, whole, otherwise=edge))
+        )
 
     def store(self, op: Store) -> None:
         block, nest, vector = self.block, self.nest, self.vector
@@ -111,7 +113,7 @@ class Transfer:
         update = Update(op.op, self.place(self.offset), value, held and block.own(held, nest.coords), op.loc)
         self.touch("write" if is_used or op.op == "exchange" else op.op)
         declare = [Declare(held.array, zeroed=True)] if held else []
-        block.step(*declare, *guarded(self.elected, *nest.around(*guarded(mask, update))))
+        block.step(*declare, *guarded(self.elected, *nest.around(*guarded(mask, *atomics.available(update, block)))))
         if held and self.elected != build.TRUE:
             self._tell_copies(held)
 

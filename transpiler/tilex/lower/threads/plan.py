@@ -2,6 +2,7 @@
 
 Its expressions are the IR's element-wise ops on scalars, and the nodes here. In a finished `Program` they have no
 `index` type, arithmetic is on bool, f32 and 32- or 64-bit integers only, and no signed operation overflows.
+`floordiv` and `mod` are left only where rounding down and rounding towards zero agree.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ from typing import Literal
 
 from tilex.ir import walk
 from tilex.ir.errors import Loc
-from tilex.ir.ops import Expr, Number
+from tilex.ir.ops import BlockIndex, Expr, Number
 from tilex.ir.types import DType, Shape
 
 #: The widest access, and the alignment of every buffer.
 VECTOR_BYTES = 16
+#: Shared memory past this size is asked for at the launch, on NVIDIA GPUs.
+MOST_STATIC_BYTES = 48 << 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Abilities:
     max_lanes: int
     #: Whether it has reductions over a whole SIMD group, for 32-bit types.
     reduces_simd: bool
+    #: Whether it has an atomic op on a type in a memory. All have `or` and compare-and-swap on u32.
+    has_atomic: Callable[[str, DType, Home], bool]
 
 
 class Home(Enum):
@@ -113,6 +118,11 @@ class Statement:
     def kind(self) -> str:
         return type(self).__name__
 
+    @property
+    def wide_accesses(self) -> tuple[tuple[Array, int], ...]:
+        """The arrays that it accesses several elements at a time, each with the bytes of one access."""
+        return ()
+
 
 Code = tuple[Statement, ...]
 
@@ -139,6 +149,12 @@ class CopyVector(Statement):
     target: Expr
     value: Expr
 
+    @property
+    def wide_accesses(self) -> tuple[tuple[Array, int], ...]:
+        held, other = (side.array for side in (self.target, self.value) if isinstance(side, Element))
+        held, other = (held, other) if held.home is Home.REGISTERS else (other, held)
+        return ((other, held.extents[-1] * held.dtype.size),)
+
 
 @dataclass(frozen=True)
 class Update(Statement):
@@ -149,6 +165,15 @@ class Update(Statement):
     value: Expr
     result: Expr | None
     loc: Loc | None
+
+
+@dataclass(frozen=True)
+class Replace(Statement):
+    """Swaps `value` into a word that holds `result`, which `value` uses. It updates `result` and retries until it can."""
+
+    target: Expr
+    value: Expr
+    result: Expr
 
 
 @dataclass(frozen=True)
@@ -193,6 +218,10 @@ class SharedMemory:
     offsets: dict[str, int]
     pool: str = ""
 
+    @property
+    def is_dynamic(self) -> bool:
+        return self.size > MOST_STATIC_BYTES
+
 
 @dataclass(frozen=True)
 class Program:
@@ -200,6 +229,14 @@ class Program:
     body: Code
     shared: SharedMemory
     tables: tuple[Array, ...]
+
+    @property
+    def reads_thread(self) -> bool:
+        return any(isinstance(node, ThreadIndex) for node in nodes(self.body))
+
+    @property
+    def reads_block(self) -> bool:
+        return any(isinstance(node, BlockIndex) for node in nodes(self.body))
 
 
 _EXPRESSIONS = ("counter", "start", "stop", "step", "condition", "target", "value", "result")

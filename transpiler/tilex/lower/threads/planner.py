@@ -16,19 +16,53 @@ from tilex.lower.threads.block import Block, Step
 from tilex.lower.threads.machine import Machine, convert
 from tilex.lower.threads.memory import Transfer, buffer_array
 from tilex.lower.threads.placement import choose_layouts, space_of
-from tilex.lower.threads.plan import Abilities, Array, Branch, Code, Declare, Home, Loop, Program, Repeat, Set, Statement
+from tilex.lower.threads.plan import (
+    Abilities,
+    Array,
+    Branch,
+    Code,
+    Declare,
+    Home,
+    Loop,
+    Program,
+    Repeat,
+    Set,
+    Statement,
+)
 from tilex.lower.threads.prepare import Compute, largest_tile, operands_of, prepare
 from tilex.lower.threads.scalars import Scalars
-from tilex.lower.threads.shared import allocate
+from tilex.lower.threads.shared import allocate, either
 from tilex.lower.threads.tidy import tidy
 
-#: Shared memory past this size cannot be declared array by array.
-MOST_STATIC_BYTES = 48 << 10
+_POOL = "shared_pool"
 
 
-def plan_program(kernel: Kernel, facts: Facts, interface: Interface, device: Device, abilities: Abilities) -> Program:
+def plan_program(
+    kernel: Kernel, fast: tuple[Expr, ...], interface: Interface, device: Device, abilities: Abilities
+) -> Program:
+    """`fast` are the clauses, if any, under which the kernel gets a version of its own."""
+    threads = _threads(kernel, device)
+    abilities = replace(abilities, reserved=abilities.reserved | {_POOL})
+    if not fast:
+        return _fitted(kernel, interface, threads, device, abilities)
+    common = _fitted(replace(kernel, requires=(*kernel.requires, *fast)), interface, threads, device, abilities)
+    taken = abilities.reserved | {array.name for array in common.shared.arrays}
+    other = _fitted(kernel, interface, threads, device, replace(abilities, reserved=taken))
+    applies = Machine(Facts(replace(kernel, body=())), _arguments(interface))(build.all_of(fast))
+    body = (Branch(applies, common.body, other.body),)
+    tables = tuple(dict.fromkeys(common.tables + other.tables))
+    return Program(threads, body, either(common.shared, other.shared, _POOL), tables)
+
+
+def _arguments(interface: Interface) -> dict[Expr, Expr]:
+    numbers = (argument for argument in interface.kernel_arguments if argument.buffer is None)
+    return {build.symbol(number.key, number.dtype): Array(number.name, number.dtype).at() for number in numbers}
+
+
+def _fitted(kernel: Kernel, interface: Interface, threads: int, device: Device, abilities: Abilities) -> Program:
+    facts = Facts(kernel)
     for frugal in (False, True):
-        program = _Planner(kernel, facts, interface, _threads(kernel, device), abilities, frugal).program()
+        program = _Planner(kernel, facts, interface, threads, abilities, frugal).program()
         if program.shared.size <= device.scratch_bytes:
             return program
     largest = sorted(program.shared.arrays, key=lambda array: -array.size)[:4]
@@ -85,7 +119,7 @@ class _Planner:
     def program(self) -> Program:
         code = self.scope(self.body)
         scratch = {array for array in self.arrays.values() if array.home is Home.SHARED}
-        memory = allocate(code, scratch, self.namer.fresh("pool"), MOST_STATIC_BYTES)
+        memory = allocate(code, scratch, _POOL)
         code = with_barriers(code, self.kernel, memory, self.scalars)
         code = tidy(self.in_machine_types(code), self.namer)
         used = {element.array for element in plan.elements(code)}
@@ -98,14 +132,11 @@ class _Planner:
     def in_machine_types(self, code: Code) -> Code:
         thread = Array(self.scalars.thread.var.name, I32)
         head = [Declare(thread, convert(plan.ThreadIndex(dtype=U32), I32))]
-        inputs: dict[Expr, Expr] = {}
+        inputs = _arguments(self.interface)
         for axis, name in enumerate(self.block_names):
             index = Array(name, I32 if self.scalars.within(build.block_index(axis), *I32.limits) else I64)
             head.append(Declare(index, convert(BlockIndex(axis, dtype=U32), index.dtype)))
             inputs[build.block_index(axis)] = index.at()
-        for argument in self.interface.kernel_arguments:
-            if argument.buffer is None:
-                inputs[build.symbol(argument.key, argument.dtype)] = Array(argument.name, argument.dtype).at()
         machine = Machine(self.scalars, inputs)
 
         def lowered(stmt: Statement) -> Code:

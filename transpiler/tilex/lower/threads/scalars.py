@@ -11,10 +11,11 @@ from tilex.ir.elements import Coords, Indexer
 from tilex.ir.evaluate import static_value
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import BlockIndex, Const, Expr, Symbol, Var
+from tilex.ir.ops import ELEMENTWISE, BlockIndex, Const, Expr, Symbol, Var
 from tilex.ir.poly import Monomial, Poly, order
 from tilex.ir.schedule import Namer
 from tilex.ir.types import I32, I64, INDEX
+from tilex.lower.threads.plan import Element
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,14 +125,14 @@ class Scalars(Facts):
     def is_static(self, expr: Expr) -> bool:
         """Whether it depends on the thread and on counters of registers, and on nothing else."""
         return all(
-            not isinstance(node, Read) and (node.operands or isinstance(node, Const) or node in self._static)
+            not isinstance(node, Read | Element) and (node.operands or isinstance(node, Const) or node in self._static)
             for node in walk.postorder([expr])
         )
 
     def is_uniform(self, expr: Expr) -> bool:
         """Whether all threads agree on it."""
         return all(
-            node != self.thread.var and (node.operands or isinstance(node, Const | Symbol | BlockIndex | Var))
+            node != self.thread.var and isinstance(node, (*ELEMENTWISE, Const, Symbol, BlockIndex, Var))
             for node in walk.postorder([expr])
         )
 

@@ -1,14 +1,16 @@
 """Places arrays in shared memory; those that are never live together may have the same bytes."""
 
+from itertools import accumulate
+
 from tilex.lower.threads import plan
 from tilex.lower.threads.block import Step
-from tilex.lower.threads.plan import VECTOR_BYTES, Array, Code, Home, Loop, Repeat, SharedMemory
+from tilex.lower.threads.plan import MOST_STATIC_BYTES, VECTOR_BYTES, Array, Code, Home, Loop, Repeat, SharedMemory
 
 #: Up to here arrays are kept apart: sharing bytes costs barriers, and would fit no more blocks on a core.
 _SMALL_BYTES = 8 << 10
 
 
-def allocate(code: Code, scratch: set[Array], pool: str, most_static: int) -> SharedMemory:
+def allocate(code: Code, scratch: set[Array], pool: str) -> SharedMemory:
     """`scratch` are the kernel's own buffers, whose contents may outlive a loop's trip."""
     lives = _lifetimes(code, scratch)
     offsets: dict[Array, int] = {}
@@ -23,9 +25,21 @@ def allocate(code: Code, scratch: set[Array], pool: str, most_static: int) -> Sh
     apart = sum(map(_rounded, lives))
     packed = max((offset + _rounded(array) for array, offset in offsets.items()), default=0)
     retyped = any(e.array.home is Home.SHARED and e.dtype is not e.array.dtype for e in plan.elements(code))
-    if not retyped and apart <= most_static and apart <= max(packed, _SMALL_BYTES):
+    if not retyped and apart <= MOST_STATIC_BYTES and apart <= max(packed, _SMALL_BYTES):
         return SharedMemory(tuple(lives), apart, {})
     return SharedMemory(tuple(lives), packed, {array.name: offset for array, offset in offsets.items()}, pool)
+
+
+def either(first: SharedMemory, second: SharedMemory, pool: str) -> SharedMemory:
+    """Memory for two programs, of which a block runs one."""
+    arrays = first.arrays + second.arrays
+    if not (first.offsets or second.offsets) and first.size + second.size <= _SMALL_BYTES:
+        return SharedMemory(arrays, first.size + second.size, {})
+    offsets: dict[str, int] = {}
+    for memory in (first, second):
+        starts = accumulate(map(_rounded, memory.arrays), initial=0)
+        offsets |= memory.offsets or {array.name: start for array, start in zip(memory.arrays, starts, strict=False)}
+    return SharedMemory(arrays, max(first.size, second.size), offsets, pool)
 
 
 def _rounded(array: Array) -> int:

@@ -135,7 +135,11 @@ class _Scalarizer:
 def _with_initial_values(code: Code) -> Code:
     result: list[Statement] = []
     for stmt in code:
-        if isinstance(stmt, Set) and (array := plan.targets(stmt)[0].array).home is Home.REGISTERS and not array.extents:
+        if (
+            isinstance(stmt, Set)
+            and (array := plan.targets(stmt)[0].array).home is Home.REGISTERS
+            and not array.extents
+        ):
             waiting = [k for k, other in enumerate(result) if other == Declare(array)]
             if waiting and all(element.array != array for element in plan.elements(result[waiting[0] :])):
                 del result[waiting[0]]
@@ -146,7 +150,7 @@ def _with_initial_values(code: Code) -> Code:
 
 def _with_repeats_named(stmt: Statement, namer: Namer) -> list[Statement]:
     """Name what a statement would spell twice. Nothing that reads memory moves, since a test may guard it."""
-    if isinstance(stmt, plan.Repeat):
+    if isinstance(stmt, plan.Repeat | plan.Replace):
         return [stmt]
     roots = plan.expressions(stmt)
     uses = Counter(roots)
