@@ -70,7 +70,7 @@ def convert(cx: Context, operand: Operand, target: CType) -> Value:
         return initial.constructed(cx, target, operand)
     if target is VOID:
         return NOTHING
-    if target is FUNCTION and not source.slots:
+    if target == FUNCTION and not source.slots:
         return objects.contents(cx, operand)
     if isinstance(source, Struct):
         if (position := source.position_of(target)) is not None:
@@ -150,7 +150,7 @@ def cost(cx: Context, operand: Operand, target: CType, *, user_defined: bool = T
             return None
         target = target.to
     source = objects.decayed(operand)
-    if source == target or (target is FUNCTION and not source.slots):
+    if source == target or (target == FUNCTION and not source.slots):
         return 0
     if isinstance(operand, Braces):
         return CONVERSION if isinstance(target, Struct | Array) or len(operand.items) <= len(target.slots) else None

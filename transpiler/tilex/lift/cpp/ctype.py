@@ -85,7 +85,14 @@ class Leafless(CType):
         return self.name
 
 
-VOID, FUNCTION = Leafless("void"), Leafless("a function")
+@dataclass(frozen=True)
+class FunctionType(Leafless):
+    """A function or a pointer to one, whose values name it. Only the number of parameters is kept."""
+
+    arity: int | None = field(default=None, compare=False)
+
+
+VOID, FUNCTION = Leafless("void"), FunctionType("a function")
 _SCALAR_NAMES = "bool char short int long uchar ushort uint ulong half bfloat float"
 
 

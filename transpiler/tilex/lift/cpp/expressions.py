@@ -13,6 +13,7 @@ from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import (
     BOOL,
     INT,
+    MAX_SCALARS,
     ULONG,
     Array,
     CType,
@@ -281,6 +282,13 @@ def _braces(cx: Context, node: Node, scope: Scope) -> Braces:
     items, labels = [], []
     for child in node.children:
         is_pair = child.kind == "initializer_pair"
+        if is_pair and len(child.all("designator")) == 1 and child["designator"].kind.startswith("subscript"):
+            ends = [constant_integer(cx, end, scope, "a designator") for end in child["designator"].children]
+            if ends[0] != len(items) or ends[-1] - ends[0] > MAX_SCALARS:
+                raise cx.unsupported("array designators that are out of order", "list the elements in order")
+            items += [evaluate(cx, child["value"], scope)] * (ends[-1] + 1 - ends[0])
+            labels += [""] * (len(items) - len(labels))
+            continue
         if is_pair and [item.kind for item in child.all("designator")] != ["field_designator"]:
             raise cx.unsupported("this designator", "name one member at a time")
         labels.append(child["designator"].text[1:] if is_pair else "")

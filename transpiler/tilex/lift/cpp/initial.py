@@ -46,7 +46,7 @@ def variable(cx: Context, name: str, declared: CType, given: Initializer) -> Val
         if len(items) != 1 and not isinstance(given, Braces):
             raise cx.error(f"the reference {name} needs one initial value")
         return conversions.bind_reference(cx, given if isinstance(given, Braces) else items[0], ctype)
-    if ctype is FUNCTION and items:
+    if ctype == FUNCTION and items:
         return objects.contents(cx, items[0])
     if isinstance(ctype, Array) and ctype.count is None and isinstance(given, Braces):
         ctype = Array(ctype.element, _length(ctype.element, given))

@@ -90,7 +90,10 @@ class Respeller:
             ):
                 position = self._take_attributes(position)
                 continue
-            if token.type == "CPP_ID":
+            if values[position - 1] == "operator" and value in "([":
+                position += 1
+                words.add(token, value + values[position], value + values[position])
+            elif token.type == "CPP_ID":
                 self._note_name(position)
                 words.add(token, self.keywords.get(value, value if value.isascii() else "_name"), value)
             elif token.type == "CPP_INTEGER":

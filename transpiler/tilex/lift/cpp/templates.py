@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from tilex.ir import build
 from tilex.ir.errors import InputError
-from tilex.lift.cpp import conversions, expressions, names, objects, typenames
+from tilex.lift.cpp import conversions, expressions, names, objects, overloads, typenames
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import (
     CONST,
     INT,
     Array,
     CType,
+    FunctionType,
     Indirect,
     Pattern,
     Placeholder,
@@ -25,7 +26,7 @@ from tilex.lift.cpp.ctype import (
     qualified,
     split,
 )
-from tilex.lift.cpp.operands import Operand, Place, TemplateArgument, Value, number
+from tilex.lift.cpp.operands import Operand, Overloads, Place, TemplateArgument, Value, number
 from tilex.lift.cpp.scopes import Declared, Scope, declarator_chain, declared_name
 from tilex.lift.cpp.syntax import Node
 
@@ -184,6 +185,10 @@ def _accepted(cx: Context, parameter: Node, value: TemplateArgument, scope: Scop
     if isinstance(value, CType):
         return value
     ctype = bare(typenames.declared_type(cx, parameter, parameter.get("declarator"), scope))
+    if isinstance(ctype, FunctionType) and isinstance(value.type, Overloads) and ctype.arity is not None:
+        counts = [len(overloads.parameter_nodes(cx, item)) for item in value.type.declared]
+        if counts and ctype.arity not in counts:
+            raise cx.error(f"{value.type} does not take {ctype.arity} arguments")
     return conversions.convert(cx, value, ctype) if isinstance(ctype, Scalar) else value
 
 

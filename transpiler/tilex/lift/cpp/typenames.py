@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tilex.ir.types import DType
 from tilex.lift.cpp import expressions, names, structs
 from tilex.lift.cpp.context import Context
@@ -101,7 +103,7 @@ def derived(cx: Context, ctype: CType, layers: list[Node], scope: Scope) -> CTyp
     for layer in layers:
         inner, qualifiers = split(ctype)
         match layer.kind.removeprefix("abstract_"):
-            case "pointer_declarator" | "reference_declarator" if inner is FUNCTION:
+            case "pointer_declarator" | "reference_declarator" if inner == FUNCTION:
                 pass
             case "pointer_declarator":
                 ctype = qualified(PointerTo(inner, qualifiers), qualifiers_in(cx, layer))
@@ -110,7 +112,8 @@ def derived(cx: Context, ctype: CType, layers: list[Node], scope: Scope) -> CTyp
             case "array_declarator":
                 ctype = qualified(Array(inner, _length(cx, layer.get("size"), scope)), qualifiers)
             case "function_declarator":
-                ctype = FUNCTION
+                count = sum(item.text != "void" for item in layer["parameters"].children)
+                ctype = replace(FUNCTION, arity=count)
             case "variadic_declarator":
                 raise cx.unsupported("a parameter pack", "write one overload for each number of arguments")
     return ctype

@@ -22,9 +22,9 @@ from tilex.lift.cpp.respell import Attribute
 from tilex.lift.cpp.scopes import Declared, Scope, declared_name, function_declarator
 from tilex.lift.msl import typeset
 from tilex.lift.msl.dialect import Metal
-from tilex.lift.msl.guesses import Hints, highest_axis
-from tilex.lift.msl.positions import POSITIONS, position
+from tilex.lift.msl.positions import POSITIONS, highest_axis, hints_from, position
 from tilex.lift.threads.builder import Builder
+from tilex.lift.threads.guesses import Hints
 from tilex.lift.threads.memory import Memory, RetypedError
 from tilex.lift.threads.pointers import NULL, Pointer
 from tilex.lift.threads.private import Private, SeveralError
@@ -214,7 +214,7 @@ class Lifting:
                 if attribute and parameter.name in words:
                     used[attribute] = highest_axis(parameter.name, len(bare(parameter.type).slots), words)
         most = counts.get("max_total_threads_per_threadgroup")
-        return Hints(used, counts.get("required_threads_per_threadgroup"), most[0] if most else None)
+        return hints_from(used, counts.get("required_threads_per_threadgroup"), most[0] if most else None)
 
     def kernel(self, threads: tuple[int, ...], *, guessed: bool = False) -> Kernel:
         while True:

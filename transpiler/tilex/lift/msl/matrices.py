@@ -21,6 +21,7 @@ from tilex.lift.threads import fragments, memory, simd
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.fragments import PER_LANE, SIDE
 from tilex.lift.threads.pointers import Leaf, Pointer, Target, as_poly
+from tilex.lift.threads.private import Private
 from tilex.lift.threads.values import choose, to_offset
 
 
@@ -100,8 +101,8 @@ def _move(is_load: bool, cx: Context, _: object, arguments: Sequence[Operand]) -
     b, shape, matrix = cx.b, _shape(cx.b), arguments[0]
     simd.require_whole_groups(b, f"a SIMD-group matrix {'load' if is_load else 'store'}")
     pointer = _addresses(cx, ctype, arguments[1:])
-    if not all(isinstance(target, memory.Memory) for target in pointer.targets) or len(pointer.targets) != 1:
-        raise cx.unsupported("a SIMD-group matrix moved through a pointer that may not be one buffer's")
+    if pointer.number.shape or any(isinstance(target, Private) for target in pointer.targets):
+        raise cx.unsupported("a SIMD-group matrix moved through private memory, or a buffer that varies by thread")
     if not is_load:
         memory.store(b, pointer, build.reshape(_tile(cx, matrix), (b.size, PER_LANE)))
     elif isinstance(matrix, Place):

@@ -12,9 +12,10 @@ from tilex.ir.launch import Launch, suggestion
 from tilex.lift.cpp.context import guarded
 from tilex.lift.cpp.preprocess import preprocess
 from tilex.lift.cpp.scopes import Declared, declare, function_declarator, is_functions
-from tilex.lift.msl import dialect, guesses
+from tilex.lift.msl import dialect
 from tilex.lift.msl.entry import Entry, Lifting, attributes_of
 from tilex.lift.msl.macros import MACROS
+from tilex.lift.threads import guesses
 
 
 class MetalModule:

@@ -1,6 +1,6 @@
 """The attributes that tell a thread where it is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from tilex.ir import build, walk
 from tilex.ir.kernel import SIMD_WIDTH
@@ -11,6 +11,12 @@ from tilex.lift.cpp.operands import Value
 from tilex.lift.msl.typeset import element_of
 from tilex.lift.threads import simd
 from tilex.lift.threads.builder import Builder
+from tilex.lift.threads.guesses import Hints
+
+_PER_AXIS = ("thread_position_in_threadgroup", "thread_position_in_grid")
+_LINEAR = ("thread_index_in_threadgroup", "simdgroup_index_in_threadgroup", "quadgroup_index_in_threadgroup")
+#: A kernel that reads one of these adapts to the thread count.
+_ADAPTING = ("thread_position_in_grid", "threads_per_threadgroup", "threads_per_grid", "simdgroups_per_threadgroup")
 
 
 def _extent(b: Builder, axis: int) -> Expr:
@@ -57,3 +63,22 @@ def position(cx: Context, attribute: str, ctype: CType, axes: int) -> Value:
             value = walk.substitute(value, {build.block_index(axis): build.ZERO, build.grid_size(axis): build.ONE})
         values.append(cx.b.located(build.cast(value, element.dtype)))
     return Value(ctype, tuple(values))
+
+
+def highest_axis(name: str, components: int, words: Sequence[str]) -> int:
+    """The last component of a position that the words name. If they only pass it on whole, that may be any."""
+    axes = []
+    for at, word in enumerate(words[:-2]):
+        if word == name and words[at + 1] == "." and words[at - 1] != ".":
+            axes += ["xyzwrgba".find(letter) % 4 for letter in words[at + 2]]
+        elif word == name and words[at + 1] == "[" and words[at + 2].isdigit():
+            axes.append(int(words[at + 2]))
+    return min(max(axes, default=components - 1), components - 1)
+
+
+def hints_from(used: Mapping[str, int], required: tuple[int, ...] | None, most: int | None) -> Hints:
+    """`used` gives, for each attribute that the body uses, the highest axis that it uses."""
+    if not required and not any(name in used for name in (*_PER_AXIS, *_LINEAR)):
+        required = (SIMD_WIDTH,) if any(name.startswith("thread_index") for name in used) else (1,)
+    rank = 1 + max(used.get(name, 0) for name in _PER_AXIS)
+    return Hints(rank, any(name in used for name in _ADAPTING), required, most)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -25,30 +25,17 @@ _DEFAULTS: dict[int, list[Threads]] = {
     3: [(8, 8, 4), (32, 4, 2), (32, 1, 1)],
 }
 _MAX_GUESSES = 4
-_PER_AXIS = ("thread_position_in_threadgroup", "thread_position_in_grid")
-_LINEAR = ("thread_index_in_threadgroup", "simdgroup_index_in_threadgroup", "quadgroup_index_in_threadgroup")
-#: A kernel that reads one of these adapts to the thread count.
-_ADAPTING = ("thread_position_in_grid", "threads_per_threadgroup", "threads_per_grid", "simdgroups_per_threadgroup")
 _MAX_TERMS = 40
 
 
 @dataclass(frozen=True)
 class Hints:
-    #: For each position attribute that the body uses, the highest axis that it uses.
-    used: Mapping[str, int]
-    required: Threads | None
-    most: int | None
+    """`rank` is how many axes of threads the kernel tells apart; it `adapts` if it reads how many there are."""
 
-
-def highest_axis(name: str, components: int, words: Sequence[str]) -> int:
-    """The last component of a position that the words name. If they only pass it on whole, that may be any."""
-    axes = []
-    for at, word in enumerate(words[:-2]):
-        if word == name and words[at + 1] == "." and words[at - 1] != ".":
-            axes += ["xyzwrgba".find(letter) % 4 for letter in words[at + 2]]
-        elif word == name and words[at + 1] == "[" and words[at + 2].isdigit():
-            axes.append(int(words[at + 2]))
-    return min(max(axes, default=components - 1), components - 1)
+    rank: int = 1
+    adapts: bool = False
+    required: Threads | None = None
+    most: int | None = None
 
 
 def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel]:
@@ -57,13 +44,9 @@ def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel
     if hints.required:
         yield lift(hints.required)
         return
-    if not any(name in hints.used for name in (*_PER_AXIS, *_LINEAR)):
-        yield lift((SIMD_WIDTH,) if any("_in_" in name and "grid" not in name for name in hints.used) else (1,))
-        return
-    rank = 1 + max(hints.used.get(name, 0) for name in _PER_AXIS)
+    rank, adapts = hints.rank, hints.adapts
     most = hints.most or APPLE7.max_threads
     defaults = [threads for threads in _DEFAULTS[rank] if math.prod(threads) <= most] or [(most,)]
-    adapts = any(name in hints.used for name in _ADAPTING)
     guesses = [*_suggested(lift(defaults[0]), adapts, most), *defaults]
     if hints.most and not adapts and rank == 1:
         guesses.insert(0, (most,))
