@@ -15,14 +15,14 @@ from tilex.cli.sources import Options
 from tilex.ir.errors import TilexError
 from tilex.ir.languages import LANGUAGES
 from tilex.ir.launch import launch_path
+from tilex.lower.targets import TARGETS
 
 STREAM = Path("-")
 
 
 def target_names(asked: Iterable[str]) -> list[str]:
     """The targets asked for, each once, with `all` spelled out."""
-    every = [name for name in LANGUAGES if name != "tile"]
-    return list(dict.fromkeys(name for target in asked for name in (every if target == "all" else [target])))
+    return list(dict.fromkeys(name for target in asked for name in (TARGETS if target == "all" else [target])))
 
 
 class Command(ABC):

@@ -1,11 +1,12 @@
 """Finding a source's language, its launch file and the kernels asked for."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tilex.ir.errors import InputError, Loc
+from tilex.ir.errors import InputError, Loc, read_text
 from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.launch import Launch, launch_path, read_launches, suggestion
 
@@ -24,15 +25,22 @@ class Options:
     allow_unproved: bool = False
 
 
+def _is_tilelang(text: str) -> bool:
+    """Triton and TileLang share their ending."""
+    return set(re.findall(r"^(?:import|from) (tilelang|triton)\b", text, re.MULTILINE)) == {"tilelang"}
+
+
 def source_of(path: Path, options: Options) -> Source:
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "is not a regular file" if path.exists() else "does not exist"
         raise InputError(f"the source {problem}", Loc(str(path)))
-    endings = {ending: language.name for language in LANGUAGES.values() for ending in language.endings}
+    endings = {ending: language.name for language in reversed(LANGUAGES.values()) for ending in language.endings}
     language = options.language or endings.get(path.suffix.lower())
     if language is None:
         remedy = f"use one of {' '.join(endings)}, or name the language with --from"
         raise InputError("the file's ending names no language", Loc(str(path)), remedy)
+    if not options.language and language == "triton" and _is_tilelang(read_text(path)):
+        language = "tilelang"
     return Source(path, language, options.include_dirs, options.defines)
 
 

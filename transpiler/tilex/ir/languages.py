@@ -19,8 +19,10 @@ LANGUAGES = {
     for language in (
         Language("tile", (".tile",), SM_90),
         Language("msl", (".metal",), APPLE7),
+        Language("mojo", (".mojo",), SM_90),
         Language("triton", (".py",), SM_90),
         Language("ascendc", (".cpp", ".asc"), ASCEND_910B2),
+        Language("tilelang", (".py",), SM_90),
         Language("cuda", (".cu",), SM_90),
     )
 }

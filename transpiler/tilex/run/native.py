@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from tilex.ir.cache import cache_folder as cache_folder
-from tilex.ir.errors import InputError, Loc, RunError, ToolchainError
+from tilex.ir.errors import InputError, Loc, RunError, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.ops import Number
 from tilex.run.job import Array
@@ -37,7 +37,9 @@ def run_seconds() -> float:
     return float(text)
 
 
-def _call(command: Sequence[str], seconds: float, text: str = "") -> subprocess.CompletedProcess[str]:
+def call(
+    command: Sequence[str], seconds: float, text: str = "", environment: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         command,
         input=text,
@@ -45,7 +47,7 @@ def _call(command: Sequence[str], seconds: float, text: str = "") -> subprocess.
         encoding="utf-8",
         errors="replace",
         timeout=seconds,
-        env={**os.environ, "LC_ALL": "C"},
+        env={**(environment or os.environ), "LC_ALL": "C"},
     )
 
 
@@ -60,7 +62,7 @@ def _find_compiler(chosen: str, path: str) -> tuple[str, ...]:
     for candidate in [chosen] if chosen.strip() else ["g++", "clang++", *versioned, "c++"]:
         name, *options = [candidate] if shutil.which(candidate, path=path) else shlex.split(candidate)
         if found := shutil.which(name, path=path):
-            probe = _call([found, *options, FLAGS[0], "-E", "-x", "c++", "-"], BUILD_SECONDS, _PROBE)
+            probe = call([found, *options, FLAGS[0], "-E", "-x", "c++", "-"], BUILD_SECONDS, _PROBE)
             if probe.returncode == 0:
                 return (found, *options)
     problem = f"CXX names {chosen}, which is no C++20 compiler with _Float16" if chosen else "no C++ compiler was found"
@@ -69,7 +71,7 @@ def _find_compiler(chosen: str, path: str) -> tuple[str, ...]:
 
 @cache
 def version(command: tuple[str, ...]) -> str:
-    return _call([*command, "--version"], BUILD_SECONDS).stdout
+    return call([*command, "--version"], BUILD_SECONDS).stdout
 
 
 def quoted(text: str) -> str:
@@ -91,12 +93,16 @@ def source_flags(source: Source) -> list[str]:
 
 def invoke(command: Sequence[str], text: str, loc: Loc | None) -> str:
     """Run a compiler, and turn its first complaint into an error at the user's line."""
+    return _compile(command, text, loc).stdout
+
+
+def _compile(command: Sequence[str], text: str, loc: Loc | None) -> subprocess.CompletedProcess[str]:
     try:
-        done = _call(command, BUILD_SECONDS, text)
+        done = call(command, BUILD_SECONDS, text)
     except subprocess.TimeoutExpired as error:
         raise InputError(f"the build ran past the limit of {BUILD_SECONDS} s", loc) from error
     if done.returncode == 0:
-        return done.stdout
+        return done
     found = list(_MESSAGE.finditer(done.stderr))
     first = next((match for match in found if "error" in match[4]), None)
     for match in [first, *found] if first else []:
@@ -124,9 +130,19 @@ def cached(command: Sequence[str], text: str, key: str, loc: Loc | None, ending:
         with tempfile.TemporaryDirectory(dir=product.parent) as folder:
             unit, output = Path(folder, "unit" + ending), Path(folder, "output")
             unit.write_text(text, encoding="utf-8")
-            invoke([*command, str(unit), "-o", str(output)], "", loc)
+            if said := _compile([*command, str(unit), "-o", str(output)], "", loc).stderr:
+                write_whole(product.with_suffix(".log"), said)
             output.replace(product)
     return product
+
+
+def warnings_of(product: Path) -> tuple[str, ...]:
+    """What the compiler warned of when it made a cached product."""
+    log = product.with_suffix(".log")
+    text = log.read_text(encoding="utf-8") if log.exists() else ""
+    return tuple(
+        f"line {line}: {what}" for line, what in re.findall(r"[:(](\d+)(?::\d+|\)): +warning[^:]*: (.*)", text)
+    )
 
 
 def kept_file(name: str, text: str) -> Path:
@@ -134,10 +150,15 @@ def kept_file(name: str, text: str) -> Path:
     path = cache_folder() / "sources" / hashlib.sha256(text.encode()).hexdigest()[:32] / name
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent.parent) as folder:
-            Path(folder, name).write_text(text, encoding="utf-8")
-            Path(folder, name).replace(path)
+        write_whole(path, text)
     return path
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write a file of the cache so that no other process sees a part of it."""
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
+        Path(folder, path.name).write_text(text, encoding="utf-8")
+        Path(folder, path.name).replace(path)
 
 
 def build(text: str, flags: Sequence[str] = (), loc: Loc | None = None) -> Path:
@@ -172,7 +193,7 @@ def execute(
         request, reply = Path(folder, "request"), Path(folder, "reply")
         request.write_bytes(b"".join([("\n".join(lines) + "\n").encode(), *(a.tobytes() for a in arrays.values())]))
         try:
-            done = _call([str(program), str(request), str(reply)], run_seconds())
+            done = call([str(program), str(request), str(reply)], run_seconds())
         except subprocess.TimeoutExpired as error:
             message = f"the kernel ran past the limit of {run_seconds():g} s, which TILEX_TIMEOUT sets"
             raise RunError("timeout", message, loc) from error
@@ -200,16 +221,20 @@ def _failure(program: Path, done: subprocess.CompletedProcess[str], loc: Loc | N
         return RunError("crash", f"the kernel's process ended early ({how}) {done.stderr[-400:]}".strip(), loc)
     kind, addresses, message = report.groups()
     loc = _source_line(program, addresses.split()) or loc
-    if kind in ("input", "toolchain"):
-        return (InputError if kind == "input" else ToolchainError)(message, loc)
-    return RunError(kind, message, loc)
+    return failure(kind, message, loc)
+
+
+def failure(kind: str, message: str, loc: Loc | None) -> TilexError:
+    """The error that a child process reported. Three kinds blame something other than the kernel."""
+    others = {"input": InputError, "toolchain": ToolchainError, "unsupported": UnsupportedError}
+    return others[kind](message, loc) if kind in others else RunError(kind, message, loc)
 
 
 def _source_line(program: Path, addresses: list[str]) -> Loc | None:
     """The innermost line of the user's own that a call stack passes through, if binutils can tell."""
     tool = shutil.which("addr2line")
     if tool and addresses:
-        listing = _call([tool, "-i", "-e", str(program), *addresses], BUILD_SECONDS).stdout
+        listing = call([tool, "-i", "-e", str(program), *addresses], BUILD_SECONDS).stdout
         for file, line in re.findall(r"^(.+):(\d+)(?: \(.*\))?$", listing, re.M):
             if _is_users(file):
                 return Loc(file, int(line))

@@ -1,20 +1,26 @@
 """Running a file as it stands, by its own language's route."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from tilex.ir.errors import Loc, ToolchainError, UnsupportedError
+from tilex.ir.errors import Loc, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
-from tilex.run.job import Compiled, Outcome
+from tilex.run.job import Compiled, Job, Outcome
 from tilex.run.resolve import Resolution
+
+#: What `run` takes: a file, a kernel's name, its table and its values.
+Request = tuple[Source, str, Launch, Mapping[str, Any]]
 
 _MODULES = {
     "tile": "tilex.run.tile",
     "msl": "tilex.run.threads.msl",
     "cuda": "tilex.run.threads.cuda",
+    "mojo": "tilex.run.mojo",
+    "tilelang": "tilex.run.tilelang.route",
     "triton": "tilex.run.triton.route",
     "ascendc": "tilex.run.ascend",
 }
@@ -42,6 +48,21 @@ def compile_check(source: Source, kernel_name: str, launch: Launch, values: Mapp
     """Build a kernel with its vendor's compiler, if its route can without a GPU. Raises if that rejects it."""
     check = getattr(_route(source), "compile_check", None) if source.language in _MODULES else None
     return list(check(Resolution(source, kernel_name, launch, values).job)) if check else []
+
+
+def prepare(requests: Iterable[Request], *, gpu: bool = False, compile_checks: bool = False) -> None:
+    """Build ahead of many runs, where a route can share one build among kernels. Faults are left to the runs."""
+    jobs: dict[ModuleType, list[Job]] = {}
+    for source, name, launch, values in (request for request in requests if shares_builds(request[0])):
+        with suppress(TilexError):
+            jobs.setdefault(_route(source), []).append(Resolution(source, name, launch, values, gpu).job)
+    for route, group in jobs.items():
+        with suppress(ToolchainError):
+            route.prepare(group, compile_checks)
+
+
+def shares_builds(source: Source) -> bool:
+    return source.language in _MODULES and hasattr(_route(source), "prepare")
 
 
 def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any], gpu: bool = False) -> Outcome:

@@ -92,16 +92,20 @@ def verify(
     """`written` is the checked kernel of `source`. Raises if the source itself cannot be run."""
     forms = {"lifted": written} | ({"raised": raised} if raised else {})
     runners: dict[str, Runner] = {label: partial(tile.run_kernel, form, source) for label, form in forms.items()}
+    original = Output("source", source, source_launch(written, launch))
     if source.language == "tile":
         reference = runners.pop("lifted")
     else:
-        reference = _runner(Output("source", source, source_launch(written, launch)), written.name, gpu)
+        reference = _runner(original, written.name, gpu)
     runners |= {output.label: _runner(output, written.name, gpu) for output in outputs}
     on_gpu = {output.label for output in outputs if gpu and "gpu" in routes.runs_on(output.source)}
 
     result, wrote = Verification(), False
     inputs, tolerance = Inputs(written), Tolerance(written, rtol, atol, gpu)
     cases = choose_cases(written, work, gpu=bool(on_gpu) and source.language != "tile")
+    if shared := [file for file in (original, *outputs) if routes.shares_builds(file.source)]:
+        samples = [inputs.raw(case.sizes) for case in cases if not case.heavy]
+        routes.prepare([(f.source, written.name, f.launch, values) for f in shared for values in samples], gpu=gpu)
     for seed, case in enumerate(cases):
         try:
             result.reference, expected = _expected(reference, inputs, tolerance, case, seed)

@@ -2,6 +2,7 @@
 #pragma once
 #include "limits_macros.h"
 #define __CUDACC__ 1
+#define __CUDA_ARCH__ 900
 #define __device__
 #define __host__
 #define __constant__

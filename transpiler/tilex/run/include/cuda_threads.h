@@ -1,6 +1,7 @@
 // CUDA's launches, barriers, warp functions and atomics, on the fiber runtime.
 #pragma once
 #include "cuda_types.h"
+#include "ptx.h"
 
 struct dim3 {
     unsigned x, y, z;
@@ -152,6 +153,18 @@ template <tilex::OneOf<TILEX_WORDS, unsigned short> T>
 T atomicCAS(T* place, tilex::bare<T> expected, tilex::bare<T> value) {
     return tilex::atomic_update(place, [&](T old) { return old == expected ? value : old; });
 }
+
+inline size_t __cvta_generic_to_shared(const void* place) { return tilex::shared_address(place); }
+inline void* __cvta_shared_to_generic(size_t address) { return tilex::shared_pointer(address, 0); }
+inline size_t __cvta_generic_to_global(const void* place) { return size_t(place); }
+inline void __pipeline_memcpy_async(void* to, const void* from, size_t bytes, size_t zeros = 0) {
+    ptx::start_copy(ptx::in_shared(tilex::shared_address(to), bytes), (const char*)from, bytes, unsigned(bytes - zeros));
+}
+inline void __pipeline_commit() { ptx::commit_copies(); }
+inline void __pipeline_wait_prior(size_t groups) { ptx::await_copies(groups); }
+inline unsigned __byte_perm(unsigned a, unsigned b, unsigned picks) { return ptx::prmt(a, b, picks & 0x7777); }
+inline unsigned __brev(unsigned x) { return ptx::brev(x); }
+inline int __dp4a(int a, int b, int sum) { return ptx::dp4a<ptx::s8, ptx::s8>(a, b, sum); }
 
 #define TILEX_LOAD(name) template <class T> T name(const T* from) { return *from; }
 #define TILEX_STORE(name) template <class T> void name(T* to, tilex::bare<T> value) { *to = value; }

@@ -208,6 +208,28 @@ void* shared(const char* name, Size bytes) {
     return data;
 }
 
+// Each region lies in the middle of a window of its own, so that a stray address still names it.
+constexpr unsigned window_bytes = 1 << 23;
+
+unsigned shared_address(const void* place) {
+    for (int k = 0; k < shared_count; k++)
+        if (region_near(place) == shared_regions[k])
+            return (k + 1) * window_bytes + ((const char*)place - shared_regions[k]->data);
+    fail("bounds", "a pointer that is taken as shared is not");
+}
+
+char* shared_pointer(unsigned address, Size bytes) {
+    unsigned k = (address + window_bytes / 2) / window_bytes - 1;
+    if (k >= unsigned(shared_count)) fail("bounds", "an access is far outside all shared memory");
+    const Region& region = *shared_regions[k];
+    int offset = address - (k + 1) * window_bytes;
+    if (bytes && (offset < 0 || offset + bytes > region.bytes))
+        fault("bounds", "an access reaches byte %d of %s, which has %zu", offset, region.name, region.bytes);
+    return region.data + offset;
+}
+
+void* packed_arguments() { return pack_arguments(buffer); }
+
 Name::Name(const char* whole) { snprintf(text, sizeof text, "%s", whole); }
 
 // The parent loses the underscores that follow a reserved word; with no field, that is all.

@@ -148,6 +148,9 @@ void* shared(const char* name, Size bytes);
 // Starts counting a launch's shared memory against a limit.
 void limit_shared(Size bytes);
 void expect_alignment_traps();
+// The 32-bit address that PTX has for a place in a block's memory, and the way back, which checks `bytes` there.
+unsigned shared_address(const void* place);
+char* shared_pointer(unsigned address, Size bytes);
 
 // Division that does not trap. The translation spells `a / b` as `a / By{} / b`, and `a /= b` as `a /= By{} = b`.
 
@@ -202,6 +205,9 @@ Number given(const Name& name);
 bool is_buffer(const char* name);
 // `element` is the pointee's size times 4, plus 1 for floats or 2 for integers; 0 if any data will do.
 void* buffer_argument(const char* name, int element);
+
+// The arguments of a PTX entry, as the run's inputs lay them out.
+void* packed_arguments();
 
 template <class T> struct Fields;
 

@@ -181,6 +181,17 @@ inline void start(char** argv) {
     catch_signals();
 }
 
+// The block "@arguments", with `address(name)` stored at each offset that the lines of "@pointers" give.
+template <class Address>
+char* pack_arguments(Address address) {
+    size_t bytes = buffer_bytes("@arguments"), offset;
+    char *block = (char*)memcpy(malloc(bytes), buffer("@arguments"), bytes), name[256];
+    int length;
+    for (const char* line = buffer("@pointers"); sscanf(line, "%zu %255s%n", &offset, name, &length) == 2; line += length)
+        *(uint64_t*)(block + offset) = (uint64_t)address(strdup(name));
+    return block;
+}
+
 // Finds stores that missed a region but stopped short of its guard pages.
 inline void check_margins(const Region& region) {
     const char* margins[2][2] = {{region.first_page, region.data}, {region.data + region.bytes, region.past_pages}};

@@ -4,8 +4,8 @@ import re
 
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.languages import Source
-from tilex.run.job import Job, Outcome, plain_name
-from tilex.run.threads import edits, nvcc, outline, program
+from tilex.run.job import Compiled, Job, Outcome, plain_name
+from tilex.run.threads import assembly, edits, nvcc, outline, program
 from tilex.run.threads.outline import Declaration
 from tilex.run.threads.tokens import Tokens
 
@@ -14,6 +14,7 @@ RUNS_ON = ("cpu", "gpu")
 _C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
 _HEADERS = [
     *("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "cuda_fp16.h", "cuda_bf16.h", "math_constants.h", "mma.h"),
+    *("cuda_pipeline.h", "cuda_pipeline_primitives.h"),
     *(header for name in _C_HEADERS for header in (f"{name}.h", f"c{name}")),
 ]
 _TYPES = {"f16": "__half", "bf16": "__nv_bfloat16", "f32": "float"} | {
@@ -64,6 +65,9 @@ class _File:
         tokens = self.tokens
         function, name = self.entry(job)
         kept = outline.keep_reachable(tokens, self.declarations, [function])
+        for at in edits.positions(kept):
+            if tokens[at].text in ("asm", "__asm__"):
+                assembly.respell(tokens, at)
         edits.make_portable(tokens, kept)
         in_functions = {at for f in outline.functions(kept) for at in f.span}
         for at in edits.positions(kept):
@@ -116,7 +120,11 @@ def kernel_names(source: Source) -> list[str]:
     return list(_File(source).kernels)
 
 
-def run(job: Job) -> Outcome:
+def compile_check(job: Job) -> list[Compiled]:
+    return [nvcc.compile_check(job, _File(job.source).entry(job)[1])]
+
+
+def run(job: Job, header: str = "cuda_threads.h") -> Outcome:
     file = _File(job.source)
     function, name = file.entry(job)
     settings = {"dynamic_bytes": file.dynamic_bytes(job)}
@@ -124,5 +132,5 @@ def run(job: Job) -> Outcome:
         return nvcc.run(job, name, file.parameters(function), file.is_kernel(function), settings["dynamic_bytes"])
     if file.is_kernel(function) and min(job.required_grid()) == 0:
         return Outcome(job.buffers, ROUTE)
-    built = program.build(file.translate(job), "cuda_threads.h", job, _ALIGNMENT_CHECKS)
+    built = program.build(file.translate(job), header, job, _ALIGNMENT_CHECKS)
     return Outcome(program.run_checked(built, job, settings), ROUTE)

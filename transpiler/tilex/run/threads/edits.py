@@ -30,7 +30,7 @@ def make_portable(tokens: Tokens, found: list[Declaration]) -> None:
             token.spelling += "_"
         elif token.text == '"C"' and tokens[at - 1].text == "extern":
             token.spelling = '"C++"'
-        elif token.text in ("goto", "asm", "__asm__"):
+        elif token.text in ("goto", "asm", "__asm__") and token.spelling == token.text:
             raise UnsupportedError(f"the CPU emulation cannot run {token.text}", token.loc)
 
 

@@ -1,23 +1,72 @@
 """A CUDA file as it stands, built with nvcc and run on the local GPU."""
 
+import os
+import re
 import shutil
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
+from tilex.ir.devices import SM_90
 from tilex.ir.errors import InputError, ToolchainError, read_text
 from tilex.run import native
-from tilex.run.job import Job, Outcome, find_name
+from tilex.run.job import Compiled, Job, Outcome, find_name
 from tilex.run.threads import program
 
 _NAME_BYTES = 256
 
 
+@cache
+def local_architecture() -> str:
+    """The first GPU's, such as `sm_90`."""
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    answer = native.call(query, native.BUILD_SECONDS).stdout if shutil.which(query[0]) else ""
+    if found := re.match(r"(\d+)\.(\d)", answer):
+        return f"sm_{found[1]}{found[2]}"
+    raise ToolchainError("--gpu needs an NVIDIA GPU", remedy="leave it out to run in emulation")
+
+
+def executable() -> str:
+    found = shutil.which("nvcc") or shutil.which("nvcc", path=os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin")
+    if found is None:
+        raise ToolchainError("nvcc was not found", remedy="install the CUDA toolkit, and put nvcc on the path")
+    return found
+
+
+def _command(job: Job, architecture: str) -> list[str]:
+    path = job.source.path.absolute()
+    folders = [path.parent, *job.source.include_dirs, *path.parents[1:3], native.INCLUDE]
+    options = [
+        *(f"-I{folder.absolute()}" for folder in folders),
+        *(f"-D{n}={value}" for n, value in job.source.defines),
+    ]
+    return [executable(), "-std=c++17", "-O3", f"-arch={architecture}", *options]
+
+
+def _key(job: Job) -> str:
+    """All that a build depends on but its command and the source's own text."""
+    if re.search(r'#\s*include\s*"', read_text(job.source.path)):
+        command = [*_command(job, SM_90.name), "-E", "-x", "cu", str(job.source.path.absolute())]
+        return native.version((executable(),)) + program.headers_digest() + native.invoke(command, "", job.loc)
+    return native.version((executable(),)) + program.headers_digest()
+
+
+def _text(job: Job) -> str:
+    return f"#line 1 {native.quoted(str(job.source.path.absolute()))}\n{read_text(job.source.path)}\n"
+
+
+def compile_check(job: Job, function: str) -> Compiled:
+    """Build the file, with `function` instantiated, as far as a cubin."""
+    text = _text(job) + f"void* tilex_instance = (void*)&{function};\n"
+    product = native.cached([*_command(job, SM_90.name), "-cubin"], text, _key(job), job.loc, ending=".cu")
+    release = re.findall(r"release ([\d.]+)", native.version((executable(),)))
+    return Compiled(" ".join(["nvcc", *release, "for", SM_90.name]), native.warnings_of(product))
+
+
 def run(job: Job, function: str, parameters: Sequence[str | None], is_kernel: bool, dynamic_bytes: int) -> Outcome:
     """Call a launcher, or launch a kernel by the launch file. A parameter without a name is a stream."""
-    nvcc = shutil.which("nvcc")
-    if nvcc is None or shutil.which("nvidia-smi") is None:
-        raise ToolchainError("--gpu needs nvcc and an NVIDIA GPU", job.loc, "leave it out to run in emulation")
+    command = [*_command(job, local_architecture()), "-w"]
     numbers = {name: job.scalar(name) for name in parameters if name and not job.is_absent(name)}
     keys = {name: find_name(name, job.buffers) for name in numbers}
     if lacking := [name for name, number in numbers.items() if number is None and keys[name] is None]:
@@ -34,16 +83,8 @@ def run(job: Job, function: str, parameters: Sequence[str | None], is_kernel: bo
         call = f"tilex::launch(&{function}, {arguments})"
     else:
         call = f"{function}({arguments})"
-    path = job.source.path.absolute()
-    text = f'#line 1 {native.quoted(str(path))}\n{read_text(path)}\n#include "cuda_device.h"\n'
-    text += f"int main(int, char** argv) {{ tilex::run_on_device(argv, [] {{ return {call}; }}); }}\n"
-    folders = [path.parent, *job.source.include_dirs, *path.parents[1:3], native.INCLUDE]
-    command = [nvcc, "-std=c++17", "-O3", "-w", "-arch=native", *(f"-I{folder.absolute()}" for folder in folders)]
-    command += [f"-D{name}={value}" for name, value in job.source.defines]
-    cards = native.invoke(["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"], "", job.loc)
-    expanded = native.invoke([*command, "-E", "-x", "cu", str(path)], "", job.loc)
-    key = native.version((nvcc,)) + cards + program.headers_digest() + expanded
-    built = native.cached(command, text, key, job.loc, ending=".cu")
+    main = f"int main(int, char** argv) {{ tilex::run_on_device(argv, [] {{ return {call}; }}); }}\n"
+    built = native.cached(command, f'{_text(job)}#include "cuda_device.h"\n{main}', _key(job), job.loc, ending=".cu")
     after = native.execute(built, buffers | {"@device": np.zeros(_NAME_BYTES, np.uint8)}, given, job.loc)
     changed = {id(buffers[name]): after[name] for name in buffers}
     device = after["@device"].tobytes().rstrip(b"\0").decode(errors="replace")

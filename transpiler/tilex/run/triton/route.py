@@ -10,14 +10,13 @@ import tempfile
 import threading
 from multiprocessing.connection import Pipe
 
-from tilex.ir.errors import InputError, Loc, RunError, ToolchainError, UnsupportedError, read_text
+from tilex.ir.errors import InputError, Loc, RunError, ToolchainError, read_text
 from tilex.ir.languages import Source
 from tilex.run.job import Job, Outcome
-from tilex.run.native import run_seconds
+from tilex.run.native import failure, run_seconds
 
 RUNS_ON = ("cpu", "gpu")
 _START_SECONDS = 300
-_ERRORS = {"input": InputError, "toolchain": ToolchainError, "unsupported": UnsupportedError}
 
 
 def kernel_names(source: Source) -> list[str]:
@@ -117,5 +116,4 @@ def run(job: Job) -> Outcome:
             _workers[job.gpu] = worker
     if isinstance(reply, Outcome):
         return reply
-    kind, message, loc = reply
-    raise _ERRORS[kind](message, loc) if kind in _ERRORS else RunError(kind, message, loc)
+    raise failure(*reply)

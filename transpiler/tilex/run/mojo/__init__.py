@@ -1,0 +1,90 @@
+"""Mojo: its own compiler builds the kernel for an NVIDIA GPU, and that PTX runs on CPU fibers or on the GPU."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+
+from tilex.ir.devices import SM_90
+from tilex.ir.errors import TilexError, read_text
+from tilex.ir.languages import Source
+from tilex.run.job import Compiled, Job, Outcome, find_name, plain_name
+from tilex.run.mojo import arguments, compiler, spelling
+from tilex.run.mojo.outline import Function, Outline
+from tilex.run.ptx import launch, syntax
+from tilex.run.threads import nvcc, program
+
+RUNS_ON = ("cpu", "gpu")
+ROUTE = "Mojo's compiler for sm_90, with its PTX on CPU fibers (emulation)"
+_CHECKED_TARGETS = (SM_90.name, "apple-m4")
+_outline = cache(Outline)
+
+
+@cache
+def _parsed(code: str) -> syntax.Module:
+    return syntax.parse(code, compiler.FILE_NAME)
+
+
+class _Kernel:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.written = spelling.without_main(read_text(job.source.path))
+        self.text = spelling.modernised(self.written)
+        self.outline = _outline(self.text)
+        functions = self.outline.functions
+        self.function = functions[
+            job.name if job.name in functions else program.choose(job.name, self.outline.kernels(), job)
+        ]
+        self.launcher: Function | None = functions.get(find_name(f"launch_{plain_name(job.name)}", functions) or "")
+
+    def request(self, target: str) -> compiler.Request:
+        entry = arguments.entry_text(self.function, self.outline, self.job)
+        is_built = self.launcher and not self.launcher.parameters and target == SM_90.name
+        launcher = self.launcher.name if self.launcher and is_built else ""
+        return compiler.Request(self.job.source, self.text, entry, target, launcher)
+
+    def dynamic_bytes(self, module: syntax.Module) -> int:
+        """What the launch file or the launcher gives `external_memory`, else the most that a launch gets unasked."""
+        job = self.job
+        if all(variable.count for variable in launch.shared_variables(module)):
+            return 0
+        own = [name for name in job.unfilled if not find_name(name, (item.name for item in self.function.arguments))]
+        stated = re.findall(r"shared_mem_bytes\s*=\s*(\d+)\s*[,)]", self.launcher.body if self.launcher else "")
+        sizes = [job.unfilled[name] * job.dtypes[name].size for name in own] or map(int, stated)
+        return max(sizes, default=48 << 10)
+
+
+def kernel_names(source: Source) -> list[str]:
+    return list(_outline(read_text(source.path)).kernels())
+
+
+def run(job: Job) -> Outcome:
+    kernel = _Kernel(job)
+    code = compiler.build(kernel.request(nvcc.local_architecture() if job.gpu else SM_90.name)).code
+    module = _parsed(code)
+    packed = arguments.pack(kernel.function, kernel.outline, module.entry, job)
+    respelt = ", respelt for today's compiler" * (kernel.text != kernel.written)
+    if min(job.required_grid()) == 0:
+        return Outcome(job.buffers, ROUTE + respelt)
+    if job.gpu:
+        buffers, device = launch.on_gpu(code, module, packed, job, kernel.dynamic_bytes(module))
+        return Outcome(buffers, f"Mojo on {device}{respelt}")
+    return Outcome(launch.emulate(module, packed, job, kernel.dynamic_bytes(module)), ROUTE + respelt)
+
+
+def compile_check(job: Job) -> list[Compiled]:
+    kernel, found = _Kernel(job), []
+    for target in _CHECKED_TARGETS:
+        warnings = compiler.build(kernel.request(target)).warnings
+        route = f"{compiler.version().split(' (')[0]} for {target}"
+        found.append(Compiled(route, tuple(f"line {line}: {text}" for line, text in warnings)))
+    return found
+
+
+def prepare(jobs: Iterable[Job], compile_checks: bool) -> None:
+    requests = []
+    for job in jobs:
+        with suppress(TilexError):  # its run will say so
+            targets = [nvcc.local_architecture()] if job.gpu else _CHECKED_TARGETS[: 1 + compile_checks]
+            requests += map(_Kernel(job).request, targets)
+    compiler.build_all(requests)

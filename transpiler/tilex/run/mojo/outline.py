@@ -1,0 +1,102 @@
+"""The top-level functions and structs of a Mojo file, as far as its text alone tells them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_INERT = re.compile(r'"""(?:\\.|.)*?"""|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|#[^\n]*', re.S)
+_DEFINITION = re.compile(r"^(def|fn|struct) +(\w+)\s*", re.M)
+_ALIAS = re.compile(r"^(?:comptime|alias) +(\w+)\s*(?::[^=\n]*)?=\s*", re.M)
+_DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_HOST = re.compile(r"\bDevice(Context|Buffer)|\benqueue_|\bHostBuffer")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A parameter, an argument or a field."""
+
+    name: str
+    type: str
+    has_default: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: tuple[Item, ...]
+    arguments: tuple[Item, ...]
+    #: What stands between the arguments and the colon, and then the indented lines.
+    effects: str
+    body: str
+
+
+def _until(text: str, start: int, stops: str) -> int:
+    """The first position of one of `stops` that no bracket opened from `start` on encloses."""
+    depth = 0
+    for at in range(start, len(text)):
+        if depth == 0 and text[at] in stops:
+            return at
+        depth += _DEPTH.get(text[at], 0)
+    return len(text)
+
+
+def _items(text: str) -> Iterator[Item]:
+    start = 0
+    while start < len(text):
+        stop = _until(text, start, ",")
+        part, start = text[start:stop], stop + 1
+        if match := re.match(r"[^:]*?(\w+)`?\s*:", part):
+            end = _until(part, match.end(), "=")
+            yield Item(match[1], " ".join(part[match.end() : end].split()), end < len(part))
+
+
+class Outline:
+    def __init__(self, text: str) -> None:
+        code = _INERT.sub(lambda match: "" if match[0][0] == "#" else '""', text)
+        self.functions: dict[str, Function] = {}
+        self.structs: dict[str, tuple[Item, ...]] = {}
+        self.aliases = {
+            match[1]: code[match.end() : _until(code, match.end(), "\n")] for match in _ALIAS.finditer(code)
+        }
+        for match in _DEFINITION.finditer(code):
+            at, lists = match.end(), {}
+            for opening, closing in ("[]", "()"):
+                if code.startswith(opening, at):
+                    stop = _until(code, at + 1, closing)
+                    lists[opening], at = tuple(_items(code[at + 1 : stop])), stop + 1
+            colon = _until(code, at, ":")
+            body = re.split(r"\n(?=[\w@])", code[colon + 1 :], maxsplit=1)[0]
+            if match[1] == "struct":
+                indent = next(iter(re.findall(r"\n([ \t]+)\S", body)), "")
+                self.structs[match[2]] = tuple(_items(",".join(re.findall(rf"\n{indent}var +(.*)", body))))
+            else:
+                found = Function(match[2], lists.get("[", ()), lists.get("(", ()), code[at:colon], body)
+                self.functions[found.name] = found
+
+    def kernels(self) -> dict[str, Function]:
+        """Functions that take arguments, return and raise nothing, and that no other such function calls."""
+        device = [
+            function
+            for function in self.functions.values()
+            if function.name != "main" and not _HOST.search(function.body + str(function.arguments))
+        ]
+        used = {name for f in device for name in re.findall(r"(?<![\w.])(\w+)\s*[(\[]", f.body) if name != f.name}
+        used -= {item.name for function in device for item in function.arguments}
+        void = [f for f in device if f.arguments and not re.search(r"raises|->\s*(?!\s|None)", f.effects)]
+        return {function.name: function for function in void if function.name not in used}
+
+    def expanded(self, type_text: str) -> str:
+        """A type, with an alias at its head replaced by what that stands for."""
+        for _ in self.aliases:
+            head = re.split(r"\W", type_text)[0]
+            if head not in self.aliases:
+                break
+            type_text = self.aliases[head].strip("( \n") + type_text[len(head) :]
+        return type_text
+
+    def mentioned(self, text: str) -> str:
+        """`text`, followed by the definitions of all the aliases that it leads to."""
+        pending = dict(self.aliases)
+        while found := [pending.pop(word) for word in set(re.findall(r"\w+", text)) if word in pending]:
+            text = " ".join([text, *found])
+        return text

@@ -1,0 +1,1 @@
+"""NVIDIA's PTX on a CPU: translated to C++, one statement an instruction, and run on the fiber runtime."""

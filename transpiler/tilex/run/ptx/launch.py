@@ -1,0 +1,72 @@
+"""Launching a PTX entry on a block of packed arguments: in emulation, or through NVIDIA's driver."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from tilex.ir.devices import SM_90
+from tilex.ir.errors import Loc, RunError
+from tilex.ir.types import U8
+from tilex.run import native
+from tilex.run.job import Array, Job, flat_name
+from tilex.run.ptx.syntax import Module, Variable
+from tilex.run.ptx.translate import parameter_offsets, translate
+from tilex.run.threads import program
+
+_NAME_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Every parameter's bytes at its offset, and the offsets that take the address of a buffer."""
+
+    block: bytes
+    pointers: Mapping[int, str]
+
+    @property
+    def memory(self) -> dict[str, Array]:
+        listing = "".join(f"{offset} {flat_name(name)}\n" for offset, name in self.pointers.items())
+        return {"@arguments": _bytes(self.block), "@pointers": _bytes(listing.encode())}
+
+
+def _bytes(data: bytes) -> Array:
+    return np.frombuffer(data + b"\0", np.uint8)
+
+
+def shared_variables(module: Module) -> list[Variable]:
+    declared = [*module.variables, *(item for function in module.functions for item in function.body or ())]
+    return [item for item in declared if isinstance(item, Variable) and item.space == "shared"]
+
+
+def emulate(module: Module, arguments: Arguments, job: Job, dynamic_bytes: int) -> dict[str, Array]:
+    job.required_grid(), job.required_threads()
+    if (needed := dynamic_bytes + sum(variable.size for variable in shared_variables(module))) > SM_90.scratch_bytes:
+        message = f"a block needs {needed} bytes of shared memory; the limit is {SM_90.scratch_bytes}"
+        raise RunError("capacity", message, job.loc)
+    built = program.build(_translated(module, str(job.source.path.absolute())), "ptx.h", job)
+    memory = arguments.memory
+    packed = replace(job, buffers=job.buffers | memory, dtypes=job.dtypes | dict.fromkeys(memory, U8))
+    after = program.run_checked(built, packed, {"dynamic_bytes": dynamic_bytes})
+    return {name: after[name] for name in job.buffers}
+
+
+@cache
+def _translated(module: Module, path: str) -> str:
+    return translate(module, Loc(path))
+
+
+def on_gpu(
+    text: str, module: Module, arguments: Arguments, job: Job, dynamic_bytes: int
+) -> tuple[dict[str, Array], str]:
+    """The buffers afterwards, and the GPU's name."""
+    main = '#include "cuda_driver.h"\nint main(int, char** argv) { tilex::launch_ptx(argv); }\n'
+    built = native.build(main, ["-O1", "-Wl,--no-as-needed", "-ldl"], job.loc)
+    memory = {flat_name(name): array for name, array in job.buffers.items()} | arguments.memory
+    memory |= {"@ptx": _bytes(text.encode()), "@entry": _bytes(module.entry.name.encode())}
+    memory |= {"@offsets": np.array(parameter_offsets(module.entry), np.uint64), "@device": _bytes(bytes(_NAME_BYTES))}
+    sizes = [*job.required_grid(), *job.required_threads(), dynamic_bytes]
+    after = native.execute(built, memory, {f"@{k}": size for k, size in enumerate(sizes)}, job.loc)
+    device = after["@device"].tobytes().rstrip(b"\0").decode(errors="replace")
+    return {name: after[flat_name(name)] for name in job.buffers}, device
