@@ -1,0 +1,113 @@
+"""From a checked, sequential kernel to an Ascend C file."""
+
+from dataclasses import replace
+
+from tilex.ir import build, walk
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Kernel
+from tilex.ir.ops import Const, Expr
+from tilex.lower.ascendc.device import Device
+from tilex.lower.ascendc.instructions import work_needed
+from tilex.lower.ascendc.spelling import COMPARISON, Speller, type_name
+from tilex.lower.interface import Argument, Interface, plan_interface
+from tilex.lower.output import Emitted, templates
+from tilex.lower.pipes.launching import WIDTH, header, launch_on_cores
+from tilex.lower.pipes.plan import Dialect
+from tilex.lower.pipes.planner import Thrift, plan, prepared
+from tilex.lower.pipes.scalars import simplest
+from tilex.lower.pipes.sync import synchronised
+from tilex.safety.verdict import Checked
+
+DIALECT = Dialect(gathers_by_bytes=True, pads_loads=True, atomics=frozenset({"add", "min", "max"}), work=work_needed)
+_THRIFTS = (Thrift(True, 2), Thrift(False, 2), Thrift(False, 0), Thrift(False, 0, stages_sparsely=False))
+_HELPERS = ("Await", "BitCast")
+_RESERVED = frozenset(
+    """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t char8_t class compl
+    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default delete
+    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
+    requires return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
+    true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq main std
+    NULL NAN INFINITY EOF errno linux unix assert stdin stdout stderr size_t half bfloat16_t
+    int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t block_idx block_num pipe cores stream blocks
+    AscendC GM_ADDR TPipe TQue TBuf TPosition GlobalTensor LocalTensor HardEvent RoundMode CMPMODE SELMODE ReduceOrder
+    PIPE_V PIPE_MTE2 PIPE_MTE3 PipeBarrier GetBlockIdx GetBlockNum DataCopy DataCopyPad DataCopyExtParams
+    DataCopyPadExtParams Add Adds Sub Mul Muls Div Min Mins Max Maxs And Or ShiftLeft ShiftRight Abs Exp Ln Sqrt Cast
+    Compare CompareScalar Select Gather Brcb Copy Duplicate CreateVecIndex ReduceSum ReduceMax ReduceMin WholeReduceSum
+    WholeReduceMax WholeReduceMin SetAtomicAdd SetAtomicMin SetAtomicMax SetAtomicNone ToFloat ToBfloat16 Await BitCast
+    """.split()  # noqa: SIM905
+)
+#: Functions of the C library, which a kernel of C linkage cannot be named after.
+_LIBRARY = frozenset(
+    """
+    abs acos asin atan atan2 cbrt ceil cos cosh div erf exit exp exp2 expm1 fabs floor fma fmax fmin fmod free gamma
+    index log log10 log1p log2 memcpy memset pow printf rand random read remainder remove rint round select sin sinh
+    sqrt tan tanh time trunc write
+    """.split()  # noqa: SIM905
+)
+
+
+def _parameter(argument: Argument, pointer: str) -> str:
+    return f"{pointer if argument.buffer else type_name(argument.dtype) + ' '}{argument.name}"
+
+
+def _bracketed(head: str, items: list[object], tail: str = "", indent: int = 0) -> str:
+    """`head(items)tail`, on several lines if it is long."""
+    lines = [f"{head}("]
+    for k, item in enumerate(items):
+        text = f"{item}{',' if k < len(items) - 1 else ''}"
+        if indent * (len(lines) == 1) + len(lines[-1]) + len(text) + len(tail) + 2 > WIDTH:
+            lines.append(" " * (indent + 4) + text)
+        else:
+            lines[-1] += f" {text}" if k else text
+    return "\n".join(lines) + f"){tail}"
+
+
+class _Launcher:
+    """What the host function tests, in integers too wide to overflow."""
+
+    def __init__(self, kernel: Kernel, interface: Interface) -> None:
+        spell = Speller({argument.key: argument for argument in interface.all_arguments}, wide="__int128")
+        plain, sized = Facts(), Facts(replace(kernel, body=(), requires=(), assumes=(), caps=()))
+        extents = [build.ge(extent, 1) for buffer in walk.used_buffers(kernel) for extent in buffer.extents]
+        strides = [build.ge(stride, 0) for buffer in walk.used_buffers(kernel) for stride in buffer.strides or ()]
+        self.sizes = [
+            spell(simplest(size, plain), COMPARISON + 1) for size in kernel.blocks if not isinstance(size, Const)
+        ]
+        self.blocks = spell(simplest(build.product(kernel.blocks), sized))
+        tests: list[Expr] = [simplest(test, plain) for test in (*extents, *strides)]
+        tests += [simplest(clause, sized) for clause, _ in interface.checks]
+        self.faults = list(dict.fromkeys(spell(build.not_(test)) for test in tests if test != build.TRUE))
+
+
+def emit(checked: Checked) -> Emitted:
+    kernel, known = prepared(checked.kernel, DIALECT)
+    reserved = {*_RESERVED, f"launch_{kernel.name}", *(_LIBRARY & {kernel.name})}
+    namer = plan_interface(kernel, known, reserved).namer(reserved)
+    planned = plan(kernel, known, checked.device, namer, _THRIFTS)
+    interface = planned.interface(known, reserved)
+    steps = synchronised(planned.steps, planned.memory, kernel, planned.cores)
+    device = Device(planned, steps, interface, namer)
+    helpers = templates().get_template("ascendc/helpers.cpp.j2")
+    text = (
+        templates()
+        .get_template("ascendc/kernel.cpp.j2")
+        .render(
+            name=interface.name,
+            header=header(checked, planned, interface),
+            parameters=[_parameter(item, "GM_ADDR ") for item in interface.kernel_arguments],
+            device=device,
+            launcher=_Launcher(planned.kernel, interface),
+            launcher_parameters=[
+                _parameter(item, "void *" if item.written else "const void *") for item in interface.launcher_arguments
+            ],
+            passed=[f"(uint8_t *){item.name}" if item.buffer else item.name for item in interface.kernel_arguments],
+            cores=planned.cores,
+            bracketed=_bracketed,
+        )
+    )
+    prelude = tuple(
+        helpers.render(helper=name) for name in ("includes", *(h for h in _HELPERS if h in device.spell.helpers))
+    )
+    return Emitted(interface.name, prelude, text, launch_on_cores(planned, interface))

@@ -1,0 +1,294 @@
+"""From a kernel's statements to the steps of one core, which takes its share of the blocks in a loop."""
+
+import math
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from tilex.ir import build, walk
+from tilex.ir.cleanup import prune
+from tilex.ir.devices import Device
+from tilex.ir.elements import flatten
+from tilex.ir.errors import CapacityError
+from tilex.ir.kernel import Kernel, Space
+from tilex.ir.ops import COMPARE, Atomic, Body, Carried, Expr, For, If, Load, Merge, Stmt, Store, Undef, Var, While
+from tilex.ir.schedule import Namer
+from tilex.ir.types import BOOL, INDEX, U8
+from tilex.lower.interface import Interface, plan_interface
+from tilex.lower.pipes.fills import without_needless_fills
+from tilex.lower.pipes.native import Knowledge, size_of
+from tilex.lower.pipes.plan import (
+    CORE,
+    CORES,
+    Assign,
+    Branch,
+    Dialect,
+    Let,
+    Loop,
+    Put,
+    Repeat,
+    Steps,
+    Tile,
+    flattened,
+    scalars_of,
+)
+from tilex.lower.pipes.scratch import Scratch
+from tilex.lower.pipes.storage import MOST_QUEUES, Memory, allocate
+from tilex.lower.pipes.tidy import tidy
+from tilex.lower.pipes.transfers import Transfers, is_copied_atomic
+from tilex.lower.pipes.values import Values
+
+#: Planning recurses once or more for each op of the deepest expression.
+_RECURSION_LIMIT = 100_000
+
+
+@dataclass(frozen=True)
+class Thrift:
+    """What to give up for room in UB."""
+
+    #: Whether tiles that no loop changes are made once, and kept.
+    hoists: bool
+    #: Buffers in each queue; with 0 there are no queues.
+    buffers: int
+    stages_sparsely: bool = True
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: The kernel, with any caps that the plan adds.
+    kernel: Kernel
+    steps: Steps
+    memory: Memory
+    #: The most cores that may run it: 1 if it has an atomic that the chip lacks.
+    cores: int
+
+    def interface(self, known: Knowledge, reserved: Collection[str]) -> Interface:
+        """The device code takes the scalars that the steps read."""
+        read = walk.symbols(expr for step in flattened(self.steps) for expr in scalars_of(step))
+        whole = plan_interface(self.kernel, known, reserved, read)
+        taken = [item for item in whole.kernel_arguments if item.buffer or item.key in {symbol.key for symbol in read}]
+        return replace(whole, kernel_arguments=tuple(taken))
+
+
+def _with_bytes_for_bools(stmt: Stmt, results: walk.Rewriter) -> list[Stmt]:
+    if not isinstance(stmt, walk.MemoryOp) or stmt.access.dtype is not BOOL:
+        return [stmt]
+    access = replace(stmt.access, dtype=U8)
+    if isinstance(stmt, Store):
+        return [replace(stmt, access=access, value=build.cast(stmt.value, U8))]
+    byte = build.var(U8, stmt.result.shape, stmt.result.name)
+    results.done[stmt.result] = build.ne(byte, 0)
+    if isinstance(stmt, Load):
+        return [replace(stmt, result=byte, access=access, fill=build.cast(stmt.fill, U8))]
+    return [replace(stmt, result=byte, access=access, value=build.cast(stmt.value, U8))]
+
+
+def prepared(kernel: Kernel, dialect: Dialect) -> tuple[Kernel, Knowledge]:
+    results = walk.Rewriter()
+    body = walk.map_statements(prune(kernel.body, keep_loads=False), lambda stmt: _with_bytes_for_bools(stmt, results))
+    kernel = replace(kernel, body=walk.map_expressions(body, results))
+    known = Knowledge(kernel, dialect)
+    body = prune(walk.map_expressions(kernel.body, known.simplify), keep_loads=False)
+    return replace(kernel, body=without_needless_fills(body, known)), known
+
+
+class _Planner(Values):
+    def __init__(self, kernel: Kernel, known: Knowledge, namer: Namer, thrift: Thrift) -> None:
+        super().__init__(known, namer, thrift.hoists)
+        self.kernel, self.loc = kernel, kernel.loc
+        self.transfers = Transfers(self, kernel, thrift.stages_sparsely)
+        on_chip = (*walk.used_buffers(kernel, Space.SCRATCH), *walk.used_buffers(kernel, Space.CONSTANT))
+        self.scratch = {buffer.name: Scratch(self, buffer) for buffer in on_chip}
+        self.used = set(walk.postorder(walk.all_inputs(kernel.body)))
+        self.needs_one_core = False
+        self._grid()
+
+    def _grid(self) -> None:
+        sizes = [
+            self.scalar(self.known.simplify(size), f"blocks_{'xyz'[k]}") for k, size in enumerate(self.kernel.blocks)
+        ]
+        axes = [axis for axis, size in enumerate(sizes) if size != build.ONE]
+        names = {node: node.name for node in self.used if node.name}
+        hints = {axis: names.get(build.block_index(axis), f"block_{'xyz'[axis]}") for axis in axes}
+        counter = self.variable(hints[axes[0]] if len(axes) == 1 else "block", INDEX)
+        with self.scope("loop") as body:
+            for axis, size in enumerate(sizes):
+                position = build.div(counter, build.product(sizes[:axis])) if axis in axes else build.ZERO
+                if axis in axes and len(axes) > 1:
+                    value = position if axis == axes[-1] else build.rem(position, size)
+                    self.emit(Let(position := self.variable(hints[axis], INDEX), value))
+                self.bind(build.block_index(axis), position)
+            self.statements(self.kernel.body)
+        self.emit(Loop(counter, CORE, build.product(sizes), CORES, body, is_grid=True))
+
+    def statements(self, body: Body) -> None:
+        loads = [stmt for stmt in body if isinstance(stmt, Load) and stmt.result.shape]
+        for stmt in body:
+            self.loc = stmt.loc or self.loc
+            match stmt:
+                case Load(result, access) if (
+                    len(loads) > MOST_QUEUES and result.shape and access.buffer in self.transfers.constant
+                ):
+                    self.place(result)
+                    self.postponed[result] = stmt
+                case Load(result, access):
+                    self.bind(result, self.scratch.get(access.buffer, self.transfers).load(stmt))
+                case Store(access):
+                    self.scratch.get(access.buffer, self.transfers).store(stmt)
+                case Atomic():
+                    self._atomic(stmt)
+                case For() | While():
+                    self._loop(stmt)
+                case If():
+                    self._branch(stmt)
+
+    def _atomic(self, op: Atomic) -> None:
+        access = op.access
+        if access.buffer not in self.scratch:
+            if is_copied_atomic(op, self.kernel, self.known.dialect.atomics, self.used):
+                self.transfers.store(op)
+                return
+            self.needs_one_core = True
+        found = self.fresh(access.dtype, math.prod(access.shape), op.result.name)
+        with self.each(access.shape) as coords:
+            index = tuple(self.element(item, coords) for item in access.index)
+            single, value = replace(access, shape=(), index=index, mask=build.TRUE), self.element(op.value, coords)
+            old, result, nothing = (
+                build.var(access.dtype, name="old"),
+                build.var(access.dtype),
+                build.undef(access.dtype),
+            )
+            update = (
+                Load(old, single, nothing),
+                Store(single, value if op.op == "exchange" else build.binary(op.op, old, value)),
+            )
+            merges = (Merge(result, old, nothing),) if op.result in self.used else ()
+            self._branch(If(self.element(access.mask, coords), update, (), merges))
+            if merges and access.shape:
+                self.emit(Put(found, self.scalar(flatten(coords, access.shape)), self.scalar(result)))
+        if merges:
+            self.bind(op.result, found if access.shape else self.scalar(result))
+
+    def _mutable(self, var: Var, start: Expr | None) -> Tile | Var:
+        if not var.shape:
+            variable = self.variable(var.name or "acc", var.dtype)
+            self.emit(Let(variable, self.scalar(start or build.undef(var.dtype)), mutable=True))
+            return variable
+        tile = self.fresh(self.known.held(var).dtype, size_of(var), var.name)
+        self._assign([(tile, build.broadcast(start, var.shape))] if start else [])
+        return tile
+
+    def _assign(self, pairs: list[tuple[Tile | Var, Expr]]) -> None:
+        """Set the variables as if at once."""
+        ready: list[tuple[Tile | Var, Tile | Expr]] = []
+        for target, value in pairs:
+            earlier = [item for item, _ in ready]
+            if isinstance(target, Tile):
+                source = self.tile(build.cast(value, target.dtype))
+                if source.storage in [item.storage for item in (*earlier, target) if isinstance(item, Tile)]:
+                    self.move(copy := self.fresh(source.dtype, source.count), source)
+                    source = copy
+                ready.append((target, source))
+            else:
+                ready.append((target, self.scalar(value)))
+        for k, (target, result) in enumerate(ready):
+            offset = result.offset if isinstance(result, Tile) else result
+            if isinstance(result, Expr) and walk.depends_on(offset, [item for item, _ in ready[:k]]):
+                self.emit(Let(variable := self.variable("next", result.dtype), result))
+                ready[k] = target, variable
+        for target, result in sorted(ready, key=lambda pair: not isinstance(pair[0], Tile)):
+            if isinstance(target, Tile) and isinstance(result, Tile):
+                self.move(target, result)
+            elif isinstance(target, Var) and isinstance(result, Expr):
+                self.emit(Assign(target, result))
+
+    def _loop(self, loop: For | While) -> None:
+        if isinstance(loop, While) and not _is_plain(loop.condition):
+            loop = _with_carried_condition(loop)
+        variables = [self._mutable(item.var, item.init) for item in loop.carried]
+        limits = [self.scalar(item) for item in (loop.start, loop.stop, loop.step)] if isinstance(loop, For) else []
+        counter = self.variable(loop.counter.name or "i", INDEX) if isinstance(loop, For) else None
+        with self.scope("loop") as body:
+            for item, variable in zip(loop.carried, variables, strict=True):
+                self.bind(item.var, variable)
+            if isinstance(loop, For) and counter:
+                self.bind(loop.counter, counter)
+            elif isinstance(loop, While):
+                limits = [
+                    walk.substitute(loop.condition, {leaf: self.scalar(leaf) for leaf in walk.leaves(loop.condition)})
+                ]
+            self.statements(loop.body)
+            ends = [build.broadcast(item.next, item.var.shape) for item in loop.carried]
+            self._assign(list(zip(variables, ends, strict=True)))
+        self.emit(Loop(counter, limits[0], limits[1], limits[2], body) if counter else Repeat(limits[0], body))
+        for item, variable in zip(loop.carried, variables, strict=True):
+            self.bind(item.result, variable)
+
+    def _branch(self, branch: If) -> None:
+        condition = self.scalar(branch.condition)
+        variables = [self._mutable(merge.result, None) for merge in branch.merges]
+        sides = []
+        for side, ends in (
+            (branch.then, [m.if_true for m in branch.merges]),
+            (branch.otherwise, [m.if_false for m in branch.merges]),
+        ):
+            with self.scope("branch") as body:
+                self.statements(side)
+                pairs = zip(variables, ends, branch.merges, strict=True)
+                self._assign(
+                    [(v, build.broadcast(end, m.result.shape)) for v, end, m in pairs if not isinstance(end, Undef)]
+                )
+            sides.append(body)
+        for step in sides[0] if condition == build.TRUE else [Branch(condition, sides[0], sides[1])]:
+            self.emit(step)
+        for merge, variable in zip(branch.merges, variables, strict=True):
+            self.bind(merge.result, variable)
+
+
+def _is_plain(condition: Expr) -> bool:
+    """Whether a loop's head can hold it as it stands."""
+    return all(
+        not node.shape and node.dtype.size != 2 and getattr(node, "op", "add") in _PLAIN_OPS
+        for node in walk.postorder([condition])
+    )
+
+
+_PLAIN_OPS = COMPARE | {"add", "sub", "mul", "and", "or", "not"}
+
+
+def _with_carried_condition(loop: While) -> While:
+    first = walk.substitute(
+        loop.condition, {item.var: build.broadcast(item.init, item.var.shape) for item in loop.carried}
+    )
+    again = walk.substitute(
+        loop.condition, {item.var: build.broadcast(item.next, item.var.shape) for item in loop.carried}
+    )
+    going = build.var(BOOL, name="going")
+    return replace(loop, condition=going, carried=(*loop.carried, Carried(going, first, again, build.var_like(going))))
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
+def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts: tuple[Thrift, ...]) -> Plan:
+    """The first way that fits UB, for a `prepared` kernel."""
+    for thrift in thrifts:
+        trial = Namer(namer.taken)
+        with _deep_recursion():
+            planner = _Planner(kernel, known, trial, thrift)
+        steps = tidy(planner.scopes[0].steps)
+        memory = allocate(steps, thrift.buffers)
+        if memory.size <= device.scratch_bytes:
+            namer.taken = trial.taken
+            capped = replace(kernel, caps=(*kernel.caps, *planner.transfers.caps))
+            return Plan(capped, steps, memory, 1 if planner.needs_one_core else device.cores)
+    message = f"{kernel.name} needs {memory.size:,} bytes of UB, and {device.name} has {device.scratch_bytes:,}"
+    raise CapacityError(f"{message}: {memory.summary}", memory.largest.loc or kernel.loc, "use smaller tiles")

@@ -1,0 +1,163 @@
+"""Shape ops, reductions, scans and products, as whole rows where they start on blocks and as gathers elsewhere."""
+
+import math
+from itertools import groupby
+
+from tilex.ir import arith, build, views, walk
+from tilex.ir.elements import at, flatten, iotas, unflatten
+from tilex.ir.ops import Broadcast, Dot, Expr, Iota, Reduce, Scan, Take, Transpose
+from tilex.ir.types import F32, I32, INDEX, Shape
+from tilex.lower.pipes.native import ByRows, Knowledge, Native, filled, native, size_of, view
+from tilex.lower.pipes.plan import BLOCK, is_aligned, round_up
+
+_REDUCTIONS = {"add": "sum", "max": "largest", "min": "smallest"}
+
+
+def _runs(source: Shape, shape: Shape) -> list[tuple[bool, int]]:
+    """Neighbouring axes merged, as whether a broadcast repeats along them, and their extent."""
+    axes = [(small == 1, extent) for small, extent in zip(source, shape, strict=True) if extent > 1]
+    return [(repeats, math.prod(n for _, n in run)) for repeats, run in groupby(axes, key=lambda axis: axis[0])]
+
+
+def spreading(value: Expr, shape: Shape) -> tuple[str, int] | None:
+    """The direction and the rows, if one instruction can broadcast the tile."""
+    match _runs(value.shape, shape):
+        case [(down, rows), (_, cols)] if is_aligned(cols, value.dtype):
+            return "down" if down else "across", rows
+    return None
+
+
+def _row(value: Expr, count: int, position: Expr, shape: Shape) -> Expr:
+    """One of the `count` equal parts of a tile."""
+    length = size_of(value) // count
+    part = build.take(build.reshape(value, (count, length)), [position, build.iota(length)])
+    return build.reshape(part, shape)
+
+
+def _gathered(value: Expr, coords: tuple[Expr, ...], shape: Shape, known: Knowledge) -> Expr:
+    count, total = math.prod(shape), size_of(value)
+    position = build.spread(flatten(coords, value.shape), shape)
+    if count == 1:
+        return filled(build.take(value, [build.reshape(coord, ()) for coord in coords]), shape)
+    if all(isinstance(leaf, Iota) or not leaf.shape for leaf in walk.leaves(position)):
+        position = known.simplify(at(position, unflatten(build.iota(count), shape)))
+        line = views.affine(position, (count,), known)
+        is_slice = line and line.steps == (build.ONE,) and known.within(line.base, 0, total - count)
+        if line and is_slice and is_aligned(known.divisor(line.base), value.dtype):
+            return view(value, shape, line.base)
+    else:
+        position = build.reshape(build.broadcast(position, shape), (count,))
+    scale = value.dtype.size if known.dialect.gathers_by_bytes else 1
+    if known.within(position, 0, total - 1):
+        places = build.cast(known.simplify(build.mul(position, scale)), I32)
+    else:
+        places = build.mul(build.minimum(build.maximum(build.cast(position, I32), 0), total - 1), scale)
+    return Native("gather", (value, build.broadcast(places, (count,))), cols=count, dtype=value.dtype, shape=shape)
+
+
+def _broadcast(expr: Broadcast, known: Knowledge) -> Expr | ByRows:
+    value, shape = expr.value, expr.shape
+    if size_of(value) == 1:
+        return filled(build.reshape(value, ()), shape)
+    if way := spreading(value, shape):
+        return native("spread", expr, value, mode=way[0], rows=way[1])
+    runs = _runs(value.shape, shape)
+    (repeats, count), inner = runs[0], tuple(extent for _, extent in runs[1:])
+    small = tuple(1 if repeated else extent for repeated, extent in runs[1:])
+    if is_aligned(inner[-1], expr.dtype):
+        if repeats:
+            return native("spread", expr, build.broadcast(build.reshape(value, small), inner), mode="down", rows=count)
+        if is_aligned(math.prod(small), expr.dtype):
+            return ByRows(count, lambda k: build.broadcast(_row(value, count, k, small), inner))
+    coords = tuple(coord if extent > 1 else build.ZERO for coord, extent in zip(iotas(shape), value.shape, strict=True))
+    return _gathered(value, coords, shape, known)
+
+
+def moved_tile(expr: Broadcast | Transpose | Take, known: Knowledge) -> Expr | ByRows:
+    if isinstance(expr, Broadcast):
+        return _broadcast(expr, known)
+    if isinstance(expr, Take):
+        return _gathered(expr.value, expr.coords, expr.shape, known)
+    coords = iotas(expr.shape)
+    return _gathered(expr.value, tuple(coords[expr.order.index(k)] for k in range(len(coords))), expr.shape, known)
+
+
+def _sliced(value: Expr, axis: int, positions: Expr) -> Expr:
+    coords = iotas(value.shape)
+    return build.take(value, [*coords[:axis], positions, *coords[axis + 1 :]])
+
+
+def stepwise(expr: Reduce | Scan) -> Expr:
+    """A reduction by halving, or a scan by doubling, in element-wise ops."""
+    value, axis, rank = expr.value, expr.axis, len(expr.value.shape)
+    extent = value.shape[axis]
+    if isinstance(expr, Scan):
+        here = build.iota(extent, axis, rank)
+        for distance in (1 << power for power in range((extent - 1).bit_length())):
+            earlier = _sliced(value, axis, build.maximum(build.sub(here, distance), 0))
+            value = build.select(build.lt(here, distance), value, build.binary(expr.op, earlier, value))
+        return value
+    leftovers = []
+    while extent > 1:
+        if extent % 2:
+            leftovers.append(_sliced(value, axis, build.full((1,) * rank, extent - 1, INDEX)))
+        extent //= 2
+        low = build.iota(extent, axis, rank)
+        value = build.binary(expr.op, _sliced(value, axis, low), _sliced(value, axis, build.add(low, extent)))
+    for leftover in leftovers:
+        value = build.binary(expr.op, value, leftover)
+    return build.reshape(value, expr.shape)
+
+
+def position_of_extreme(expr: Reduce) -> Expr:
+    """`argmin` or `argmax`, as f32."""
+    value, axis = expr.value, expr.axis
+    extent = value.shape[axis]
+    best = build.reduce(expr.op.removeprefix("arg"), value, axis)
+    is_best = build.eq(value, build.expand_dims(best, axis))
+    positions = build.select(is_best, build.cast(build.iota(extent, axis, len(value.shape)), F32), extent)
+    first = native_reduction("min", positions, axis) or build.reduce("min", positions, axis)
+    return build.select(build.lt(first, extent), first, 0) if value.dtype.is_float else first
+
+
+def native_reduction(op: str, value: Expr, axis: int) -> Expr | None:
+    """One instruction, for a tile that holds no NaN."""
+    outer, extent, inner = math.prod(value.shape[:axis]), value.shape[axis], math.prod(value.shape[axis + 1 :])
+    shape = value.shape[:axis] + value.shape[axis + 1 :]
+    if op in _REDUCTIONS and inner == 1 and value.dtype is F32 and (outer == 1 or is_aligned(extent, F32)):
+        return Native(_REDUCTIONS[op], (value,), "across", outer, extent, dtype=F32, shape=shape)
+    if op in _REDUCTIONS and outer == 1 and is_aligned(inner, value.dtype):
+        return Native(_REDUCTIONS[op], (value,), "down", extent, inner, dtype=value.dtype, shape=shape)
+    return None
+
+
+def reduced_tile(expr: Reduce, known: Knowledge) -> Expr | ByRows:
+    op, value, axis = expr.op, expr.value, expr.axis
+    outer, inner = math.prod(value.shape[:axis]), math.prod(value.shape[axis + 1 :])
+    numbers = value
+    if op in ("min", "max") and not known.is_number(value):
+        numbers = build.select(build.eq(value, value), value, arith.identity(op, value.dtype))
+    if whole := native_reduction(op, numbers, axis):
+        return whole
+    if outer > 1 and is_aligned(inner, value.dtype):
+        return ByRows(outer, lambda k: build.reduce(op, _row(value, outer, k, (value.shape[axis], inner)), 0))
+    return stepwise(expr)
+
+
+def product_tile(expr: Dot) -> Expr | ByRows:
+    """Each row of the result as one multiplication of the right operand and one sum."""
+    *batch, m, k = expr.left.shape
+    n, rank, batches = expr.shape[-1], len(expr.shape), math.prod(batch)
+    if batches * m > 1 and not is_aligned(n, expr.dtype):
+        padded = build.minimum(build.iota(round_up(n, BLOCK // expr.dtype.size), rank - 1, rank), n - 1)
+        return _sliced(build.dot(expr.left, _sliced(expr.right, rank - 1, padded)), rank - 1, iotas(expr.shape)[-1])
+    right = expr.right
+    swapped = isinstance(right, Transpose) and right.order == (*range(rank - 2), rank - 1, rank - 2)
+    left, right = build.cast(expr.left, expr.dtype), build.cast(right.operands[0] if swapped else right, expr.dtype)
+
+    def row(position: Expr) -> Expr:
+        matrix = _row(right, batches, build.floordiv(position, m) if batches > 1 else build.ZERO, right.shape[-2:])
+        vector = _row(left, batches * m, position, (1, k) if swapped else (k, 1))
+        return build.reduce("add", build.mul(matrix, vector), int(swapped))
+
+    return ByRows(batches * m, row) if batches * m > 1 else build.reshape(row(build.ZERO), expr.shape)
