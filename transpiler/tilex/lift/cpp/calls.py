@@ -12,6 +12,7 @@ from tilex.lift.cpp import (
     names,
     objects,
     overloads,
+    packs,
     statements,
     templates,
     typenames,
@@ -92,7 +93,7 @@ def call(cx: Context, node: Node, scope: Scope) -> Operand:
 
 
 def _arguments(cx: Context, node: Node, scope: Scope) -> list[Operand]:
-    arguments = [expressions.evaluate(cx, child, scope) for child in node["arguments"].children]
+    arguments = expressions.evaluate_all(cx, node["arguments"].children, scope)
     cx.at(node)
     return arguments
 
@@ -189,13 +190,15 @@ def invoke(cx: Context, choice: Choice, arguments: Sequence[Operand], this: Plac
     scope = Scope(choice.scope)
     if this is not None and declared.scope.owner and isinstance(this.type, Struct):
         scope.names["this"] = this.part(this.type.position_of(declared.scope.owner) or 0, declared.scope.owner)
+    pack = []
     for position, parameter in enumerate(choice.parameters):
         default = choice.defaults[position]
         given = arguments[position] if position < len(arguments) or not default else None
-        argument = given or expressions.evaluate(cx, default or body, choice.scope)
-        scope.names[parameter.name] = initial.variable(
-            cx, parameter.name, parameter.type, initial.as_initializer(argument)
-        )
+        argument = initial.as_initializer(given or expressions.evaluate(cx, default or body, choice.scope))
+        scope.names[parameter.name] = variable = initial.variable(cx, parameter.name, parameter.type, argument)
+        pack += [variable] if packs.is_variadic(parameter.node) else []
+    for node in filter(packs.is_variadic, overloads.parameter_nodes(cx, declared)):
+        scope.names[node.words[-1]] = packs.Pack(tuple(pack))
     return run_body(cx, declared, scope, choice.result)
 
 

@@ -108,6 +108,8 @@ class Context:
         self.locals: list[Buffer] = []
         #: For a scratch buffer that takes stores narrower than its elements: the type to give it instead.
         self.narrowed: dict[str, DType] | None = None
+        #: The stand-in for the start of each buffer whose address has been made an integer.
+        self.starts: dict[Expr, Memory] = {}
         self._names = set(taken)
         self._memo: dict[Hashable, Any] = {}
         self._depth = 0

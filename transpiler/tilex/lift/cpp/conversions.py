@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilex.ir import build, types
 from tilex.ir.ops import Expr
 from tilex.ir.types import DType
-from tilex.lift.cpp import calls, initial, objects, overloads
+from tilex.lift.cpp import addresses, calls, initial, objects, overloads
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import (
     BOOL,
@@ -96,8 +96,10 @@ def _converted_address(cx: Context, value: Value, target: CType) -> Value | None
         return Value(BOOL, (negate(value.pointer.points_into(NOWHERE)),))
     if isinstance(target, PointerTo) and _is_zero(value):
         return Value(target, (NULL,))
-    if {type(source), type(target)} == {PointerTo, Scalar}:
-        raise cx.unsupported("a cast between a pointer and an integer", "keep an offset from the buffer's start")
+    if isinstance(source, PointerTo) and isinstance(target, Scalar) and target.dtype.is_int:
+        return Value(target, (addresses.to_integer(cx, value.pointer, target.dtype),))
+    if isinstance(source, Scalar) and isinstance(target, PointerTo):
+        return Value(target, (addresses.to_pointer(cx, value.expr),))
     return None
 
 

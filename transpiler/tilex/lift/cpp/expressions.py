@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
-from tilex.ir import build
+from tilex.ir import build, types
 from tilex.ir.errors import TilexError
 from tilex.ir.ops import Const, Expr
-from tilex.lift.cpp import calls, conversions, initial, literals, names, objects, operators, templates, typenames
+from tilex.lift.cpp import calls, conversions, initial, literals, names, objects, operators, packs, templates, typenames
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import (
-    BOOL,
     INT,
     MAX_SCALARS,
     ULONG,
@@ -24,7 +23,7 @@ from tilex.lift.cpp.ctype import (
     Struct,
     bare,
 )
-from tilex.lift.cpp.operands import Braces, Operand, Overloads, Place, Value, number, scalar
+from tilex.lift.cpp.operands import NOTHING, Braces, Operand, Overloads, Place, Value, number, scalar
 from tilex.lift.cpp.scopes import Scope
 from tilex.lift.cpp.syntax import Node
 from tilex.lift.threads.pointers import NULL
@@ -39,6 +38,10 @@ def evaluate(cx: Context, node: Node, scope: Scope) -> Operand:
         cx.at(node)
         raise cx.unsupported(f"this {node.kind.replace('_', ' ')}")
     return handler(cx, node, scope)
+
+
+def evaluate_all(cx: Context, nodes: list[Node], scope: Scope) -> list[Operand]:
+    return [evaluate(cx, node, inner) for node, inner in packs.expanded(cx, nodes, scope)]
 
 
 def rvalue(cx: Context, node: Node, scope: Scope) -> Operand:
@@ -81,15 +84,9 @@ def constant_integer(cx: Context, node: Node, scope: Scope, what: str) -> int:
 
 
 def misread_suffix(cx: Context, operand: Operand, layer: Node, scope: Scope) -> Operand:
-    """`[i]` or `(a, b)` after a name in a template argument, which the parser took for part of a type."""
+    """`[i]` after a name in a template argument, which the parser took for part of a type."""
     if layer.kind == "abstract_array_declarator":
         return subscript(cx, operand, evaluate(cx, layer["size"], scope), scope)
-    if layer.kind == "abstract_function_declarator":
-        items = layer["parameters"].children
-        if not any(item.get("declarator") for item in items):
-            arguments = [as_operand(cx, names.resolve(cx, item["type"], scope), item) for item in items]
-            with cx.b.mode("folding"), cx.b.mode("unevaluated", False):
-                return calls.apply(cx, operand, arguments, scope)
     raise cx.unsupported("this template argument", "put parentheses around it")
 
 
@@ -127,13 +124,18 @@ def _unary(cx: Context, node: Node, scope: Scope) -> Operand:
     return operators.apply(cx, _operator(node), [operand], scope)
 
 
+def _short_circuit(cx: Context, op: str, first: Expr, second: Callable[[], Expr]) -> Expr:
+    arms = (second, lambda: build.FALSE) if op == "&&" else (lambda: build.TRUE, second)
+    result = cx.b.either(first, *arms)
+    assert isinstance(result, Expr)
+    return result
+
+
 def _binary(cx: Context, node: Node, scope: Scope) -> Operand:
     op, left = _operator(node), rvalue(cx, node["left"], scope)
     if op in ("&&", "||") and isinstance(left.type, Scalar | PointerTo | Struct):
         first, second = conversions.condition(cx, left), partial(test, cx, node["right"], scope)
-        if op == "&&":
-            return Value(BOOL, (cx.b.either(first, second, lambda: build.FALSE),))
-        return Value(BOOL, (cx.b.either(first, lambda: build.TRUE, second),))
+        return scalar(_short_circuit(cx, op, first, second))
     right = rvalue(cx, node["right"], scope)
     cx.at(node["operator"])
     return operators.apply(cx, op, [left, right], scope)
@@ -279,7 +281,8 @@ def _literal_of_type(cx: Context, node: Node, scope: Scope) -> Operand:
 
 
 def _braces(cx: Context, node: Node, scope: Scope) -> Braces:
-    items, labels = [], []
+    items: list[Operand] = []
+    labels: list[str] = []
     for child in node.children:
         is_pair = child.kind == "initializer_pair"
         if is_pair and len(child.all("designator")) == 1 and child["designator"].kind.startswith("subscript"):
@@ -291,13 +294,15 @@ def _braces(cx: Context, node: Node, scope: Scope) -> Braces:
             continue
         if is_pair and [item.kind for item in child.all("designator")] != ["field_designator"]:
             raise cx.unsupported("this designator", "name one member at a time")
-        labels.append(child["designator"].text[1:] if is_pair else "")
-        items.append(evaluate(cx, child["value"] if is_pair else child, scope))
+        items += evaluate_all(cx, [child["value"] if is_pair else child], scope)
+        labels += [child["designator"].text[1:] if is_pair else ""] * (len(items) - len(labels))
     return Braces(tuple(items), tuple(labels))
 
 
 def _size(cx: Context, node: Node, scope: Scope) -> Operand:
     inner = node.get("type") or node["value"]
+    if node.words[1] == "...":
+        return number(len(packs.expansions(cx, inner, scope)), ULONG)
     while inner.kind == "parenthesized_expression":
         inner = inner.children[0]
     found: object
@@ -315,6 +320,26 @@ def _size(cx: Context, node: Node, scope: Scope) -> Operand:
     ctype = ctype.to if isinstance(ctype, Reference) else ctype
     cx.at(node)
     return number(ctype.size if node.kind == "sizeof_expression" else ctype.align, ULONG)
+
+
+def _fold(cx: Context, node: Node, scope: Scope) -> Operand:
+    op, sides = _operator(node), [side for side in (node.get("left"), node.get("right")) if side and side.text != "..."]
+    items = [
+        (side, inner)
+        for side in sides
+        for inner in (packs.expansions(cx, side, scope) if packs.packs_in(side, scope) else [scope])
+    ]
+    if op in ("&&", "||"):
+        result: Expr = build.const(op == "&&", types.BOOL)
+        for side, inner in items:
+            result = _short_circuit(cx, op, result, partial(test, cx, side, inner))
+        return scalar(result)
+    operands = [rvalue(cx, side, inner) for side, inner in items]
+    if op == "," or not operands:
+        return operands[-1] if operands else NOTHING
+    if sides[0].first_word == node.first_word + 1 and packs.packs_in(sides[0], scope):
+        return reduce(lambda right, left: operators.apply(cx, op, [left, right], scope), reversed(operands))
+    return reduce(lambda left, right: operators.apply(cx, op, [left, right], scope), operands)
 
 
 def _comma(cx: Context, node: Node, scope: Scope) -> Operand:
@@ -343,6 +368,7 @@ _HANDLERS: dict[str, Callable[[Context, Node, Scope], Operand]] = {
     "cast_expression": _cast,
     "compound_literal_expression": _literal_of_type,
     "initializer_list": _braces,
+    "fold_expression": _fold,
     "comma_expression": _comma,
     "call_expression": lambda cx, node, scope: calls.call(cx, node, scope),
     "lambda_expression": lambda cx, node, scope: calls.make_lambda(cx, node, scope),

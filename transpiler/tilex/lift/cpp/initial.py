@@ -28,7 +28,7 @@ def evaluate_initializer(cx: Context, node: Node | None, scope: Scope) -> Initia
     if node is None:
         return None
     if node.kind == "argument_list":
-        return [expressions.evaluate(cx, child, scope) for child in node.children]
+        return expressions.evaluate_all(cx, node.children, scope)
     operand = expressions.evaluate(cx, node, scope)
     cx.at(node)
     return operand if isinstance(operand, Braces) else [operand]

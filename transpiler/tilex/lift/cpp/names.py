@@ -37,6 +37,8 @@ def resolve(cx: Context, node: Node, scope: Scope, inside: Scope | None = None) 
     entry = inside.own(node.text) if inside else scope.lookup(node.text)
     if isinstance(entry, Place) and arguments is None:
         return entry
+    if node.kind == "type_identifier" and isinstance(entry, list):
+        entry = [item for item in entry if item.kind != "function"] or entry
     return meaning(cx, node, entry, arguments, scope, inside)
 
 

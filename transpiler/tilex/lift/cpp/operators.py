@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilex.ir import build, types
 from tilex.ir.ops import Expr
-from tilex.lift.cpp import calls, conversions, objects
+from tilex.lift.cpp import addresses, calls, conversions, objects
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import BOOL, LONG, CType, PointerTo, Scalar, Struct
 from tilex.lift.cpp.operands import Operand, Value, scalar
@@ -72,6 +72,8 @@ def on_elements(cx: Context, op: str, left: Expr, right: Expr) -> Expr:
         raise cx.error(f"the operator {op} does not take {Scalar(dtype)}")
     if op in SHIFTS:
         return cx.b.located(build.binary(SHIFTS[op], left, cx.dialect.shift_count(right)))
+    if op in "%&":
+        left = addresses.low_bits(cx, op, left, right)
     if op in "/%" and dtype.is_int:
         right = cx.b.divisor(right)
     return cx.b.located(build.binary(ARITHMETIC[op], left, right))

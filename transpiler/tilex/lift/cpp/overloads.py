@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tilex.ir.errors import InputError
-from tilex.lift.cpp import conversions, names, objects, templates, typenames
+from tilex.lift.cpp import conversions, names, objects, packs, templates, typenames
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import VOID, Array, CType, PointerTo, Reference, Struct, bare, qualified, split
 from tilex.lift.cpp.operands import Braces, Operand, Overloads, Place, TemplateArgument, Value
@@ -59,9 +60,9 @@ def members(struct: Struct, name: str) -> Overloads | None:
 def parameter_nodes(cx: Context, declared: Declared) -> list[Node]:
     function = function_declarator(declared.declarator)
     nodes = function["parameters"].children if function else []
-    if function and "..." in function["parameters"].words:
-        cx.at(function)
-        raise cx.unsupported("a variadic function", "write one overload for each number of arguments")
+    if any(map(packs.is_variadic, nodes[:-1])):
+        cx.at(nodes[0])
+        raise cx.unsupported("a parameter pack that is not the last parameter", "move it to the end")
     return [] if len(nodes) == 1 and nodes[0].text == "void" else nodes
 
 
@@ -95,7 +96,8 @@ def instantiate(
             node.require_valid()
             cx.at(node)
             name = declared_name(node.get("declarator"))
-            parameters.append(Parameter(name.text if name else "", _parameter_type(cx, node, scope), node))
+            for inner in packs.expansions(cx, node["type"], scope) if packs.is_variadic(node) else [scope]:
+                parameters.append(Parameter(name.text if name else "", _parameter_type(cx, node, inner), node))
         defaults = tuple(parameter.node.get("default_value") for parameter in parameters)
         return Choice(declared, scope, arguments, tuple(parameters), _result_type(cx, declared, scope), defaults)
 
@@ -136,18 +138,29 @@ def _candidate(
     cx: Context, declared: Declared, explicit: Sequence[TemplateArgument], arguments: Sequence[Operand]
 ) -> Choice | None:
     nodes = parameter_nodes(cx, declared)
-    if len(arguments) > len(nodes) or (len(arguments) < len(nodes) and not nodes[len(arguments)].get("default_value")):
+    has_pack = bool(nodes) and packs.is_variadic(nodes[-1])
+    fixed = len(nodes) - has_pack
+    if (len(arguments) > fixed and not has_pack) or (
+        len(arguments) < fixed and not nodes[len(arguments)].get("default_value")
+    ):
         return None
     if not declared.template:
         return None if explicit else instantiate(cx, declared, (), {})
     found: templates.Bindings = {}
     try:
-        for pattern, argument in zip(_patterns(cx, declared, explicit), arguments, strict=False):
+        patterns = _patterns(cx, declared, explicit)
+        if has_pack and patterns[-1]:
+            rows: list[templates.Bindings] = [{} for _ in arguments[fixed:]]
+            if not all(map(partial(templates.deduce, patterns[-1]), arguments[fixed:], rows)):
+                return None
+            found = {name: packs.Pack(tuple(row[name] for row in rows)) for name in (rows[0] if rows else ())}
+        for pattern, argument in zip(patterns[:fixed], arguments, strict=False):
             deducible = pattern is not None and not isinstance(argument, Braces)
             if pattern and deducible and not templates.deduce(pattern, argument, found):
                 return None
         found.pop("auto", None)
-        return instantiate(cx, declared, explicit, found)
+        choice = instantiate(cx, declared, explicit, found)
+        return choice if len(choice.parameters) >= len(arguments) else None
     except InputError:  # a substitution failure
         return None
 
@@ -180,7 +193,8 @@ def best(
         if None not in costs:
             total = sum(cost or 0 for cost in costs) + _object_cost(cx, declared, this)
             special = templates.specificity(_patterns(cx, declared, ())) if declared.template else 0
-            rank = total, declared.node.tree is cx.dialect.library, declared.template is not None, -special
+            has_pack = any(map(packs.is_variadic, declared.parameters))
+            rank = total, declared.node.tree is cx.dialect.library, declared.template is not None, has_pack, -special
             ranked.append((rank, replace(choice, cost=total)))
     cx.b.loc = loc
     return definition_of(cx, min(ranked, key=lambda item: item[0])[1], functions.declared) if ranked else None

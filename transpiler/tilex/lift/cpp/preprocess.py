@@ -28,7 +28,7 @@ _TOKEN = re.compile(
 class Token:
     """What pcpp expects of a token. Macros move `source` and `lineno` to their use; `origin` stays."""
 
-    __slots__ = ("expanded_from", "lexer", "lineno", "lexpos", "origin", "source", "type", "value")
+    __slots__ = ("expanded_from", "lexer", "lexpos", "lineno", "origin", "source", "type", "value")
 
     def __init__(self, kind: str, value: str, source: str, line: int, column: int) -> None:
         self.type, self.value, self.source, self.lineno, self.lexpos = kind, value, source, line, column
@@ -75,8 +75,9 @@ def plain_tokens(text: str, file: str) -> list[Token]:
 
 
 class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, supplied: re.Pattern[str] | None) -> None:
         super().__init__()
+        self._supplied = supplied
         self.expand_filemacro = self.auto_pragma_once_enabled = False
         for name in ("__DATE__", "__TIME__", "__PCPP__"):
             del self.macros[name]
@@ -131,6 +132,8 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         if not re.fullmatch(r'"[^"]+"|<[^>]+>', spelling):
             raise InputError("this #include names no file", self.place)
         path = self._find(spelling)
+        if self._supplied and self._supplied.fullmatch(spelling[1:-1]):
+            return
         if path is None and spelling.startswith('"'):
             raise InputError(f"cannot find the included file {spelling}", self.place, "name its folder with -I")
         if path is not None and str(path.resolve()) not in self.include_once:
@@ -202,9 +205,9 @@ def _statements(tokens: list[Token]) -> Iterator[list[Token]]:
     yield tokens[start:]
 
 
-def preprocess(source: Source, macros: Mapping[str, str]) -> list[Token]:
-    """The file's tokens, with `macros` and the command line's defined first."""
-    engine = _Preprocessor(source)
+def preprocess(source: Source, macros: Mapping[str, str], supplied: re.Pattern[str] | None = None) -> list[Token]:
+    """The file's tokens, with `macros` and the command line's defined first. The dialect has the `supplied` headers."""
+    engine = _Preprocessor(source, supplied)
     try:
         for name, value in (*macros.items(), *source.defines):
             engine.predefine(name, value)

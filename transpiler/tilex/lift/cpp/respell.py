@@ -5,10 +5,11 @@ constructor's arguments are each made unambiguous. Every token keeps its own tex
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from tilex.ir.errors import InputError
+from tilex.lift.cpp.angles import Angles
 from tilex.lift.cpp.preprocess import Token
 
 MAX_NESTING = 200
@@ -17,9 +18,16 @@ _BUILT_IN_TYPES = frozenset(
     {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double", "const", "auto"}
 )
 _BEFORE_EXPRESSION = frozenset({"return", "sizeof", "alignof", "case", "else", "do"})
-_BEFORE_ANGLE = frozenset({"template", "operator", "static_cast", "reinterpret_cast", "const_cast"})
-_LOOSE_OPERATORS = frozenset({"&&", "||", "?", "&", "|", "^", "==", "!="})
 _STARTS = frozenset({"(", ",", ";", "{", "}", ">", "template"})
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """`keywords` gives a standard keyword that parses like each of the dialect's own, or "" to drop it."""
+
+    keywords: Mapping[str, str]
+    is_type: Callable[[str], bool]
+    templates: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Words:
     spellings: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     attributes: list[Attribute] = field(default_factory=list)
+    #: For the `<` of each list of template arguments, its `>`.
+    angles: dict[int, int] = field(default_factory=dict)
 
     def add(self, token: Token, spelling: str, text: str) -> None:
         self.tokens.append(token)
@@ -68,18 +78,40 @@ class _Block:
     types: set[str] = field(default_factory=set)
     #: The type parameters of the template being declared.
     parameters: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
     in_typedef: bool = False
 
 
+def _with_shifts_split(tokens: Sequence[Token]) -> tuple[list[Token], set[int]]:
+    """Each `>>` as two tokens, since it may close two templates, and the position of each first half."""
+    split: list[Token] = []
+    halves = set()
+    for token in tokens:
+        if token.value == ">>":
+            halves.add(len(split))
+            token = copy(token)
+            token.value = ">"
+            split.append(token)
+        split.append(token)
+    return split, halves
+
+
 class Respeller:
-    def __init__(self, tokens: Sequence[Token], keywords: Mapping[str, str], is_type: Callable[[str], bool]) -> None:
-        self.tokens, self.keywords, self.is_library_type = tokens, keywords, is_type
-        self.values = [*(token.value for token in tokens), "", "", ""]
-        self.partners = _partners(tokens)
+    def __init__(self, tokens: Sequence[Token], lexicon: Lexicon) -> None:
+        self.tokens, self.halves = _with_shifts_split(tokens)
+        self.keywords, self.is_library_type = lexicon.keywords, lexicon.is_type
+        self.values = [*(token.value for token in self.tokens), "", "", ""]
+        self.partners = _partners(self.tokens)
         self.blocks = [_Block(in_function=False)]
         #: Every type name, in whichever scope, for qualified names.
         self.all_types: set[str] = set()
         self.words = Words()
+        self.angles = Angles(
+            self.tokens, self.values, self.partners, self.halves, self._is_type, self._is_variable, lexicon.templates
+        )
+        #: The brackets that are open; for each `>` that closes one, its word if it holds arguments.
+        self.open: list[str] = []
+        self.closers: dict[int, int | None] = {}
 
     def run(self) -> Words:
         position, words, values = 0, self.words, self.values
@@ -88,28 +120,78 @@ class Respeller:
             if (value == "[" and values[position + 1] == "[") or (
                 value in ("__attribute__", "_Pragma", "alignas") and values[position + 1] == "("
             ):
-                position = self._take_attributes(position)
-                continue
-            if values[position - 1] == "operator" and value in "([":
-                position += 1
-                words.add(token, value + values[position], value + values[position])
+                position = self._take_attributes(position) - 1
+            elif value == "operator":
+                position = self._take_operator(position)
+            elif self.keywords.get(value) == "":
+                position = self.partners[position + 1] if values[position + 1] == "(" else position
             elif token.type == "CPP_ID":
                 self._note_name(position)
                 words.add(token, self.keywords.get(value, value if value.isascii() else "_name"), value)
             elif token.type == "CPP_INTEGER":
                 words.add(token, "0", value)
-            elif value == "<":
-                words.add(token, "<=" if self._compares(position) else "<", value)
-            elif value == "(":
-                added = self._opening_word(position)
-                words.add(token, value, value)
-                if added:
-                    words.add(token, added, "")
+            elif value in ("<", ">"):
+                position = self._take_angle(position)
             else:
-                self._note_mark(position)
-                words.add(token, {"CPP_STRING": '""', "CPP_CHAR": "'c'"}.get(token.type, value), value)
+                self._take_mark(position)
             position += 1
         return words
+
+    def _take_operator(self, position: int) -> int:
+        """`operator()` and the like; in an expression, spelled as a plain name."""
+        token, mark, last = self.tokens[position], self.values[position + 1], position + 1
+        if not mark or self.tokens[last].type == "CPP_ID":
+            self.words.add(token, "operator", "operator")
+            if self.values[last + 1] in ("(", "*", "&", "<"):  # or the grammar takes `operator` for the result type
+                self.words.add(token, "struct", "")
+            return position
+        if mark in "([" or last in self.halves:
+            mark, last = mark + self.values[last + 1], last + 1
+        if self.values[position - 1] in (".", "->", "template", "return"):
+            self.words.add(token, "_name", f"operator{mark}")
+        else:
+            self.words.add(token, "operator", "operator")
+            self.words.add(token, mark, mark)
+        return last
+
+    def _take_angle(self, position: int) -> int:
+        token, words = self.tokens[position], self.words
+        if position in self.closers:
+            self.open.pop()
+            if (opener := self.closers[position]) is None:
+                self.angles.note_template(position)
+            else:
+                words.angles[opener] = len(words.texts)
+            words.add(token, ">", ">")
+        elif self.values[position] == ">":
+            text = ">>" if position in self.halves else ">"
+            words.add(token, text, text)
+            return position + len(text) - 1
+        else:
+            inside = self.open[-1] if self.open else ""
+            in_call = inside in ("(", "[") and self.blocks[-1].in_function
+            end = self.angles.closer(position, in_angles=inside == "<", in_call=in_call)
+            if end is not None and end not in self.closers:
+                self.open.append("<")
+                self.closers[end] = None if self.values[position - 1] == "template" else len(words.texts)
+                words.add(token, "<", "<")
+            else:
+                words.add(token, "<=", "<")
+        return position
+
+    def _take_mark(self, position: int) -> None:
+        token, value, words = self.tokens[position], self.values[position], self.words
+        if value == "{" and self.values[position - 1] == "=" and self.open[-1:] == ["("]:
+            words.add(token, "int", "")  # the grammar has no braced default argument
+        added = self._opening_word(position) if value == "(" else ""
+        self._note_mark(position)
+        words.add(token, {"CPP_STRING": '""', "CPP_CHAR": "'c'"}.get(token.type, value), value)
+        if added:
+            words.add(token, added, "")
+        if value in _CLOSERS:
+            self.open.append(value)
+        elif value in (")", "]", "}"):
+            self.open.pop()
 
     def _take_attributes(self, position: int) -> int:
         opener = position if self.values[position] == "[" else position + 1
@@ -130,7 +212,9 @@ class Respeller:
         before, after = self.values[position - 1], self.values[position + 1]
         if value == "typedef":
             block.in_typedef = True
-        elif before in ("typename", "class") and after in (",", ">", "="):
+        elif (
+            before in ("typename", "class") or self.values[position - 2 : position] == ["typename", "..."]
+        ) and after in (",", ">", "="):
             block.parameters.add(value)
         elif (
             before in ("struct", "class", "union", "enum")
@@ -139,21 +223,24 @@ class Respeller:
         ):
             block.types.add(value)
             self.all_types.add(value)
+        elif after in ("=", ",", ";", ")", ">") and self._is_type(before) and not self._is_type(value):
+            block.variables.add(value)
 
     def _note_mark(self, position: int) -> None:
         value, block = self.values[position], self.blocks[-1]
         if value == ";":
             block.parameters, block.in_typedef = set(), False
+            block.variables = block.variables if block.in_function else set()
         elif value == "{":
             texts = self.words.texts
-            starts_body = bool(texts) and (texts[-1] in (")", "const", "}") or texts[-1] in self.keywords)
+            starts_body = bool(texts) and (texts[-1] in (")", "const", "}", "noexcept") or texts[-1] in self.keywords)
             self.blocks.append(_Block(block.in_function or starts_body))
         elif value == "}":
             self.blocks.pop()
             if not block.in_function:
                 self.blocks[-1].types |= block.types
             if block.in_function and not self.blocks[-1].in_function:
-                self.blocks[-1].parameters = set()
+                self.blocks[-1].parameters, self.blocks[-1].variables = set(), set()
 
     def _is_type(self, name: str) -> bool:
         return (
@@ -162,48 +249,15 @@ class Respeller:
             or self.is_library_type(name)
         )
 
-    def _angle_end(self, position: int) -> int | None:
-        """The `>` that would close template arguments opened here."""
-        depth = 0
-        while (value := self.values[position]) not in ("", ";", "{", "}", ")", "]"):
-            depth += {"<": 1, ">": -1, ">>": -2}.get(value, 0)
-            if depth <= 0:
-                return position
-            position = self.partners.get(position, position) + 1
-        return None
-
-    def _compares(self, position: int) -> bool:
-        """Whether this `<` is surely an operator, though it could be read as opening template arguments."""
-        name = self.values[position - 1]
-        if self.tokens[position - 1].type != "CPP_ID" or name in _BEFORE_ANGLE or self._is_type(name):
-            return False
-        end = self._angle_end(position)
-        if end is None:
-            return True
-        inner = self.values[position + 1 : end]
-        if self._is_type(inner[0] if inner else "void") and inner[1:2] != ["("]:
-            return False
-        return name not in self._templates and not _LOOSE_OPERATORS.isdisjoint(inner)
-
-    @cached_property
-    def _templates(self) -> set[str]:
-        """The name that each `template <...>` declares."""
-        names = set()
-        for position, value in enumerate(self.values):
-            if value == "template" and self.values[position + 1] == "<":
-                at = (self._angle_end(position + 1) or position) + 1
-                while self.values[at] not in ("", "(", "{", "=", ";", ":"):
-                    skipped = self._angle_end(at) if self.values[at] == "<" else self.partners.get(at)
-                    at = (skipped or at) + 1
-                names.add(self.values[at - 1])
-        return names
+    def _is_variable(self, name: str) -> bool:
+        return any(name in block.variables for block in self.blocks)
 
     def _opening_word(self, position: int) -> str:
         """A word to put after this `(` that settles whether a type or an expression follows."""
         values, end = self.values, self.partners[position]
         before = values[position - 1]
         follows_name = position > 0 and self.tokens[position - 1].type == "CPP_ID" and before not in _BEFORE_EXPRESSION
-        if end == position + 1 or self.tokens[position + 1].type != "CPP_ID":
+        if end == position + 1 or before == "..." or self.tokens[position + 1].type != "CPP_ID":
             return ""
         if follows_name:
             earlier = values[position - 2]
@@ -222,7 +276,7 @@ class Respeller:
         at = start
         while self.tokens[at].type == "CPP_ID":
             name, qualified = self.values[at], at > start
-            at = (self._angle_end(at + 1) or at) + 1 if self.values[at + 1] == "<" else at + 1
+            at = (self.angles.closer(at + 1) or at) + 1 if self.values[at + 1] == "<" else at + 1
             if at == end:
                 return self._is_type(name) or (qualified and name in self.all_types)
             if self.values[at] != "::":

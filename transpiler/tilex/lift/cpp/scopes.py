@@ -32,6 +32,8 @@ class Declared:
     #: The `template <...>` declaration around the node.
     template: Node | None = None
     arguments: Node | None = None
+    #: For a member that is defined outside its struct: the struct's template arguments, as written there.
+    owner_arguments: Node | None = None
 
     @property
     def parameters(self) -> list[Node]:
@@ -105,7 +107,7 @@ def is_functions(entry: Entry | None) -> bool:
 
 
 def inner_declarator(node: Node) -> Node | None:
-    if node.kind.endswith(("reference_declarator", "parenthesized_declarator")):
+    if node.kind.endswith(("reference_declarator", "parenthesized_declarator", "variadic_declarator")):
         return node.children[-1] if node.children else None
     return node.get("declarator")
 
@@ -234,6 +236,7 @@ def _declare_names(scope: Scope, node: Node, template: Node | None) -> None:
             declared.scope = home
             home.add(declared)
         else:
+            declared.owner_arguments = _name_parts(name["scope"])[1]
             scope.outside.setdefault(owner, []).append(declared)
 
 

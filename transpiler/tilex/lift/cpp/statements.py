@@ -50,9 +50,7 @@ def _declaration(cx: Context, node: Node, scope: Scope) -> None:
         ctype, qualifiers = split(declared)
         value = declarator.get("value") or node.get("value")
         if place := cx.dialect.allocate(cx, name.text, ctype, qualifiers, declarator):
-            if value:
-                raise cx.error(f"{name.text} is shared between threads, so it cannot have an initial value")
-            scope.names[name.text] = place
+            scope.names[name.text] = place  # no initial value is promised for memory that threads share
             continue
         if "static" in node.specifiers and not qualifiers:
             raise cx.unsupported(f"the static variable {name.text}", "make it constant, or an ordinary variable")

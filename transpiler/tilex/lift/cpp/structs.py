@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tilex.ir.errors import TilexError
-from tilex.lift.cpp import expressions, templates, typenames
+from tilex.lift.cpp import expressions, overloads, templates, typenames
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import INT, LONG, UINT, CType, Member, Scalar, Struct, bare, split
 from tilex.lift.cpp.operands import TemplateArgument, number
@@ -85,11 +85,25 @@ class _Layout:
         for declared in home.outside.get(self.struct.name, ()) if home else ():
             inner = Scope(self.struct.scope, owner=self.struct)
             if origin and declared.template:
-                if not declared.parameters:
-                    raise self.cx.unsupported("a specialised member of a template", "specialise the whole struct")
+                if not declared.parameters and not self._specializes(declared, origin):
+                    continue
                 for parameter, argument in zip(declared.parameters, origin[1], strict=False):
                     inner.names[templates.parameter_name(parameter)] = argument  # type: ignore[assignment]
             self.struct.scope.add(replace(declared, scope=inner, template=None if origin else declared.template))
+
+    def _specializes(self, member: Declared, origin: Origin) -> bool:
+        """Whether a member is written for just this instance. If so, it displaces the template's own."""
+        cx = self.cx
+        stated = templates.arguments_of(cx, member.owner_arguments, member.scope) if member.owner_arguments else ()
+        if not all(map(templates.same_argument, templates.completed(cx, [origin[0]], stated), origin[1])):
+            return False
+        known, count = self.struct.scope.names.get(member.name), len(overloads.parameter_nodes(cx, member))
+        known = known if isinstance(known, list) else []
+        rivals = [item for item in known if len(overloads.parameter_nodes(cx, item)) == count]
+        if len(rivals) > 1:
+            raise cx.unsupported(f"a specialisation of the overloaded member {member.name}", "specialise the struct")
+        self.struct.scope.names[member.name] = [item for item in known if item not in rivals]
+        return True
 
     def _place(self, ctype: CType, alignment: int) -> int:
         alignment = max(1 if "packed" in self.attributes else ctype.align, alignment)

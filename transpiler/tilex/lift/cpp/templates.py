@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilex.ir import build
 from tilex.ir.errors import InputError
-from tilex.lift.cpp import conversions, expressions, names, objects, overloads, typenames
+from tilex.lift.cpp import conversions, expressions, names, objects, overloads, packs, typenames
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import (
     CONST,
@@ -35,7 +35,7 @@ _NAME_KINDS = ("identifier", "type_identifier", "qualified_identifier", "templat
 
 
 def arguments_of(cx: Context, node: Node, scope: Scope) -> tuple[TemplateArgument, ...]:
-    return tuple(argument(cx, child, scope) for child in node.children)
+    return tuple(argument(cx, child, inner) for child, inner in packs.expanded(cx, node.children, scope))
 
 
 def argument(cx: Context, node: Node, scope: Scope) -> TemplateArgument:
@@ -166,18 +166,21 @@ def with_auto(cx: Context, declared: CType, operand: Operand) -> CType:
 def open_scope(cx: Context, declared: Declared, explicit: Sequence[TemplateArgument] = ()) -> Scope:
     """A scope for the template's parameters: the `explicit` ones bound, and a placeholder for each other."""
     scope = Scope(declared.scope)
-    if len(explicit) > len(declared.parameters):
+    if len(explicit) > len(declared.parameters) and not any(map(packs.is_variadic, declared.parameters)):
         raise cx.error(f"{declared.name} takes {len(declared.parameters)} template arguments, not {len(explicit)}")
     for position, parameter in enumerate(declared.parameters):
         name = parameter_name(parameter)
         given = position < len(explicit)
-        scope.names[name] = _accepted(cx, parameter, explicit[position], scope) if given else Placeholder(name)
+        if given and packs.is_variadic(parameter):
+            scope.names[name] = packs.Pack(tuple(_accepted(cx, parameter, item, scope) for item in explicit[position:]))
+        else:
+            scope.names[name] = _accepted(cx, parameter, explicit[position], scope) if given else Placeholder(name)
     return scope
 
 
 def _accepted(cx: Context, parameter: Node, value: TemplateArgument, scope: Scope) -> TemplateArgument:
-    if parameter.kind.startswith(("variadic", "template_template")):
-        raise cx.unsupported("a parameter pack or template template parameter", "list the parameters one by one")
+    if parameter.kind.startswith("template_template"):
+        raise cx.unsupported("a template template parameter", "pass the instantiated type")
     if isinstance(value, Placeholder):
         return value
     if isinstance(value, CType) != ("type_parameter" in parameter.kind):
@@ -197,10 +200,16 @@ def bind(
 ) -> tuple[Scope, tuple[TemplateArgument, ...]]:
     """Every parameter's value: explicit, deduced or default."""
     scope = open_scope(cx, declared, explicit)
-    values = []
+    values: list[TemplateArgument] = []
     for position, parameter in enumerate(declared.parameters):
         name = parameter_name(parameter)
         default = parameter.get("default_type") or parameter.get("default_value")
+        if packs.is_variadic(parameter):
+            pack = scope.names[name] = (
+                scope.names[name] if position < len(explicit) else deduced.get(name, packs.Pack(()))
+            )
+            values += [item for item in getattr(pack, "items", ()) if not isinstance(item, Place)]
+            continue
         if position < len(explicit):
             value = scope.names[name]
             assert isinstance(value, CType | Value)
@@ -250,4 +259,8 @@ def _match(
         actual = completed(cx, entry, arguments_of(cx, declared.arguments, scope))
     except InputError:  # a substitution failure; what is merely unsupported must not change the choice
         return None
-    return (specificity(patterns), scope) if all(map(same_argument, actual, values)) else None
+    return (
+        (specificity(patterns), scope)
+        if len(actual) == len(values) and all(map(same_argument, actual, values))
+        else None
+    )

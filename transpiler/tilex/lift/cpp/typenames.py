@@ -114,8 +114,6 @@ def derived(cx: Context, ctype: CType, layers: list[Node], scope: Scope) -> CTyp
             case "function_declarator":
                 count = sum(item.text != "void" for item in layer["parameters"].children)
                 ctype = replace(FUNCTION, arity=count)
-            case "variadic_declarator":
-                raise cx.unsupported("a parameter pack", "write one overload for each number of arguments")
     return ctype
 
 

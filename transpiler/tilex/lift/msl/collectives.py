@@ -5,25 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tilex.ir import arith, build, types
+from tilex.ir import build, types
 from tilex.ir.kernel import SIMD_WIDTH
 from tilex.ir.ops import Expr
-from tilex.lift.cpp import conversions, objects
+from tilex.lift.cpp import conversions, expressions, objects
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import PointerTo, Scalar
 from tilex.lift.cpp.operands import NOTHING, Operand, Value, scalar
+from tilex.lift.cpp.scopes import Scope
 from tilex.lift.msl import vectors
 from tilex.lift.msl.functions import Builtin, are_numbers, each
 from tilex.lift.msl.typeset import Atomic
-from tilex.lift.threads import memory, simd
-from tilex.lift.threads.builder import Builder, Scope
+from tilex.lift.threads import memory, simd, swaps
+from tilex.lift.threads.builder import Builder, Meeting
 
 _DEVICE_FLAG, _THREADGROUP_FLAG = 1, 2
 _GROUPS = {"simd": SIMD_WIDTH, "quad": 4}
 _REDUCTIONS = {"sum": "add", "product": "mul", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
 
 
-def _barrier(scope: Scope, cx: Context, _: object, arguments: Sequence[Operand]) -> Value | None:
+def _barrier(scope: Meeting, cx: Context, _: object, arguments: Sequence[Operand]) -> Value | None:
     if not arguments or not isinstance(arguments[0].type, Scalar):
         return None
     flags = build.int_of(conversions.integer(cx, arguments[0]))
@@ -138,16 +139,17 @@ def _group_functions(width: int) -> dict[str, Builtin]:
 
 def _atomic(name: str, cx: Context, _: object, arguments: Sequence[Operand]) -> Value | None:
     """A load is an update that changes nothing, and a store an exchange: neither races with other atomics."""
-    address = objects.decayed(arguments[0]) if len(arguments) > (name != "load") else None
+    address = objects.decayed(arguments[0]) if len(arguments) > {"load": 0, "swap": 2}.get(name, 1) else None
     if not isinstance(address, PointerTo) or not isinstance(address.to, Atomic):
         return None
     element = address.to.element
-    pointer, op = objects.load(cx, arguments[0]).pointer, {"store": "exchange", "sub": "add"}.get(name, name)
+    pointer = objects.load(cx, arguments[0]).pointer
     if name == "load":
-        op = "add" if element.dtype.is_float else "or"
-        value: Expr = build.const(-0.0 if element.dtype.is_float else arith.identity(op, element.dtype), element.dtype)
-    else:
-        value = conversions.convert(cx, arguments[1], element).expr
+        return scalar(memory.atomic(cx.b, pointer, memory.READ, build.undef(element.dtype)))
+    if name == "swap":
+        expected = conversions.convert(cx, expressions.dereference(cx, arguments[1], Scope()), element).expr
+        return scalar(swaps.attempt(cx.b, pointer, expected, conversions.convert(cx, arguments[2], element).expr))
+    op, value = {"store": "exchange", "sub": "add"}.get(name, name), conversions.convert(cx, arguments[1], element).expr
     old = memory.atomic(cx.b, pointer, op, build.unary("neg", value) if name == "sub" else value)
     return NOTHING if name == "store" else scalar(old)
 
@@ -162,9 +164,10 @@ FUNCTIONS: dict[str, Builtin] = {
     "__ballot": _ballot,
     **{f"{group}_{name}": call for group, width in _GROUPS.items() for name, call in _group_functions(width).items()},
     **{f"atomic_{name}_explicit": partial(_atomic, name) for name in ("load", "store", "exchange", "min", "max")},
-    **{f"atomic_fetch_{name}_explicit": partial(_atomic, name) for name in "add sub min max and or xor".split()},
-    "atomic_compare_exchange_weak_explicit": partial(
-        _refuse, "an atomic compare-and-exchange", "use an atomic add, min, max or exchange"
-    ),
+    **{
+        f"atomic_fetch_{name}_explicit": partial(_atomic, name)
+        for name in ["add", "sub", "min", "max", "and", "or", "xor"]
+    },
+    "atomic_compare_exchange_weak_explicit": partial(_atomic, "swap"),
     "atomic_thread_fence": partial(_refuse, "a memory fence", "order threadgroups by launching two kernels"),
 }

@@ -10,9 +10,10 @@ from tilex.ir import build
 from tilex.ir.kernel import Space
 from tilex.ir.ops import Expr
 from tilex.ir.types import U8
+from tilex.lift.cpp import names
 from tilex.lift.cpp.context import Context, Dialect
-from tilex.lift.cpp.ctype import Array, CType, Qualifiers, Scalar
-from tilex.lift.cpp.operands import Operand, Place, TemplateArgument, Value
+from tilex.lift.cpp.ctype import BOOL, Array, CType, Qualifiers, Scalar, Struct
+from tilex.lift.cpp.operands import Operand, Place, TemplateArgument, Value, number
 from tilex.lift.cpp.preprocess import Token, plain_tokens
 from tilex.lift.cpp.scopes import Declared, Scope, declare
 from tilex.lift.cpp.syntax import Node, Tree
@@ -22,20 +23,27 @@ from tilex.lift.threads.pointers import Pointer
 from tilex.lift.threads.values import within
 
 _KEYWORDS = dict.fromkeys(("device", "constant", "threadgroup", "thread"), "volatile")
-_KEYWORDS |= dict.fromkeys(("kernel", "vertex", "fragment"), "inline")
+_KEYWORDS |= dict.fromkeys(("kernel", "vertex", "fragment"), "inline") | {"coherent": ""}
 _FUNCTIONS = functions.FUNCTIONS | collectives.FUNCTIONS | matrices.FUNCTIONS
 #: Some code calls the compiler's own functions, which take the maths mode as one more argument.
 _INTRINSIC = "__metal_"
 
 
+def _is_built_in_type(name: str) -> bool:
+    return name in typeset.TYPES or name in typeset.TEMPLATES
+
+
 def parse(tokens: Sequence[Token]) -> Tree:
-    return Tree(tokens, _KEYWORDS, lambda name: name in typeset.TYPES or name in typeset.TEMPLATES)
+    declared = {name: entry[0] for name, entry in _library()[1].names.items() if isinstance(entry, list)}
+    types = {name for name, item in declared.items() if item.kind in ("struct", "alias", "enum")}
+    templates = frozenset(name for name, item in declared.items() if item.template and item.kind != "function")
+    return Tree(tokens, _KEYWORDS, lambda name: _is_built_in_type(name) or name in types, templates)
 
 
 @cache
 def _library() -> tuple[Tree, Scope]:
     text = Path(__file__).with_name("library.metal").read_text(encoding="utf-8")
-    tree, scope = parse(plain_tokens(text, "<metal_stdlib>")), Scope(is_namespace=True)
+    tree, scope = Tree(plain_tokens(text, "<metal_stdlib>"), _KEYWORDS, _is_built_in_type), Scope(is_namespace=True)
     declare(scope, tree.root)
     scope.names |= dict.fromkeys(("fast", "precise"), scope)
     return tree, scope
@@ -88,11 +96,12 @@ class Metal(Dialect):
         return result
 
     def special_call(self, cx: Context, node: Node, scope: Scope) -> Operand | None:
+        if node["function"].text == "__is_empty":
+            found = names.resolve(cx, node["arguments"].children[0], scope)
+            return number(isinstance(found, Struct) and not found.slots, BOOL)
         if node["function"].words[-1] != "is_function_constant_defined":
             return None
-        return Value(
-            typeset.TYPES["bool"], (build.TRUE if self._is_defined(node["arguments"].words[-2]) else build.FALSE,)
-        )
+        return number(self._is_defined(node["arguments"].words[-2]), BOOL)
 
     def conversion_cost(self, source: CType, target: CType) -> int | None:
         return vectors.conversion_cost(source, target)

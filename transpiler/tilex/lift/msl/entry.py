@@ -13,7 +13,7 @@ from tilex.ir.kernel import Buffer, Kernel, Model, Space
 from tilex.ir.launch import Launch
 from tilex.ir.ops import Expr
 from tilex.ir.types import STORED_DTYPES, U8, DType
-from tilex.lift.cpp import calls, expressions, names, objects, overloads, templates, typenames
+from tilex.lift.cpp import addresses, calls, expressions, names, objects, overloads, templates, typenames
 from tilex.lift.cpp.context import Context, guarded
 from tilex.lift.cpp.ctype import SCALARS, VOID, Array, CType, Indirect, PointerTo, Reference, Struct, bare, split
 from tilex.lift.cpp.operands import Overloads, Place, TemplateArgument, Value, scalar
@@ -23,6 +23,7 @@ from tilex.lift.cpp.scopes import Declared, Scope, declared_name, function_decla
 from tilex.lift.msl import typeset
 from tilex.lift.msl.dialect import Metal
 from tilex.lift.msl.positions import POSITIONS, highest_axis, hints_from, position
+from tilex.lift.threads import swaps
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.guesses import Hints
 from tilex.lift.threads.memory import Memory, RetypedError
@@ -241,6 +242,9 @@ class Lifting:
                 cx.at(parameter.node)
                 scope.names[parameter.name] = self._bound(cx, parameter, attribute, memories)
             calls.run_body(cx, declared, scope, VOID)
+        body = swaps.resolve(cleanup.prune(tuple(cx.b.body)))
+        if cx.starts:
+            addresses.require_none(body)
         params: list[Buffer | str] = []
         for parameter, attribute in arguments:
             ctype = bare(parameter.type)
@@ -254,7 +258,7 @@ class Lifting:
         return self.contract.kernel(
             self._name,
             [*params, *(name for name in self._open_constants if name in self._reached)],
-            cleanup.prune(tuple(cx.b.body)),
+            body,
             Model.THREADS,
             declared.node.loc,
             threads=threads,

@@ -143,6 +143,7 @@ FUNCTIONS: dict[str, Builtin] = {
         name: partial(_maths, name) for name in (*maths.ON_NUMBERS, *maths.ON_FLOATS, *maths.IN_F32, *maths.ON_INTEGERS)
     },
     **{f"__limit_{name}": partial(_limit, name) for name in ("min", "max", "lowest", "epsilon", "denormal", "digits")},
+    **{f"__builtin_{name}": partial(_maths, name) for name in ("clz", "ctz", "popcount")},
     "ldexp": _ldexp,
     "select": _select,
     "all": partial(_vote, "and"),

@@ -69,6 +69,18 @@ template <typename T> using make_signed_t =
 template <typename T> struct make_unsigned { using type = make_unsigned_t<T>; };
 template <typename T> struct make_signed { using type = make_signed_t<T>; };
 template <typename T> T declval();
+template <typename T> struct remove_addrspace { using type = T; };
+template <typename T> struct remove_addrspace<device T> { using type = T; };
+template <typename T> struct remove_addrspace<constant T> { using type = T; };
+template <typename T> struct remove_addrspace<threadgroup T> { using type = T; };
+template <typename T> using remove_addrspace_t = typename remove_addrspace<T>::type;
+template <typename T> using decay_t = remove_cv_t<remove_addrspace_t<remove_reference_t<T>>>;
+
+template <typename T> struct __is_valid_simdgroup_type
+    : bool_constant<is_arithmetic_v<T> && sizeof(T) <= 4 && !is_same_v<T, bool> && !is_same_v<T, bfloat>> {};
+template <typename T, int N> struct __is_valid_simdgroup_type<vec<T, N>> : __is_valid_simdgroup_type<T> {};
+template <typename T> using uniform = T;
+template <typename T> constexpr T make_uniform(T value) { return value; }
 
 template <typename T> struct numeric_limits {
     static constexpr bool is_specialized = is_arithmetic_v<T>;

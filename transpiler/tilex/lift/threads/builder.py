@@ -23,7 +23,7 @@ from tilex.lift.threads.values import any_thread, choose, negate, span, truth
 
 _R = TypeVar("_R")
 Action = Callable[[], object]
-Scope = Literal["block", "simd"]
+Meeting = Literal["block", "simd"]
 Jump = Literal["break", "continue", "return"]
 #: Assignments and statements that one kernel may take to lift, counting runs that are undone.
 MAX_WORK = 1_000_000
@@ -71,6 +71,8 @@ class Builder:
         self.work = 0
         #: How many times a private array has been indexed by a computed value.
         self.computed_indices = 0
+        #: How many instructions on whole tiles have been lifted. A counted loop that has any stays a loop.
+        self.tile_operations = 0
         self.tick = itertools.count(1).__next__
         self._undo: dict[Cell, Leaf] = {}
         self._since = 0
@@ -244,7 +246,7 @@ class Builder:
             if claim not in self.body[-40:]:
                 self.emit(claim)
 
-    def barrier(self, scope: Scope, *, scratch: bool, device: bool) -> None:
+    def barrier(self, scope: Meeting, *, scratch: bool, device: bool) -> None:
         self.emit(Barrier(self.mask, self.gone, scope, scratch, device, loc=self.loc))
 
     def divisor(self, value: Expr) -> Expr:

@@ -1,6 +1,7 @@
 """Buffers behind pointers: byte offsets become flat accesses in the buffer's elements."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tilex.ir import build
@@ -12,6 +13,14 @@ from tilex.ir.types import U8, DType
 from tilex.lift.threads import bits
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.pointers import NOWHERE, Leaf, Pointer, Target, unset
+
+#: Atomic ops of the lifters' own. `swaps.resolve` removes the last two.
+READ, EXPECT, SWAP = "read", "expect", "swap"
+
+
+def neutral(dtype: DType) -> tuple[str, Expr]:
+    """An atomic update that changes nothing."""
+    return ("add", build.const(-0.0, dtype)) if dtype.is_float else ("or", build.const(0, dtype))
 
 
 class RetypedError(Exception):
@@ -103,11 +112,11 @@ class Memory(Target):
         self._writable(b, value.dtype)
         access = self._access(b, pointer.offset, value.dtype, (b.size,))
         same_bits = access.dtype.is_int and value.dtype.is_int and op not in ("min", "max")
-        if access.dtype is not value.dtype and op != "exchange" and not same_bits:
-            remedy = f"give {self.name} the type {value.dtype} in the launch file"
-            raise UnsupportedError(f"an atomic {value.dtype} {op} on a buffer of {access.dtype}", b.loc, remedy)
+        if op not in ("exchange", READ, EXPECT, SWAP) and not same_bits:
+            access = replace(access, dtype=value.dtype)
+        op, operand = neutral(access.dtype) if op == READ else (op, bits.reinterpret(value, access.dtype))
         result = build.var(access.dtype, access.shape, loc=b.loc)
-        b.emit(Atomic(op, result, access, build.spread(bits.reinterpret(value, access.dtype), access.shape), loc=b.loc))
+        b.emit(Atomic(op, result, access, build.spread(operand, access.shape), loc=b.loc))
         return bits.reinterpret(result, value.dtype)
 
 

@@ -93,6 +93,8 @@ class _Run:
     #: The cells after the update, in the threads that go on, and whether only some threads do.
     onward: dict[Cell, Leaf] = field(default_factory=dict)
     parting: bool = False
+    #: Whether every thread jumps out of the loop in its first trip.
+    once: bool = False
 
 
 def roll(b: Builder, loop: Loop) -> None:
@@ -116,6 +118,9 @@ class _Roller:
             run = self.b.trial(self._run).result
             if run is None:
                 return False
+            if run.once:
+                self.b.branch(self.loop.test(), lambda: self.loop.trip(self.b))
+                return True
             if not self._admit(self._running(run), run.body.writes):
                 break
         written = walk.written_buffers(run.body.body)
@@ -175,6 +180,7 @@ class _Roller:
 
         def trip() -> None:
             self.loop.trip(b)
+            run.once = bool(truth(b.left))
             run.parting = bool(b.left.shape)
             b.unless_left(update)
 
