@@ -9,7 +9,12 @@ from tilex.ir.kernel import Kernel
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
 
-_LIFTERS = {"tile": "tilex.ir.parser", "msl": "tilex.lift.msl", "triton": "tilex.lift.triton"}
+_LIFTERS = {
+    "ascendc": "tilex.lift.ascendc",
+    "tile": "tilex.ir.parser",
+    "msl": "tilex.lift.msl",
+    "triton": "tilex.lift.triton",
+}
 
 
 class Module(Protocol):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilex.ir import build
-from tilex.ir.ops import Expr
+from tilex.ir.ops import Expr, For
 from tilex.lift.threads.builder import Builder, Trace
 from tilex.lift.threads.rolled import Loop, roll
 from tilex.lift.threads.values import truth
@@ -13,6 +13,8 @@ from tilex.lift.threads.values import truth
 _SHORT_TRIPS, _SHORT_WORK = 32, 6_000
 #: The same, for a loop that indexes a private array or must fold to a constant.
 MAX_TRIPS, _MAX_WORK = 256, 150_000
+#: Trips up to which a loop of instructions on whole tiles is unrolled for the sake of a private array.
+_SHORT_TILE_TRIPS = 4
 
 
 class _KeepRolledError(Exception):
@@ -24,15 +26,19 @@ def run_loop(b: Builder, loop: Loop, *, test_first: bool = True) -> None:
         if not test_first:
             loop = loop.tested_last(b, build.TRUE)
         trips = b.trial(partial(_constant_trips, b, loop)).result
-        if not b.folding and (short := _try_unrolling(b, loop, trips, _SHORT_TRIPS, _SHORT_WORK)):
+        if not b.folding and (short := _try_unrolling(b, loop, trips, _SHORT_TRIPS, _SHORT_WORK, False)):
             b.commit(short)
         elif b.folding:
             b.commit(_try_unrolling(b, loop, trips, 16 * MAX_TRIPS, _MAX_WORK) or b.trial(partial(roll, b, loop)))
         else:
-            before = b.computed_indices
+            before, tiles = b.computed_indices, b.tile_operations
             rolled = b.trial(partial(roll, b, loop))
             after, b.computed_indices = b.computed_indices, before
-            unrolled = _try_unrolling(b, loop, trips, MAX_TRIPS, _MAX_WORK) if after > before else None
+            unrolls = after > before
+            if b.tile_operations > tiles:
+                counted = any(isinstance(stmt, For) for stmt in rolled.body[-1:])
+                unrolls = not counted or (unrolls and trips is not None and trips <= _SHORT_TILE_TRIPS)
+            unrolled = _try_unrolling(b, loop, trips, MAX_TRIPS, _MAX_WORK) if unrolls else None
             b.commit(unrolled or rolled)
             b.computed_indices = b.computed_indices if unrolled else after
 
@@ -51,10 +57,12 @@ def _constant_trips(b: Builder, loop: Loop) -> int | None:
     return MAX_TRIPS + 1
 
 
-def _try_unrolling(b: Builder, loop: Loop, trips: int | None, most: int, budget: int) -> Trace[None] | None:
+def _try_unrolling(
+    b: Builder, loop: Loop, trips: int | None, most: int, budget: int, with_tiles: bool = True
+) -> Trace[None] | None:
     if trips is not None and trips > most:
         return None
-    start, indices = b.work, b.computed_indices
+    start, indices, tiles = b.work, b.computed_indices, b.tile_operations
 
     def proceed(done: int, nesting: int, tested: bool) -> None:
         while True:
@@ -65,6 +73,8 @@ def _try_unrolling(b: Builder, loop: Loop, trips: int | None, most: int, budget:
                 return b.branch(condition, nested(done, nesting, True))
             spent = b.work - start
             if done >= most or (done and spent * max(trips or 0, done) > budget * done):
+                raise _KeepRolledError
+            if b.tile_operations > tiles and not with_tiles:
                 raise _KeepRolledError
             loop.trip(b)
             done, tested = done + 1, False
