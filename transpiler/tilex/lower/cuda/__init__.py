@@ -5,12 +5,13 @@ from tilex.ir.types import BF16, F16, F32, I64, INDEX, U32, DType
 from tilex.lower.output import Emitted
 from tilex.lower.threads import emitter
 from tilex.lower.threads.cfamily import HOST_TYPES, RESERVED, CSpeller
-from tilex.lower.threads.plan import Abilities, Element, Home, Shuffle, ThreadIndex, Update
+from tilex.lower.threads.plan import Abilities, Element, Home, Set, Shuffle, ThreadIndex, Update
 from tilex.lower.threads.spelling import ATOM, Spelled
+from tilex.lower.threads.units import TENSOR_CORE
 from tilex.safety.verdict import Checked
 
 _FUNCTIONS = {op: f"{op}f" for op in (*FLOAT_UNARY, "pow", "atan2")}
-_FUNCTIONS |= {"abs": "fabsf", "min": "fminf", "max": "fmaxf", "rem": "fmodf"}
+_FUNCTIONS |= {"abs": "fabsf", "min": "fminf", "max": "fmaxf", "rem": "fmodf", "exp": "__expf"}
 _NARROW = {F16: "half", BF16: "bfloat16"}
 _SHUFFLES = {"index": "__shfl_sync", "xor": "__shfl_xor_sync", "up": "__shfl_up_sync"}
 _ATOMICS = {op: f"atomic{op.title()}" for op in ("add", "min", "max", "and", "or", "xor")} | {"exchange": "atomicExch"}
@@ -50,7 +51,15 @@ class _Speller(CSpeller):
         return super().special(expr)
 
     def vector_type(self, dtype: DType, lanes: int) -> str:
-        return f"tx_vector<{self.type(dtype)}, {lanes}>"
+        return f"tx_{'packed' if _is_packed(dtype, lanes) else 'vector'}<{self.type(dtype)}, {lanes}>"
+
+    def assignment(self, stmt: Set) -> str:
+        """The planner sets a vector's lanes in order, and all of them."""
+        assert isinstance(stmt.target, Element)
+        array, indices = stmt.target.array, stmt.target.indices
+        if array.is_vector and _is_packed(array.dtype, array.extents[-1]):
+            return f"{self(array.at(*indices[:-1]))}.set({self.arguments((indices[-1], stmt.value))})"
+        return super().assignment(stmt)
 
     def atomic(self, update: Update) -> str:
         """CUDA's 64-bit atomics take `long long`, and only `min` and `max` a signed one."""
@@ -60,6 +69,10 @@ class _Speller(CSpeller):
         if dtype.size == 8:
             word = "long long" if dtype is I64 and update.op in ("min", "max") else "unsigned long long"
         return f"{_ATOMICS[update.op]}({self.pointer(update.target, word)}, {self(update.value)})"
+
+
+def _is_packed(dtype: DType, lanes: int) -> bool:
+    return dtype.size < U32.size <= dtype.size * lanes
 
 
 def _has_atomic(op: str, dtype: DType, home: Home) -> bool:
@@ -74,11 +87,12 @@ CUDA = emitter.Language(
         max_lanes=16,
         reduces_simd=False,
         has_atomic=_has_atomic,
+        matrix_unit=TENSOR_CORE,
     ),
     _Speller,
     "cuda/kernel.cu.j2",
     ("cuda/prelude.cu.j2", "threads/host.cpp.j2"),
-    "Maths: nvcc's default, not --use_fast_math.",
+    "Maths: nvcc's default, not --use_fast_math; exp is __expf.",
     frozenset({*_C_LIBRARY.split(), *(name + suffix for name in _MATHS.split() for suffix in ("", "f", "l"))}),
 )
 

@@ -12,6 +12,7 @@ from tilex.lower.threads import emitter
 from tilex.lower.threads.cfamily import HOST_TYPES, RESERVED, CSpeller
 from tilex.lower.threads.plan import Abilities, Array, Element, Home, Shuffle, SimdReduce, ThreadIndex, Update
 from tilex.lower.threads.spelling import ATOM, Spelled
+from tilex.lower.threads.units import SIMD_MATRIX
 from tilex.safety.verdict import Checked
 
 #: Entries in a kernel's table of buffers, from Apple's feature set tables.
@@ -82,6 +83,7 @@ MSL = emitter.Language(
         max_lanes=4,
         reduces_simd=True,
         has_atomic=_has_atomic,
+        matrix_unit=SIMD_MATRIX,
     ),
     _Speller,
     "msl/kernel.metal.j2",

@@ -12,16 +12,29 @@ from tilex.ir import build, walk
 from tilex.ir.elements import flatten
 from tilex.ir.errors import CapacityError
 from tilex.ir.kernel import SIMD_WIDTH, Kernel
-from tilex.ir.ops import Expr, Var
-from tilex.ir.types import DType, Shape
+from tilex.ir.ops import Expr, Load, Var
+from tilex.ir.types import BOOL, DType, Shape
 from tilex.lower.threads import layout as layouts
 from tilex.lower.threads.layout import Layout, Nest
-from tilex.lower.threads.plan import Abilities, Array, Branch, Code, Declare, Element, Home, Set, Shuffle, Statement
+from tilex.lower.threads.plan import (
+    VECTOR_BYTES,
+    Abilities,
+    Array,
+    Branch,
+    Code,
+    CopyVector,
+    Declare,
+    Element,
+    Home,
+    Set,
+    Shuffle,
+    Statement,
+)
 from tilex.lower.threads.scalars import Read, Scalars
 
 #: One thread's share of one tile, past which the stack that it spills to may not hold it.
 _MOST_THREAD_BYTES = 32 << 10
-_BANK_BYTES, _BANKS = 4, 32
+_BANK_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,19 @@ class Held:
     layout: Layout
 
 
+@dataclass(frozen=True)
+class Staged:
+    """A tile's copy in shared memory: one `slot` of several, each `size` elements long."""
+
+    array: Array
+    strides: Shape
+    size: int
+    slot: Expr = build.ZERO
+
+    def offset(self, coords: Sequence[Expr]) -> Expr:
+        return build.total(map(build.mul, (self.slot, *coords), (self.size, *self.strides)))
+
+
 def guarded(condition: Expr, *body: Statement, otherwise: Code = ()) -> Code:
     if (known := build.constant_of(condition)) is not None:
         return body if known else otherwise
@@ -76,8 +102,10 @@ class Block:
         self._scopes: list[list[Statement]] = []
         self._touches: list[Touch] = []
         self._held: dict[Var, tuple[Held, int]] = {}
-        #: Tiles that have a copy in shared memory, with its shape and the depth of the scope that made it.
-        self._staged: dict[Var, tuple[Array, Shape, int]] = {}
+        #: Tiles that have a copy in shared memory, with the depth of the scope that made it.
+        self._staged: dict[Var, tuple[Staged, int]] = {}
+        #: Loads that are made only when a matrix unit needs their elements, with the arrays that they read.
+        self.deferred: dict[Var, tuple[Load, Array]] = {}
 
     def scope(self, fill: Callable[[], None]) -> Code:
         self._forget(lambda tile, _: tile in self.scalars.mutable)
@@ -88,7 +116,7 @@ class Block:
         return code
 
     def _forget(self, stale: Callable[[Var, int], bool]) -> None:
-        self._staged = {tile: copy for tile, copy in self._staged.items() if not stale(tile, copy[2])}
+        self._staged = {tile: copy for tile, copy in self._staged.items() if not stale(tile, copy[1])}
 
     def control(self, stmt: Statement) -> None:
         self._scopes[-1].append(stmt)
@@ -151,14 +179,21 @@ class Block:
             return index
         return self.scalars.simplify(build.minimum(build.maximum(index, 0), extent - 1))
 
-    def resolve(self, value: Expr, shuffles: list[Statement] | None = None, *, via_shared: bool = False) -> Expr:
+    def resolve(
+        self,
+        value: Expr,
+        shuffles: list[Statement] | None = None,
+        *,
+        via_shared: bool = False,
+        for_product: bool = False,
+    ) -> Expr:
         """`value` with each `Read` made. Shuffles are used only if there is a list to put them in, to run first."""
 
         def fetch(read: Expr) -> Expr:
             if not isinstance(read, Read):
                 return read
-            found = None if via_shared else self._from_registers(read, shuffles)
-            return found or self._from_shared(read, via_shared)
+            found = self._from_registers(read, shuffles) if read.tile in self._held and not via_shared else None
+            return found or self._from_shared(read, via_shared or for_product)
 
         return walk.Rewriter(fetch)(value)
 
@@ -169,7 +204,7 @@ class Block:
         scalars, held = self.scalars, self._held[read.tile][0]
         thread = source = scalars.thread.index
         for axis, coord in zip(held.layout, read.coords, strict=True):
-            source = build.add(source, build.mul(build.sub(axis.holder(coord), axis.digit(thread)), axis.stride))
+            source = build.add(source, axis.distance_to(coord, thread))
         element = self.own(held, read.coords)
         if scalars.equal(source, thread):
             return element
@@ -190,23 +225,48 @@ class Block:
                 return "xor", build.const(int(flips[0]))
         return "index", self.scalars.simplify(build.mod(source, SIMD_WIDTH))
 
-    def _from_shared(self, read: Read, in_vectors: bool) -> Expr:
+    def _from_shared(self, read: Read, for_product: bool) -> Expr:
         if read.tile not in self._staged:
-            self._stage(read.tile, in_vectors)
-        array, shape, _ = self._staged[read.tile]
-        return self.shared_at(array, shape, read.coords, "read")
+            self._stage(read.tile, for_product)
+        copy = self._staged[read.tile][0]
+        self.touch(Touch(copy.array, "read"))
+        return copy.array.at(self._clamped(copy.offset(read.coords), copy.array.extents[0]))
 
-    def _stage(self, tile: Var, in_vectors: bool) -> None:
+    def shared_copy(self, tile: Var, layout: Layout, *, for_product: bool, slots: int = 1) -> Staged:
+        """Room for a tile, with its runs contiguous. Rows are padded, so that a column meets many banks."""
+        order = sorted(range(len(layout)), key=lambda k: layout[k].run)
+        *rows, columns = (layout[k].padded for k in order)
+        if not self.frugal and math.prod(rows) > 1 and columns * tile.dtype.size % (2 * VECTOR_BYTES) == 0:
+            columns += max((VECTOR_BYTES if for_product else _BANK_BYTES) // tile.dtype.size, 1)
+        shape = (*rows, columns)
+        strides = tuple(math.prod(shape[order.index(k) + 1 :]) for k in range(len(layout)))
+        return Staged(self.shared(f"{tile.name}_shared", tile.dtype, (slots, *shape)), strides, math.prod(shape))
+
+    def keep_in_shared(self, tile: Var, copy: Staged) -> None:
+        """A tile that no registers hold."""
+        self._staged[tile] = copy, len(self._scopes) - 1
+
+    def _stage(self, tile: Var, for_product: bool) -> None:
         """Copy a tile to shared memory, outside the loops that do not change it."""
         held, depth = self._held[tile]
         if self.frugal or tile in self.scalars.mutable:
             depth = len(self._scopes) - 1
-        *rows, columns = (axis.padded for axis in held.layout)
-        if not self.frugal and math.prod(rows) > 1 and columns * tile.dtype.size % (_BANK_BYTES * _BANKS // 2) == 0:
-            columns += max(_BANK_BYTES * (4 if in_vectors else 1) // tile.dtype.size, 1)  # a column meets many banks
-        shape = (*rows, columns)
-        array, nest = self.shared(f"{tile.name}_shared", tile.dtype, shape), self.nest(held.layout)
-        copy = Set(array.at(self.scalars.simplify(flatten(nest.coords, shape))), self.own(held, nest.coords))
-        code = guarded(layouts.first_copy(held.layout, self.scalars), *nest.around(copy))
-        self._scopes[depth].append(Step(code, (Touch(array, "write"),)))
-        self._staged[tile] = array, shape, depth
+        copy = self.shared_copy(tile, held.layout, for_product=for_product)
+        lanes = 1
+        if for_product and self.abilities.matrix_unit.is_tensor_core and tile.dtype is not BOOL:
+            lanes = min(layouts.run_of(held.layout), VECTOR_BYTES // tile.dtype.size)
+        nest = self.nest(held.layout, lanes)
+        offset, mine = self.scalars.simplify(copy.offset(nest.coords)), self.own(held, nest.coords)
+        code = nest.around(Set(copy.array.at(offset), mine))
+        if lanes > 1:
+            *outer, lane = nest.counters
+            start = copy.array.at(self.scalars.simplify(build.sub(offset, lane.index)))
+            if held.array.is_vector and held.array.extents[-1] == lanes:
+                code = layouts.loops(outer, [CopyVector(start, held.array.at(*mine.indices[:-1]))])
+            else:
+                packed = Array(self.scalars.namer.fresh(f"{tile.name}_out"), tile.dtype, (lanes,), is_vector=True)
+                pack = layouts.loops([lane], [Set(packed.at(lane.index), mine)])
+                code = layouts.loops(outer, [Declare(packed), *pack, CopyVector(start, packed.at())])
+        code = guarded(layouts.first_copy(held.layout, self.scalars), *code)
+        self._scopes[depth].append(Step(code, (Touch(copy.array, "write"),)))
+        self._staged[tile] = copy, depth

@@ -87,7 +87,13 @@ class CSpeller(Speller):
     def joined(self, symbol: str, expr: Expr, binding: int, *least: int) -> Spelled:
         if symbol in ("<<", ">>"):  # the left operand alone gives the type
             return f"{self(expr.operands[0], least[0])} {symbol} {self.operand(expr.operands[1], least[1])}", binding
+        left, right = expr.operands
+        if left.dtype is I64 and isinstance(right, Cast) and right.value.dtype is I32 and not isinstance(left, Const):
+            return f"{self(left, least[0])} {symbol} {self(right.value, least[1])}", binding  # it widens by itself
         return super().joined(symbol, expr, binding, *least)
+
+    def arguments(self, *groups: tuple[Expr, ...]) -> str:
+        return ", ".join(self(item) for group in groups for item in group)
 
     def space(self, array: Array) -> str:
         """What qualifies a pointer into an array."""

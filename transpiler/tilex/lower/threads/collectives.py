@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tilex.ir import arith, build
 from tilex.ir.kernel import SIMD_WIDTH
-from tilex.ir.ops import Dot, Expr, Reduce, Scan, Var
+from tilex.ir.ops import Expr, Reduce, Scan, Var
 from tilex.ir.types import I32, DType
 from tilex.lower.threads.block import Block, Held, guarded
 from tilex.lower.threads.layout import Axis, Layout, Nest, first_copy, loops
@@ -33,11 +33,13 @@ def _fold(op: str, place: Element, value: Expr) -> Statement:
 
 def _doubling(block: Block, axis: Axis, body: Callable[[Expr], Code]) -> Code:
     """A loop over the distances between an axis's SIMD lanes: 1, 2, 4 and so on, times its stride."""
-    if axis.lanes == 1:
-        return ()
     distance = build.var(I32, name=block.scalars.identifier("distance"))
-    start, stop = build.const(axis.stride), build.const(axis.stride * axis.lanes)
-    return (Loop(distance, start, stop, build.const(2), body(distance), unrolled=True, geometric=True),)
+    code: Code = ()
+    for size, stride in axis.lane_digits:
+        start, stop = build.const(stride, I32), build.const(stride * size, I32)
+        loop = Loop(distance, start, stop, build.const(2), body(distance), unrolled=True, geometric=True)
+        code += (loop,) if size > 2 else body(start)
+    return code
 
 
 class _Groups:
@@ -47,6 +49,8 @@ class _Groups:
         self.block, self.layout, self.position = block, layout, position
         self.axis = axis = layout[position]
         self.count = axis.threads // axis.lanes
+        #: From one lane to the next, for the axis of a scan, which has one digit at most.
+        self.stride = axis.digits[0].stride if axis.digits else 1
         digit = axis.digit(block.scalars.thread.index)
         self.lane = block.scalars.simplify(build.mod(digit, axis.lanes))
         self.mine = block.scalars.simplify(build.floordiv(digit, axis.lanes))
@@ -78,6 +82,7 @@ def reduce(block: Block, target: Var, reduction: Reduce, layout: Layout) -> None
     held = block.hold(target)
     outer = block.nest(held.layout)
     partial, result = block.own(held, _without(inner.coords, position)), block.own(held, outer.coords)
+    zeroed = False
     if axis.padded == axis.threads:
         code = inner.around(*shuffles, Set(partial, value))
     else:
@@ -87,9 +92,13 @@ def reduce(block: Block, target: Var, reduction: Reduce, layout: Layout) -> None
             coords.insert(position, build.mul(axis.digit(block.scalars.thread.index), axis.run))
             first = block.resolve(block.scalars.element(reduction.value, coords))
             start = build.select(block.scalars.simplify(build.lt(coords[position], axis.extent)), first, identity)
-        code = (*outer.around(Set(result, start)), *inner.around(*shuffles, _fold(op, partial, value)))
+        zeroed = start == build.const(0, start.dtype)
+        code = (
+            *(() if zeroed else outer.around(Set(result, start))),
+            *inner.around(*shuffles, _fold(op, partial, value)),
+        )
     lanes = _across_lanes(block, op, result, axis)
-    block.step(Declare(held.array), *code, *(outer.around(*lanes) if lanes else ()))
+    block.step(Declare(held.array, zeroed=zeroed), *code, *(outer.around(*lanes) if lanes else ()))
 
     groups = _Groups(block, layout, position)
     if groups.count == 1:
@@ -103,7 +112,7 @@ def reduce(block: Block, target: Var, reduction: Reduce, layout: Layout) -> None
     else:
         group = block.scalars.counter("simd", groups.count)
         gather = loops([group], [_fold(op, result, slot(outer.coords, group.index))])
-        block.step(*outer.around(Set(result, result if op in _IDEMPOTENT else identity), *gather))
+        block.step(*outer.around(*([] if op in _IDEMPOTENT else [Set(result, identity)]), *gather))
 
 
 def scan(block: Block, target: Var, running: Scan) -> None:
@@ -117,7 +126,7 @@ def scan(block: Block, target: Var, running: Scan) -> None:
     held = block.hold(target)
     result = block.own(held, elements.coords)
 
-    runs_axis = Axis(axis.repeats * axis.threads, 1, axis.threads, axis.stride)
+    runs_axis = Axis(axis.repeats * axis.threads, 1, axis.digits)
     before = block.temporary(f"{target.name}_before", dtype, (*layout[:position], runs_axis, *layout[position + 1 :]))
     runs = block.nest(before.layout)
     coords = list(elements.coords)
@@ -139,12 +148,12 @@ def scan(block: Block, target: Var, running: Scan) -> None:
     below = Array(scalars.namer.fresh("below"), dtype)
 
     def from_below(distance: Expr, then: Callable[[Expr], Statement]) -> Code:
-        reaches = build.ge(build.cast(scalars.simplify(build.mul(groups.lane, axis.stride)), I32), distance)
+        reaches = build.ge(build.cast(scalars.simplify(build.mul(groups.lane, groups.stride)), I32), distance)
         return Declare(below, Shuffle("up", total, distance, dtype=dtype)), *guarded(reaches, then(below.at()))
 
     climb = _doubling(block, axis, lambda distance: from_below(distance, lambda other: _fold(op, total, other)))
     below = replace(below, name=scalars.namer.fresh("previous"))
-    shift = from_below(build.const(axis.stride, I32), lambda other: Set(prefix, other)) if axis.lanes > 1 else ()
+    shift = from_below(build.const(groups.stride, I32), lambda other: Set(prefix, other)) if axis.lanes > 1 else ()
     block.step(Declare(totals.array), *runs.around(Set(total, prefix), Set(prefix, identity), *climb, *shift))
     if groups.count * axis.repeats > 1:
         _carry(block, op, groups, totals, before)
@@ -169,35 +178,7 @@ def _carry(block: Block, op: str, groups: _Groups, totals: Held, before: Held) -
     else:
         total: Expr = block.own(totals, (*lines.coords, repeat))
         if axis.lanes > 1:
-            last = build.add(scalars.thread.index, build.mul(build.sub(axis.lanes - 1, groups.lane), axis.stride))
+            last = build.add(scalars.thread.index, build.mul(build.sub(axis.lanes - 1, groups.lane), groups.stride))
             total = Shuffle("index", total, scalars.simplify(build.mod(last, SIMD_WIDTH)), dtype=dtype)
         body = (apply, _fold(op, carry.at(), total))
     block.step(*lines.around(Declare(carry, _identity(op, dtype)), *loops(repeats, body)))
-
-
-def multiply(block: Block, target: Var, dot: Dot, start: Callable[[], None]) -> None:
-    """Add a product to `target`, which `start` sets first. Each thread keeps its sums and a slice of each operand."""
-    scalars, layout = block.scalars, block.layouts[target]
-    *batch, rows, columns = layout
-    depth = dot.left.shape[-1]
-    k = scalars.counter("k", depth)
-    along = k.index if depth > 1 else build.ZERO
-    nest = block.nest(layout)
-    *outer, row, column = nest.coords
-    slices = []
-    for side, operand, axis in (("lhs", dot.left, rows), ("rhs", dot.right, columns)):
-        held = block.temporary(side, dot.dtype, (*batch, axis))
-        part = block.nest(held.layout)
-        *lead, coord = part.coords
-        element = scalars.element(operand, (*lead, coord, along) if side == "lhs" else (*lead, along, coord))
-        slices.append((held, part, build.cast(block.resolve(element, via_shared=True), dot.dtype)))
-    with block.touches_put_off():
-        start()
-    fetch = [
-        stmt
-        for held, part, value in slices
-        for stmt in (Declare(held.array), *part.around(Set(block.own(held, part.coords), value)))
-    ]
-    product = build.mul(block.own(slices[0][0], (*outer, row)), block.own(slices[1][0], (*outer, column)))
-    body = (*fetch, *nest.around(_fold("add", block.own(block.hold(target), nest.coords), product)))
-    block.step(*([Loop(k.var, build.ZERO, build.const(depth), build.ONE, body)] if depth > 1 else body))

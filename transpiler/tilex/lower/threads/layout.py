@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple
 
 from tilex.ir import build
 from tilex.ir.elements import Coords
@@ -10,23 +13,37 @@ from tilex.ir.kernel import SIMD_WIDTH
 from tilex.ir.ops import Expr
 from tilex.ir.types import Shape, next_pow2
 from tilex.lower.threads.plan import Code, Loop, Statement
-from tilex.lower.threads.scalars import Counter, Scalars
+from tilex.lower.threads.scalars import THREAD_PLACES, Counter, Scalars
 
 #: A nest with more trips than this is left rolled: its arrays would not fit in registers anyway.
 _LONGEST_UNROLLED = 256
 
 
+class Digit(NamedTuple):
+    """`thread // stride % size`."""
+
+    size: int
+    stride: int
+
+    def of(self, thread: Expr) -> Expr:
+        return build.mod(build.floordiv(thread, self.stride), self.size)
+
+
 @dataclass(frozen=True)
 class Axis:
-    """Coordinate `(repeat * threads + digit) * run + element`, where `digit` is `thread // stride % threads`.
+    """Coordinate `(repeat * threads + digit) * run + element`, where `digit` is made of `digits` of the thread's number.
 
-    Coordinates from `extent` up are padding: they have registers, but no meaning. `stride` is a power of two.
+    The least significant comes first, and those that pick lanes come before those that pick SIMD groups.
+    Coordinates from `extent` up are padding: they have registers, but no meaning.
     """
 
     extent: int
     run: int = 1
-    threads: int = 1
-    stride: int = 1
+    digits: tuple[Digit, ...] = ()
+
+    @property
+    def threads(self) -> int:
+        return math.prod(digit.size for digit in self.digits)
 
     @property
     def repeats(self) -> int:
@@ -37,16 +54,25 @@ class Axis:
         return self.repeats * self.threads * self.run
 
     @property
+    def lane_digits(self) -> list[Digit]:
+        """The parts of its digits that differ within a SIMD group."""
+        return [Digit(min(size, SIMD_WIDTH // stride), stride) for size, stride in self.digits if stride < SIMD_WIDTH]
+
+    @property
     def lanes(self) -> int:
         """How many of its threads are in one SIMD group."""
-        return min(self.threads, max(SIMD_WIDTH // self.stride, 1))
+        return math.prod(digit.size for digit in self.lane_digits)
+
+    def _places(self) -> Iterable[tuple[Digit, int]]:
+        return zip(self.digits, accumulate((digit.size for digit in self.digits), mul, initial=1), strict=False)
 
     def digit(self, thread: Expr) -> Expr:
-        return build.mod(build.floordiv(thread, self.stride), self.threads)
+        return build.total(build.mul(digit.of(thread), place) for digit, place in self._places())
 
-    def holder(self, coord: Expr) -> Expr:
-        """The digit of the threads that hold a coordinate."""
-        return build.mod(build.floordiv(coord, self.run), self.threads)
+    def distance_to(self, coord: Expr, thread: Expr) -> Expr:
+        """What to add to a thread's number to reach one that holds a coordinate."""
+        moves = ((Digit(d.size, place * self.run).of(coord), d) for d, place in self._places())
+        return build.total(build.mul(build.sub(wanted, digit.of(thread)), digit.stride) for wanted, digit in moves)
 
 
 #: At most one axis has a run. Threads that differ only in digits that no axis uses hold copies.
@@ -66,7 +92,7 @@ def spread(shape: Shape, threads: int, fastest: int, run: int, widest: int) -> L
             if wanted % share:  # fewer threads, if that saves padding
                 share = max(math.gcd(wanted, share), math.gcd(share, SIMD_WIDTH))
             share = math.gcd(share, widest) if k == fastest and widest < share else share
-        axes[k] = Axis(shape[k], length, share, stride if share > 1 else 1)
+        axes[k] = Axis(shape[k], length, (Digit(share, stride),) if share > 1 else ())
         stride *= share
     return tuple(axes)
 
@@ -94,11 +120,9 @@ def register_indices(layout: Layout, coords: Sequence[Expr], lanes: int = 1) -> 
 def first_copy(layout: Layout, scalars: Scalars) -> Expr:
     """Whether this thread is the first of those that hold the same elements."""
     thread, tests, covered = scalars.thread.index, [], 1
-    for axis in sorted((axis for axis in layout if axis.threads > 1), key=lambda axis: axis.stride):
-        tests.append(
-            build.lt(build.mod(thread, axis.stride), covered) if covered > 1 else _is_zero(thread, axis.stride)
-        )
-        covered = axis.stride * axis.threads
+    for size, stride in sorted((digit for axis in layout for digit in axis.digits), key=lambda digit: digit.stride):
+        tests.append(build.lt(build.mod(thread, stride), covered) if covered > 1 else _is_zero(thread, stride))
+        covered = stride * size
     tests.append(build.lt(thread, covered) if covered > 1 else build.eq(thread, 0))
     return scalars.simplify(build.all_of(tests))
 
@@ -140,6 +164,8 @@ def nest(layout: Layout, scalars: Scalars, lanes: int = 1) -> Nest:
     lanes = run if lanes == 1 else lanes
     within = build.add(build.mul(counted("part", run // lanes), lanes), counted("e", lanes))
     coords = []
+    for axis, name in zip(layout[::-1], THREAD_PLACES, strict=False):
+        scalars.places.setdefault(scalars.poly(build.mul(axis.digit(scalars.thread.index), axis.run)), name)
     for axis, repeat in zip(layout, repeats, strict=True):
         start = build.mul(build.add(build.mul(repeat, axis.threads), axis.digit(scalars.thread.index)), axis.run)
         coords.append(scalars.simplify(build.add(start, within) if axis.run > 1 else start))

@@ -6,12 +6,14 @@ wrap-around goes through unsigned types. No division traps, and no shift exceeds
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
 
 from tilex.ir import build, ops, walk
 from tilex.ir.facts import Facts
 from tilex.ir.ops import Binary, Cast, Compare, Const, Expr, Unary
 from tilex.ir.types import BOOL, F32, I32, I64, INDEX, U8, U16, U32, U64, DType, next_pow2
-from tilex.lower.threads.plan import Array, Element, Shuffle
+from tilex.lower.threads.plan import Array, Element, Offset, Shuffle
 
 _UNSIGNED = {8: U8, 16: U16, 32: U32, 64: U64}
 _DIVISIONS = ("div", "rem", "floordiv", "mod", "cdiv")
@@ -23,9 +25,9 @@ def _computing_type(dtype: DType) -> DType:
 
 def convert(value: Expr, dtype: DType) -> Expr:
     """A cast that drops an earlier one between integers if that changes none of the bits kept."""
-    if isinstance(value, Cast) and dtype.is_int and value.dtype.is_int and value.value.dtype.is_int:
-        if dtype.bits <= value.dtype.bits:
-            return convert(value.value, dtype)
+    keeps_bits = dtype.is_int and value.dtype.is_int and dtype.bits <= value.dtype.bits
+    if isinstance(value, Cast) and keeps_bits and value.value.dtype.is_int:
+        return convert(value.value, dtype)
     if value.dtype.is_float and dtype.is_int and dtype.bits < 32:
         value = build.cast(value, I32)
     return build.cast(value, dtype)
@@ -38,10 +40,10 @@ def _wrapping(op: str, dtype: DType, *operands: Expr) -> Expr:
 
 
 class Machine:
-    """`inputs` gives the value of each symbol and block index. With `wide`, every `index` has 64 bits."""
+    """`inputs` gives the value of each symbol and block index."""
 
-    def __init__(self, facts: Facts, inputs: Mapping[Expr, Expr], *, wide: bool = False) -> None:
-        self.facts, self.inputs, self.wide = facts, inputs, wide
+    def __init__(self, facts: Facts, inputs: Mapping[Expr, Expr]) -> None:
+        self.facts, self.inputs = facts, inputs
         self._done: dict[Expr, Expr] = {}
 
     def __call__(self, root: Expr) -> Expr:
@@ -71,6 +73,10 @@ class Machine:
                 return build.compare(op, *self._alike(args))
             case ops.Select() if expr.dtype is INDEX:
                 return build.select(args[0], *self._alike(args[1:]))
+            case Offset(indices, _, is_small):
+                fits = is_small or self._is_narrow_offset(expr)
+                factors = [convert(arg, I32 if fits else I64) for arg in args]
+                return reduce(build.add, map(build.mul, factors[: len(indices)], factors[len(indices) :]))
             case Shuffle():
                 return _shuffle(expr, args[0], convert(args[1], I32))
             case Unary() | Binary() if expr.dtype.is_float:
@@ -84,9 +90,13 @@ class Machine:
                 return _integer_binary(op, *args)
         return expr.with_operands(tuple(args)) if isinstance(expr, Element) else build.rebuild(expr, args)
 
+    def _is_narrow_offset(self, offset: Offset) -> bool:
+        terms = list(map(build.mul, offset.indices, offset.strides))
+        return all(self.facts.machine_type(part) is I32 for part in (*terms, *accumulate(terms, build.add)))
+
     def _as_index(self, expr: Expr, value: Expr) -> Expr:
         fits = value.dtype.bits < 64 and not value.dtype.is_float and self.facts.machine_type(expr) is I32
-        return convert(value, I32 if fits and not self.wide else I64)
+        return convert(value, I32 if fits else I64)
 
     @staticmethod
     def _alike(args: list[Expr]) -> list[Expr]:

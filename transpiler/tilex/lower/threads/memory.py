@@ -1,6 +1,7 @@
 """Loads, stores and atomics, as one thread does its share of them."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,11 @@ from tilex.ir.kernel import Buffer, Space
 from tilex.ir.ops import Atomic, Expr, Load, Store, Undef
 from tilex.ir.types import BF16, F16, U16
 from tilex.lower.threads import atomics, vectors
-from tilex.lower.threads.block import Block, Held, Site, Touch, guarded
-from tilex.lower.threads.layout import Layout, Nest, first_copy, loops, run_of
+from tilex.lower.threads.addresses import address, interior
+from tilex.lower.threads.block import Block, Held, Site, Staged, Touch, guarded
+from tilex.lower.threads.layout import Nest, first_copy, loops, run_of
 from tilex.lower.threads.placement import space_of
-from tilex.lower.threads.plan import Array, CopyVector, Declare, Element, Home, Set, Update
+from tilex.lower.threads.plan import Array, Code, CopyAhead, CopyVector, Declare, Element, Home, Set, Update
 from tilex.lower.threads.scalars import Scalars
 
 
@@ -33,30 +35,55 @@ def buffer_array(buffer: Buffer, name: str, scalars: Scalars) -> Array:
     return Array(name, buffer.dtype, (len(buffer.data),), Home.TABLE, data=buffer.data)
 
 
-class Transfer:
-    """One memory statement, in the longest vectors that it allows."""
+def split_by_interior(transfers: Sequence["Transfer"], code: Callable[[bool], Code]) -> Code:
+    """`code(True)` where no edge of a buffer cuts these tiles, which the whole block agrees on; else `code(False)`."""
+    inside = build.all_of(dict.fromkeys(test for each in transfers for test in build.conjuncts(each.interior)))
+    if inside == build.TRUE or inside == build.FALSE:
+        return code(inside == build.TRUE)
+    return guarded(inside, *code(True), otherwise=code(False))
 
-    def __init__(self, block: Block, op: walk.MemoryOp, array: Array) -> None:
+
+class Transfer:
+    """One memory statement, in the longest vectors that it allows; with a `part`, those elements of it."""
+
+    def __init__(self, block: Block, op: walk.MemoryOp, array: Array, part: Nest | None = None) -> None:
         self.block, self.op, self.array, self.access = block, op, array, op.access
         self.buffer, scalars = block.kernel.buffers[op.access.buffer], block.scalars
-        self.layout: Layout = block.layouts[space_of(op)]
+        layout = part.layout if part else block.layouts[space_of(op)]
         #: Threads that hold copies all load, but only the first of them writes.
-        self.elected = build.TRUE if isinstance(op, Load) else first_copy(self.layout, scalars)
-        most = 1 if isinstance(op, Atomic) else min(run_of(self.layout), block.abilities.max_lanes)
+        self.elected = build.TRUE if isinstance(op, Load) else first_copy(layout, scalars)
+        most = 1 if isinstance(op, Atomic) else min(run_of(layout), block.abilities.max_lanes)
         self.vector: vectors.VectorAccess | None = None
-        for self.lanes in [*vectors.widths(self.access, self.buffer, most), 1]:
-            self.nest: Nest = block.nest(self.layout, self.lanes)
+        for lanes in [*vectors.widths(self.access, self.buffer, most), 1]:
+            self.lanes = lanes
+            self.nest: Nest = part or block.nest(layout, lanes)
             self.offset = vectors.offset_at(self.access, self.buffer, self.nest.coords, scalars)
             mask = scalars.element(self.access.mask, self.nest.coords)
-            self.mask = scalars.simplify(build.and_(self.nest.inside(), mask))
-            if self.lanes > 1:
+            self.mask = mask if part else scalars.simplify(build.and_(self.nest.inside(), mask))
+            if lanes > 1:
                 lane = self.nest.counters[-1]
                 self.vector = vectors.as_vector(self.offset, self.mask, lane, self.access, self.buffer, scalars)
             if self.vector:
                 break
+        #: Where `interior` holds, only `inner_mask` is left to test.
+        self.interior, self.inner_mask = interior(self.mask, scalars)
+        self.has_edge = bool(self.vector and self.vector.has_edge)
 
-    def place(self, offset: Expr) -> Element:
+    def place(self, *, of_vector: bool = False, is_active: bool = True) -> Element:
+        coords = self.nest.coords
+        if of_vector:
+            coords = tuple(walk.substitute(coord, {self.nest.counters[-1].index: build.ZERO}) for coord in coords)
+        offset = address(self.access, self.buffer, coords, self.block.scalars, is_active)
         return replace(self.array.at(self.block.resolve(offset)), dtype=self.access.dtype)
+
+    def _vector_guard(self, inside: bool) -> Expr | None:
+        """The test of a whole vector, or None if elements must be moved one by one."""
+        if not self.vector:
+            return None
+        lane, scalars = self.nest.counters[-1], self.block.scalars
+        mask = self.inner_mask if inside else self.mask
+        vector = vectors.as_vector(self.offset, mask, lane, self.access, self.buffer, scalars)
+        return None if vector is None or vector.has_edge else self.block.resolve(vector.guard)
 
     def touch(self, effect: str) -> None:
         site = None
@@ -67,50 +94,66 @@ class Transfer:
         if self.array.home is not Home.TABLE:
             self.block.touch(Touch(self.array, effect, self.buffer.name, site))
 
+    def _fill(self) -> Expr:
+        assert isinstance(self.op, Load)
+        fill = self.block.value_at(self.op.fill, self.nest)
+        return build.const(0, fill.dtype) if isinstance(fill, Undef) else fill
+
+    def read(self, held: Held, coords: Sequence[Expr], inside: bool, *, zeroed: bool = False) -> Code:
+        """Fill `held`, whose element `coords` the nest is at."""
+        block, nest, fill = self.block, self.nest, self._fill()
+        mine = block.own(held, coords)
+        if (guard := self._vector_guard(inside)) is None:
+            mask = block.resolve(self.inner_mask if inside else self.mask)
+            return nest.around(Set(mine, build.select(mask, self.place(), fill)))
+        whole = CopyVector(held.array.at(*mine.indices[:-1]), self.place(of_vector=True))
+        masked = () if zeroed else loops(nest.counters[-1:], [Set(mine, fill)])
+        return loops(nest.counters[:-1], guarded(guard, whole, otherwise=masked))
+
+    def _split(self, code: Callable[[bool], Code]) -> Code:
+        """A test of each vector costs next to nothing, unless an edge can cut through one."""
+        return split_by_interior([self], code) if self.has_edge else code(False)
+
     def load(self, op: Load) -> None:
-        block, nest, vector = self.block, self.nest, self.vector
-        fill = block.value_at(op.fill, nest)
-        zero = build.const(0, fill.dtype)
-        fill = zero if isinstance(fill, Undef) else fill
-        value = build.select(block.resolve(self.mask), self.place(self.offset), fill)
-        held = block.hold(op.result, self.lanes)
-        mine = block.own(held, nest.coords)
+        fill = self._fill()
+        held = self.block.hold(op.result, self.lanes)
+        is_guarded = self.vector is not None and not self.has_edge and self.mask != build.TRUE
+        zeroed = is_guarded and fill == build.const(0, fill.dtype)
+        code = self._split(lambda inside: self.read(held, self.nest.coords, inside, zeroed=zeroed))
         self.touch("read")
-        if vector is None:
-            block.step(Declare(held.array), *nest.around(Set(mine, value)))
-            return
-        guard = block.resolve(vector.guard)
-        zeroed = fill == zero and not vector.has_edge and guard != build.TRUE
-        edge = () if zeroed else loops(nest.counters[-1:], [Set(mine, value if vector.has_edge else fill)])
-        whole = CopyVector(held.array.at(*mine.indices[:-1]), self.place(vector.offset))
-        block.step(
-            Declare(held.array, zeroed=zeroed), *loops(nest.counters[:-1], guarded(guard, whole, otherwise=edge))
-        )
+        self.block.step(Declare(held.array, zeroed=zeroed), *code)
+
+    def copy_to(self, copy: Staged) -> Code:
+        """Start copying the tile to shared memory, with zeros where it is masked."""
+        assert self.vector and not self.has_edge
+        nest, scalars = self.nest, self.block.scalars
+        start = build.sub(copy.offset(nest.coords), nest.counters[-1].index)
+        target, source = copy.array.at(scalars.simplify(start)), self.place(of_vector=True, is_active=False)
+        return loops(nest.counters[:-1], [CopyAhead(target, source, self.vector.guard, self.lanes * source.dtype.size)])
 
     def store(self, op: Store) -> None:
-        block, nest, vector = self.block, self.nest, self.vector
+        block, nest = self.block, self.nest
         value = block.value_at(op.value, nest)
-        if vector is None:
-            code = nest.around(*guarded(block.resolve(self.mask), Set(self.place(self.offset), value)))
-        else:
-            lane, guard = nest.counters[-1], block.resolve(vector.guard)
-            name = block.scalars.namer.fresh(f"{self.array.name}_out")
-            packed = Array(name, value.dtype, (self.lanes,), is_vector=True)
-            pack = (Declare(packed), *loops([lane], [Set(packed.at(lane.index), value)]))
-            whole = CopyVector(self.place(vector.offset), packed.at())
-            if vector.has_edge:
-                one = guarded(block.resolve(self.mask), Set(self.place(self.offset), packed.at(lane.index)))
-                code = loops(nest.counters[:-1], (*pack, *guarded(guard, whole, otherwise=loops([lane], one))))
-            else:
-                code = loops(nest.counters[:-1], guarded(guard, *pack, whole))
+        name = block.scalars.namer.fresh(f"{self.array.name}_out") if self.vector else ""
+
+        def code(inside: bool) -> Code:
+            if (guard := self._vector_guard(inside)) is None:
+                mask = block.resolve(self.inner_mask if inside else self.mask)
+                return nest.around(*guarded(mask, Set(self.place(), value)))
+            lane, packed = nest.counters[-1], Array(name, value.dtype, (self.lanes,), is_vector=True)
+            pack = loops([lane], [Set(packed.at(lane.index), value)])
+            whole = CopyVector(self.place(of_vector=True), packed.at())
+            return loops(nest.counters[:-1], guarded(guard, Declare(packed), *pack, whole))
+
+        body = self._split(code)
         self.touch("write")
-        block.step(*guarded(self.elected, *code))
+        block.step(*guarded(self.elected, *body))
 
     def atomic(self, op: Atomic, is_used: bool) -> None:
         block, nest = self.block, self.nest
         value, mask = block.value_at(op.value, nest), block.resolve(self.mask)
         held = block.hold(op.result) if is_used else None
-        update = Update(op.op, self.place(self.offset), value, held and block.own(held, nest.coords), op.loc)
+        update = Update(op.op, self.place(), value, held and block.own(held, nest.coords), op.loc)
         self.touch("write" if is_used or op.op == "exchange" else op.op)
         declare = [Declare(held.array, zeroed=True)] if held else []
         block.step(*declare, *guarded(self.elected, *nest.around(*guarded(mask, *atomics.available(update, block)))))
@@ -119,7 +162,7 @@ class Transfer:
 
     def _tell_copies(self, held: Held) -> None:
         block, nest = self.block, self.nest
-        shape = tuple(axis.padded for axis in self.layout)
+        shape = tuple(axis.padded for axis in nest.layout)
         shared = block.shared(f"{held.array.name}_shared", held.array.dtype, shape)
         place, mine = shared.at(block.scalars.simplify(flatten(nest.coords, shape))), block.own(held, nest.coords)
         block.touch(Touch(shared, "write"))

@@ -4,7 +4,7 @@ Any choice is correct: a value that another thread holds is fetched by a shuffle
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -14,8 +14,10 @@ from tilex.ir.ops import Access, Atomic, Body, Dot, Expr, Load, Reduce, Scan, St
 from tilex.ir.types import Shape, next_pow2
 from tilex.lower.threads import vectors
 from tilex.lower.threads.layout import Axis, Layout, run_of, spread
+from tilex.lower.threads.plan import Abilities
 from tilex.lower.threads.prepare import Compute
 from tilex.lower.threads.scalars import Read, Scalars
+from tilex.lower.threads.units import MatrixUnit
 
 #: For each axis of one space, the axis of another that it follows, or None if it has extent 1.
 _AxisMap = tuple[int | None, ...]
@@ -38,7 +40,12 @@ class _Space:
     shape: Shape
     #: The axis along which its access is contiguous, and the longest vector there.
     contiguous: tuple[int, int] | None = None
+    #: The bytes that its access moves.
+    traffic: int = 0
     is_product: bool = False
+    is_scan: bool = False
+    #: The layout that a matrix unit gives its sums.
+    imposed: Layout | None = None
     #: A reduction's result, whose layout only that reduction decides.
     source: "_Space | None" = None
     #: Spaces that should follow this one, and how.
@@ -47,14 +54,34 @@ class _Space:
     layout: Layout | None = None
 
 
-def choose_layouts(body: Body, kernel: Kernel, scalars: Scalars, max_lanes: int) -> dict[Hashable, Layout]:
-    graph = _Graph(kernel, scalars, max_lanes)
+def choose_layouts(body: Body, kernel: Kernel, scalars: Scalars, abilities: Abilities) -> dict[Hashable, Layout]:
+    graph = _Graph(kernel, scalars, abilities.max_lanes)
     for stmt in walk.statements(body):
         graph.add(stmt)
+    for target, layout in _sums(body, abilities.matrix_unit, scalars.threads):
+        graph.spaces[target].imposed = layout
+    for seed in graph.spaces.values():
+        if seed.imposed and seed.layout is None:
+            _impose(seed, seed.imposed)
     for seed in sorted(graph.spaces.values(), key=lambda space: (-math.prod(space.shape), space.source is not None)):
         if seed.layout is None:
             _lay_out(seed, scalars.threads)
     return {key: space.layout or () for key, space in graph.spaces.items()}
+
+
+def _sums(body: Body, unit: MatrixUnit, threads: int) -> list[tuple[Expr, Layout]]:
+    """The layouts of the products that a matrix unit takes."""
+    products: list[tuple[Expr, Dot]] = []
+    derived: set[Expr] = set()
+    is_chained = False
+    for stmt in walk.statements(body):
+        if isinstance(stmt, Compute) and isinstance(stmt.value, Dot) and unit.takes(stmt.value):
+            is_chained |= walk.depends_on(stmt.value.left, derived)
+            products.append((stmt.target, stmt.value))
+            derived.add(stmt.target)
+        elif isinstance(stmt, Compute) and walk.depends_on(stmt.value, derived):
+            derived.add(stmt.target)
+    return [(target, unit.sums(dot, threads, is_chained)) for target, dot in products]
 
 
 class _Graph:
@@ -70,6 +97,7 @@ class _Graph:
             case Load() | Store() | Atomic():
                 space = self.space(space_of(stmt), stmt.access.shape)
                 space.contiguous = self.contiguous(stmt.access, 1 if isinstance(stmt, Atomic) else self.max_lanes)
+                space.traffic = math.prod(space.shape) * stmt.access.dtype.size
                 self.link(space, *walk.inputs(stmt))
             case Compute(target, Reduce(_, value, axis)):
                 space, result = self.space(space_of(stmt), value.shape), self.space(target, target.shape)
@@ -81,7 +109,9 @@ class _Graph:
                 space.is_product = True
                 self.link(space, *([] if addend is None else [addend]))
             case Compute(target, value):
-                self.link(self.space(target, target.shape), value.value if isinstance(value, Scan) else value)
+                space = self.space(target, target.shape)
+                space.is_scan |= isinstance(value, Scan)
+                self.link(space, value.value if isinstance(value, Scan) else value)
 
     def coords(self, shape: Shape) -> list[Expr]:
         return [self.scalars.counter(f"axis{k}", n).index if n > 1 else build.ZERO for k, n in enumerate(shape)]
@@ -120,26 +150,44 @@ class _Graph:
         return None
 
 
-def _lay_out(seed: _Space, threads: int) -> None:
-    """Choose one layout for `seed` and for all that can follow it."""
+def _followers(seed: _Space, fastest: int | None) -> tuple[dict[_Space, _AxisMap], int | None]:
+    """The spaces that can follow `seed` and still coalesce, and the axis along which they do."""
     shape, size = seed.shape, math.prod(seed.shape)
     group: dict[_Space, _AxisMap] = {}
-    fastest, run = None, 1
     pending: deque[tuple[_Space, _AxisMap]] = deque([(seed, tuple(range(len(shape))))])
     while pending:
         space, axes = pending.popleft()
         if space in group or space.layout is not None:
             continue
-        if space.contiguous and (along := axes[space.contiguous[0]]) is not None:
-            if math.prod(space.shape) == size and fastest is None:
-                fastest = along
-            if along == fastest:
-                run = max(run, space.contiguous[1])
-            elif math.prod(space.shape) == size and shape[along] >= _SHORTEST_COALESCED:
+        if seed.imposed and space is not seed and (space.is_scan or space.imposed):
+            continue
+        if space.contiguous and math.prod(space.shape) == size and (along := axes[space.contiguous[0]]) is not None:
+            fastest = along if fastest is None else fastest
+            if along != fastest and shape[along] >= _SHORTEST_COALESCED:
                 continue
         group[space] = axes
         pending += [(other, tuple(None if k is None else axes[k] for k in by)) for other, by in space.followers]
+    return group, fastest
 
+
+def _settle(group: dict[_Space, _AxisMap], layout: Layout) -> None:
+    for space, axes in group.items():
+        space.layout = tuple(Axis(1) if k is None else layout[k] for k in axes)
+
+
+def _impose(seed: _Space, layout: Layout) -> None:
+    _settle(_followers(seed, len(layout) - 1)[0], layout)
+
+
+def _lay_out(seed: _Space, threads: int) -> None:
+    """Choose one layout for `seed` and for all that can follow it. Its run suits the most bytes."""
+    shape, size = seed.shape, math.prod(seed.shape)
+    group, fastest = _followers(seed, None)
+    votes = Counter({1: 0})
+    for space, axes in group.items():
+        if space.contiguous and axes[space.contiguous[0]] == fastest:
+            votes[space.contiguous[1]] += space.traffic
+    run = max(votes, key=lambda lanes: (votes[lanes], lanes))
     is_product = any(space.is_product for space in group)
     if fastest is None and shape[:1] == (threads,) and not is_product:
         fastest = 0
@@ -150,8 +198,7 @@ def _lay_out(seed: _Space, threads: int) -> None:
         run = max(run, _PRODUCT_RUN) if is_product else run
         run = min(run, _floor_pow2(shape[fastest]), next_pow2(-(-size // threads)))
     layout = spread(shape, threads, fastest, run, _PRODUCT_COLUMNS if is_product else threads) if shape else ()
-    for space, axes in group.items():
-        space.layout = tuple(Axis(1) if k is None else layout[k] for k in axes)
+    _settle(group, layout)
 
 
 def _floor_pow2(value: int) -> int:

@@ -11,12 +11,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from tilex.ir import walk
 from tilex.ir.errors import Loc
 from tilex.ir.ops import BlockIndex, Expr, Number
 from tilex.ir.types import DType, Shape
+
+if TYPE_CHECKING:
+    from tilex.lower.threads.units import MatrixUnit
 
 #: The widest access, and the alignment of every buffer.
 VECTOR_BYTES = 16
@@ -35,6 +38,7 @@ class Abilities:
     reduces_simd: bool
     #: Whether it has an atomic op on a type in a memory. All have `or` and compare-and-swap on u32.
     has_atomic: Callable[[str, DType, Home], bool]
+    matrix_unit: MatrixUnit
 
 
 class Home(Enum):
@@ -80,6 +84,19 @@ class Element(Expr):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return replace(self, indices=operands)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Offset(Expr):
+    """The sum of each index times its stride. If `is_small`, no such product or partial sum leaves 32 bits."""
+
+    ATTRIBUTES, OPERANDS = ("is_small",), ("indices", "strides")
+    indices: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    is_small: bool
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, indices=operands[: len(self.indices)], strides=operands[len(self.indices) :])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,11 +186,55 @@ class Update(Statement):
 
 @dataclass(frozen=True)
 class Replace(Statement):
-    """Swaps `value` into a word that holds `result`, which `value` uses. It updates `result` and retries until it can."""
+    """Swaps `value`, which uses `result`, into a word that holds `result`; else updates `result` and retries."""
 
     target: Expr
     value: Expr
     result: Expr
+
+
+@dataclass(frozen=True)
+class Multiply(Statement):
+    """One instruction of a matrix unit, which adds to `sums`. Each element lacks its last index, and so is a pair."""
+
+    sums: tuple[Expr, ...]
+    left: tuple[Expr, ...]
+    right: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class LoadBlocks(Statement):
+    """Four 8 x 8 blocks from shared memory, a pair to each lane. Lanes give the rows' starts as `value`, in order."""
+
+    pairs: tuple[Expr, ...]
+    value: Expr
+    transposed: bool
+
+
+@dataclass(frozen=True)
+class CopyAhead(Statement):
+    """Starts to copy `size` aligned bytes from global to shared memory; zeros, unless `condition` holds."""
+
+    target: Expr
+    value: Expr
+    condition: Expr
+    size: int
+
+    @property
+    def wide_accesses(self) -> tuple[tuple[Array, int], ...]:
+        return tuple((side.array, self.size) for side in (self.target, self.value) if isinstance(side, Element))
+
+
+@dataclass(frozen=True)
+class CommitCopies(Statement):
+    """Makes a group of the copies that this thread has started since the last group."""
+
+
+@dataclass(frozen=True)
+class AwaitCopies(Statement):
+    """Waits for all but this thread's `pending` latest groups."""
+
+    pending: int
 
 
 @dataclass(frozen=True)
@@ -240,17 +301,20 @@ class Program:
 
 
 _EXPRESSIONS = ("counter", "start", "stop", "step", "condition", "target", "value", "result")
+_TUPLES = ("sums", "left", "right", "pairs")
 _BODIES = ("body", "otherwise")
 
 
 def expressions(stmt: Statement) -> list[Expr]:
     """Those that `stmt` holds, apart from those of nested statements."""
-    return [expr for key in _EXPRESSIONS if (expr := getattr(stmt, key, None)) is not None]
+    single = [expr for key in _EXPRESSIONS if (expr := getattr(stmt, key, None)) is not None]
+    return single + [expr for key in _TUPLES for expr in getattr(stmt, key, ())]
 
 
 def map_expressions(stmt: Statement, function: Callable[[Expr], Expr]) -> Statement:
     held = {key: function(expr) for key in _EXPRESSIONS if (expr := getattr(stmt, key, None)) is not None}
-    return replace(stmt, **held)
+    several = {key: tuple(map(function, getattr(stmt, key))) for key in _TUPLES if hasattr(stmt, key)}
+    return replace(stmt, **held, **several)
 
 
 def map_bodies(stmt: Statement, function: Callable[[Code], Code]) -> Statement:
@@ -282,4 +346,6 @@ def elements(code: Iterable[Statement]) -> list[Element]:
 
 def targets(stmt: Statement) -> list[Element]:
     """What `stmt` itself assigns to."""
-    return [place for key in ("target", "result") if isinstance(place := getattr(stmt, key, None), Element)]
+    single = (getattr(stmt, key, None) for key in ("target", "result"))
+    places = (*single, *getattr(stmt, "sums", ()), *getattr(stmt, "pairs", ()))
+    return [place for place in places if isinstance(place, Element)]

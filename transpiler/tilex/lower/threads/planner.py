@@ -1,6 +1,9 @@
 """From a checked kernel to the program of one thread."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 
 from tilex.ir import build, walk
 from tilex.ir.devices import Device
@@ -10,9 +13,10 @@ from tilex.ir.kernel import SIMD_WIDTH, Kernel, Space
 from tilex.ir.ops import Atomic, BlockIndex, Body, Dot, Expr, For, If, Load, Reduce, Scan, Stmt, Store, While
 from tilex.ir.types import I32, I64, U32, next_pow2
 from tilex.lower.interface import Interface
-from tilex.lower.threads import collectives, plan
+from tilex.lower.threads import collectives, plan, products
 from tilex.lower.threads.barriers import with_barriers
 from tilex.lower.threads.block import Block, Step
+from tilex.lower.threads.feeding import Pipeline, direct_loads
 from tilex.lower.threads.machine import Machine, convert
 from tilex.lower.threads.memory import Transfer, buffer_array
 from tilex.lower.threads.placement import choose_layouts, space_of
@@ -35,6 +39,8 @@ from tilex.lower.threads.shared import allocate, either
 from tilex.lower.threads.tidy import tidy
 
 _POOL = "shared_pool"
+#: The depth of a pipeline where no hint gives one, and the most that a hint gets.
+_STAGES, _MOST_STAGES = 3, 6
 
 
 def plan_program(
@@ -49,7 +55,9 @@ def plan_program(
     taken = abilities.reserved | {array.name for array in common.shared.arrays}
     other = _fitted(kernel, interface, threads, device, replace(abilities, reserved=taken))
     applies = Machine(Facts(replace(kernel, body=())), _arguments(interface))(build.all_of(fast))
-    body = (Branch(applies, common.body, other.body),)
+    pairs = zip(common.body, other.body, strict=False)
+    head = tuple(first for first, _ in takewhile(lambda pair: pair[0] == pair[1] and pair[0].kind == "Declare", pairs))
+    body = (*head, Branch(applies, common.body[len(head) :], other.body[len(head) :]))
     tables = tuple(dict.fromkeys(common.tables + other.tables))
     return Program(threads, body, either(common.shared, other.shared, _POOL), tables)
 
@@ -61,8 +69,10 @@ def _arguments(interface: Interface) -> dict[Expr, Expr]:
 
 def _fitted(kernel: Kernel, interface: Interface, threads: int, device: Device, abilities: Abilities) -> Program:
     facts = Facts(kernel)
-    for frugal in (False, True):
-        program = _Planner(kernel, facts, interface, threads, abilities, frugal).program()
+    has_product = any(isinstance(expr, Dot) for expr in walk.postorder(walk.all_inputs(kernel.body)))
+    most = min(kernel.stages or _STAGES, _MOST_STAGES) if has_product and abilities.matrix_unit.is_tensor_core else 1
+    for stages in range(most, -1, -1):
+        program = _Planner(kernel, facts, interface, threads, abilities, stages).program()
         if program.shared.size <= device.scratch_bytes:
             return program
     largest = sorted(program.shared.arrays, key=lambda array: -array.size)[:4]
@@ -77,9 +87,12 @@ def _fitted(kernel: Kernel, interface: Interface, threads: int, device: Device, 
 def _threads(kernel: Kernel, device: Device) -> int:
     """The kernel's own count, in whole SIMD groups; else about four elements a thread."""
     if not kernel.threads:
+        sums = [math.prod(e.shape) for e in walk.postorder(walk.all_inputs(kernel.body)) if isinstance(e, Dot)]
+        if sums:
+            return min(max(SIMD_WIDTH, min(next_pow2(max(sums)) // 16, 128), next_pow2(max(sums)) // 64), 256)
         size = next_pow2(largest_tile(kernel))
         return min(max(SIMD_WIDTH, min(size // 4, 256), size // 64), 512, device.max_threads)
-    asked = int(build.constant_of(build.product(map(build.const, kernel.threads))) or 1)
+    asked = math.prod(kernel.threads)
     if asked > device.max_threads:
         raise CapacityError(
             f"{kernel.name} needs {asked:,} threads in a block, and {device.name} has {device.max_threads:,}",
@@ -91,9 +104,10 @@ def _threads(kernel: Kernel, device: Device) -> int:
 
 class _Planner:
     def __init__(
-        self, kernel: Kernel, facts: Facts, interface: Interface, threads: int, abilities: Abilities, frugal: bool
+        self, kernel: Kernel, facts: Facts, interface: Interface, threads: int, abilities: Abilities, stages: int
     ) -> None:
-        self.kernel, self.interface = kernel, interface
+        """With no `stages` at all, it spends no shared memory on speed."""
+        self.kernel, self.interface, self.stages, self.unit = kernel, interface, stages, abilities.matrix_unit
         self.namer = namer = interface.namer(abilities.reserved)
         self.scalars = scalars = Scalars(kernel, threads, namer)
         self.block_names = self._block_names()
@@ -103,10 +117,14 @@ class _Planner:
                 hint = f"{interface.name}_{buffer.name}" if space is Space.CONSTANT else buffer.name
                 name = interface.names[buffer.name] if space is Space.GLOBAL else namer.fresh(hint)
                 self.arrays[buffer.name] = buffer_array(buffer, name, scalars)
-        self.body = prepare(kernel, facts, scalars)
+        self.body = prepare(kernel, facts, scalars, self.unit)
         self.used = set(walk.leaves(*(expr for stmt in walk.statements(self.body) for expr in operands_of(stmt))))
-        layouts = choose_layouts(self.body, kernel, scalars, abilities.max_lanes)
-        self.block = Block(kernel, scalars, layouts, abilities, frugal)
+        layouts = choose_layouts(self.body, kernel, scalars, abilities)
+        self.block = Block(kernel, scalars, layouts, abilities, frugal=not stages)
+        for load in () if self.unit.is_tensor_core else direct_loads(self.body, self.block, self.unit.takes):
+            self.block.deferred[load.result] = load, self.arrays[load.access.buffer]
+        #: The loads that are made elsewhere than they stand.
+        self.moved: set[Expr] = set(self.block.deferred)
 
     def _block_names(self) -> list[str]:
         hints: dict[int, str] = {}
@@ -151,8 +169,9 @@ class _Planner:
 
         return (*head, *plan.map_statements(code, lowered))
 
-    def scope(self, body: Body) -> Code:
+    def scope(self, body: Body, begin: Callable[[], None] = lambda: None) -> Code:
         def fill() -> None:
+            begin()
             for stmt in body:
                 self.statement(stmt)
 
@@ -167,17 +186,24 @@ class _Planner:
                 collectives.scan(block, target, scan)
             case Compute(target, Dot() as dot, declares, addend):
                 start = Compute(target, addend or build.const(0, dot.dtype), declares)
-                collectives.multiply(block, target, dot, lambda: self.assign(start))
+                if self.unit.takes(dot):
+                    products.multiply_on_unit(block, target, dot, lambda: self.assign(start), self.unit)
+                else:
+                    products.multiply(block, target, dot, lambda: self.assign(start))
             case Compute():
                 self.assign(stmt)
-            case Load():
+            case Load(result) if result not in self.moved:
                 Transfer(block, stmt, self.arrays[stmt.access.buffer]).load(stmt)
             case Store():
                 Transfer(block, stmt, self.arrays[stmt.access.buffer]).store(stmt)
             case Atomic(_, result):
                 Transfer(block, stmt, self.arrays[stmt.access.buffer]).atomic(stmt, result in self.used)
             case For(counter, start, stop, step, body):
-                block.control(Loop(counter, simplify(start), simplify(stop), simplify(step), self.scope(body)))
+                pipeline = Pipeline(block, stmt, self.arrays, self.stages)
+                self.moved.update(pipeline.copies)
+                pipeline.fill()
+                code = self.scope(body, pipeline.advance)
+                block.control(Loop(counter, simplify(start), simplify(stop), simplify(step), code))
             case While(condition, body):
                 block.control(Repeat(simplify(condition), self.scope(body)))
             case If(condition, then, otherwise):
@@ -190,6 +216,9 @@ class _Planner:
         value = block.value_at(stmt.value, nest, shuffles)
         held = block.hold(stmt.target)
         place = block.own(held, nest.coords)
+        if stmt.declares and value == build.const(0, value.dtype):
+            block.step(Declare(held.array, zeroed=True))
+            return
         reads = plan.elements([*shuffles, Set(place, value)])
         if all(element == place for element in reads if element.array == held.array):
             block.step(*[Declare(held.array)] * stmt.declares, *nest.around(*shuffles, Set(place, value)))

@@ -12,6 +12,7 @@ from tilex.ir.ops import Atomic, Body, Dot, Expr, For, Load, Reduce, Reshape, Sc
 from tilex.ir.schedule import Assign, Define, Schedule, schedule, unnamed
 from tilex.ir.types import F32, I32, I64, INDEX, U32, U64, DType
 from tilex.lower.threads.scalars import Scalars
+from tilex.lower.threads.units import MatrixUnit
 
 _SHAPE_OPS = (ops.Broadcast, Reshape, ops.Transpose)
 _COMBINING = (Reduce, Scan, Dot)
@@ -33,11 +34,11 @@ def operands_of(stmt: Stmt) -> tuple[Expr, ...]:
     return walk.inputs(stmt)
 
 
-def prepare(kernel: Kernel, facts: Facts, scalars: Scalars) -> Body:
+def prepare(kernel: Kernel, facts: Facts, scalars: Scalars, unit: MatrixUnit) -> Body:
     body = prune(kernel.body, keep_loads=False)
     body = walk.map_statements(body, lambda stmt: [] if isinstance(stmt, ops.Claim | ops.Barrier) else [stmt])
     body = walk.map_expressions(body, walk.Rewriter(lambda expr: _basic(expr, facts)))
-    storage = _Storage(body)
+    storage = _Storage(body, unit)
     scheduled = schedule(body, scalars.namer, always=storage.always, never=storage.never)
     body = _Variables(scheduled, facts, scalars).body(scheduled.body, in_loop=False)
     uses = Counter(leaf for stmt in walk.statements(body) for leaf in walk.leaves(*operands_of(stmt)))
@@ -58,9 +59,27 @@ def _basic(expr: Expr, facts: Facts) -> Expr:
         case Reduce(op, value) | Scan(op, value) if (wide := _combining_type(op, value, facts)) is not expr.dtype:
             combined = build.rebuild(expr, [build.cast(value, wide)])
             return build.cast(replace(combined, name=""), expr.dtype)
+        case Dot(left, right) if (narrow := _narrow_type(left)) and narrow is _narrow_type(right):
+            return build.dot(_narrowed(left), _narrowed(right))
         case ops.Select(_, value, ops.Undef()) | ops.Select(_, ops.Undef(), value):
             return build.broadcast(value, expr.shape)
     return expr
+
+
+def _narrow_type(operand: Expr) -> DType | None:
+    """The 16-bit float type that an operand was widened from. Products of two such numbers are exact in f32."""
+    while isinstance(operand, _SHAPE_OPS):
+        operand = operand.value
+    return (
+        operand.value.dtype
+        if isinstance(operand, ops.Cast) and operand.dtype is F32 and operand.value.dtype.is_float
+        else None
+    )
+
+
+def _narrowed(operand: Expr) -> Expr:
+    inner = operand.operands[0]
+    return build.rebuild(operand, [_narrowed(inner)]) if isinstance(operand, _SHAPE_OPS) else inner
 
 
 def _combining_type(op: str, value: Expr, facts: Facts) -> DType:
@@ -77,16 +96,21 @@ def _combining_type(op: str, value: Expr, facts: Facts) -> DType:
 class _Storage:
     """Which expressions get a variable. Index tiles and masks get none: they follow from the coordinates."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, unit: MatrixUnit) -> None:
         self._holds_data: dict[Expr, bool] = {}
         #: What other threads read, which is better computed once.
         self._exchanged: set[Expr] = set()
+        #: Casts of a matrix unit's operands, which are made as the unit takes them.
+        self._cast_late: set[Expr] = set()
         for expr in walk.postorder(walk.all_inputs(body)):
             if isinstance(expr, Dot) or (isinstance(expr, Take) and self._has_data(expr.value)):
                 for operand in expr.operands[: 1 + isinstance(expr, Dot)]:
                     while isinstance(operand, _SHAPE_OPS):
                         operand = operand.value
-                    if operand.operands:
+                    is_direct = isinstance(expr, Dot) and unit.takes(expr) and not unit.is_tensor_core
+                    if is_direct and isinstance(operand, ops.Cast) and isinstance(operand.value, Var):
+                        self._cast_late.add(operand)
+                    elif operand.operands:
                         self._exchanged.add(operand)
 
     def _has_data(self, root: Expr) -> bool:
@@ -103,6 +127,8 @@ class _Storage:
     def never(self, expr: Expr) -> bool:
         if not expr.shape or isinstance(expr, _COMBINING):
             return isinstance(expr, ops.BlockIndex)
+        if expr in self._cast_late and expr not in self._exchanged:
+            return True
         if isinstance(expr, _SHAPE_OPS) or (expr.dtype is INDEX and not isinstance(expr, Take)):
             return True
         return not expr.dtype.is_float and not self._has_data(expr)
@@ -169,14 +195,22 @@ class _Variables:
 def _with_sums_in_place(body: Body, uses: Counter[Expr]) -> Body:
     """`p = dot(a, b); acc = x + p` as one statement, which needs no registers for `p`."""
     result: list[Stmt] = []
+    #: The products whose one use may still take them over: nothing that they read has changed since.
+    waiting: dict[Expr, Compute] = {}
     for stmt in body:
-        match result[-1:], stmt:
-            case [Compute(product, Dot() as dot, True, None)], Compute(_, ops.Binary("add", left, right) as total):
-                other = right if left == product else left
-                alone = uses[product] == 1 and product in (left, right) and not walk.depends_on(other, {product})
-                if alone and total.shape == dot.shape and stmt.target.dtype is dot.dtype:
-                    result[-1] = replace(stmt, value=dot, addend=other)
-                    continue
+        if isinstance(stmt, Compute) and isinstance(total := stmt.value, ops.Binary) and total.op == "add":
+            for product, other in (total.operands, total.operands[::-1]):
+                alike = (product.dtype, product.shape) == (stmt.target.dtype, total.shape)
+                if product in waiting and alike and not walk.depends_on(other, {product}):
+                    result.remove(waiting[product])
+                    stmt = replace(stmt, value=waiting[product].value, addend=other)
+                    break
+        if walk.bodies(stmt):
+            waiting.clear()
+        elif isinstance(stmt, Compute) and not stmt.declares:
+            waiting = {key: each for key, each in waiting.items() if not walk.depends_on(each.value, {stmt.target})}
+        elif isinstance(stmt, Compute) and isinstance(stmt.value, Dot) and not stmt.addend and uses[stmt.target] == 1:
+            waiting[stmt.target] = stmt
         result.append(walk.map_bodies(stmt, lambda inner: _with_sums_in_place(inner, uses)))
     return tuple(result)
 

@@ -17,6 +17,9 @@ from tilex.ir.schedule import Namer
 from tilex.ir.types import I32, I64, INDEX
 from tilex.lower.threads.plan import Element
 
+#: Names for where a thread's share starts: on a tile's last axis, on the one before, and anywhere else.
+THREAD_PLACES = ("tid_column", "tid_row", "tid_offset")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Read(Expr):
@@ -58,6 +61,9 @@ class Scalars(Facts):
     def __init__(self, kernel: Kernel, threads: int, namer: Namer) -> None:
         #: The thread index and the counters of registers, with their extents.
         self._static: dict[Expr, int] = {}
+        #: Which of `THREAD_PLACES` each function of the thread's number is.
+        self.places: dict[Poly, str] = {}
+        self._of_thread: dict[Monomial, bool] = {}
         super().__init__(replace(kernel, body=()))
         self.threads, self.namer = threads, namer
         #: Variables whose value may differ from one time to another, and the definitions of those that have one.
@@ -99,6 +105,13 @@ class Scalars(Facts):
             self.definitions[atom] = value
         return var
 
+    def ranged(self, name: str, extent: int) -> Var:
+        """A variable that is 0 to `extent - 1`, the same in every thread."""
+        var = build.var(I32, name=name)
+        self._define(var, (0, extent - 1), [], 1)
+        self.changing.add(var)
+        return var
+
     def loop_counter(self, name: str, start: Expr, stop: Expr, step: Expr) -> Var:
         last = build.add(build.sub(stop, 1), step)
         fits = all(self.within(limit, *I32.limits) for limit in (start, last, step))
@@ -136,6 +149,10 @@ class Scalars(Facts):
             for node in walk.postorder([expr])
         )
 
+    def is_settled(self, expr: Expr) -> bool:
+        """Whether all threads agree on it, whatever element they are at."""
+        return self.is_uniform(expr) and not any(leaf in self._static for leaf in walk.leaves(expr))
+
     def is_invariant(self, expr: Expr) -> bool:
         """Whether it has one value for the whole of a block's run."""
         return not any(
@@ -167,11 +184,29 @@ class Scalars(Facts):
             size = -abs(c) if is_fine else 0
             return c < 0, not monomial, -len(monomial), is_fine, size, [order(atom) for atom in monomial]
 
+        own, rest = poly.partition(self._is_of_thread)
+        if len(own.terms) < 2 or not rest:
+            own, rest = Poly(0), poly
+        parts = [(build.mul(build.product(m), abs(c)), c > 0) for m, c in sorted(rest.terms.items(), key=key)]
+        if own:
+            is_fine = [
+                c < 0 or not m or (self.is_static(build.product(m)) and c == 1)
+                for m, c in sorted(rest.terms.items(), key=key)
+            ]
+            parts.insert(is_fine.index(True) if True in is_fine else len(parts), (self.expr(own), True))
         result: Expr = build.ZERO
-        for monomial, c in sorted(poly.terms.items(), key=key):
-            size = build.mul(build.product(monomial), abs(c))
-            if c > 0:
+        for size, is_added in parts:
+            if is_added:
                 result = build.add(result, size)
             else:
                 result = build.unary("neg", size) if result == build.ZERO else build.sub(result, size)
+        if poly and all(map(self._is_of_thread, poly.terms)):
+            return replace(result, name=self.places.get(poly, THREAD_PLACES[-1])) if result.operands else result
         return result
+
+    def _is_of_thread(self, monomial: Monomial) -> bool:
+        if monomial not in self._of_thread:
+            is_static = bool(self._static) and all(map(self.is_static, monomial))
+            variables = {leaf for leaf in walk.leaves(*monomial) if not isinstance(leaf, Const)}
+            self._of_thread[monomial] = is_static and variables == {self.thread.var}
+        return self._of_thread[monomial]

@@ -89,9 +89,9 @@ class Speller:
 
     def assignment(self, stmt: Set) -> str:
         value, symbol = stmt.value, "="
-        if isinstance(value, Binary) and value.left == stmt.target and value.dtype is not BOOL:
-            if operator := self.operator(value):
-                value, symbol = value.right, f"{operator[0]}="
+        updates = value.operands[:1] == (stmt.target,) and value.dtype is not BOOL
+        if isinstance(value, Binary) and updates and (operator := self.operator(value)):
+            value, symbol = value.right, f"{operator[0]}="
         return f"{self(stmt.target)} {symbol} {self.operand(value)}"
 
     def table(self, array: Array) -> str:

@@ -6,17 +6,19 @@ from dataclasses import replace
 from tilex.ir import build, ops, walk
 from tilex.ir.ops import Expr
 from tilex.ir.schedule import Namer
-from tilex.ir.types import BOOL
+from tilex.ir.types import BOOL, U32
 from tilex.lower.threads import plan
 from tilex.lower.threads.plan import Array, Branch, Code, CopyVector, Declare, Element, Home, Loop, Set, Statement
+from tilex.lower.threads.scalars import THREAD_PLACES
 
 #: An expression with more ops than this is split over several lines.
 _LONGEST = 24
+_SHORTEST_PLACE = 3
 
 
 def tidy(code: Code, namer: Namer) -> Code:
     code = _joined(_without_dead_code(code))
-    code = _Scalarizer(code).run(code)
+    code = _with_places_named(_Scalarizer(code).run(code), namer)
     return _with_initial_values(plan.map_statements(code, lambda stmt: _with_repeats_named(stmt, namer)))
 
 
@@ -63,8 +65,23 @@ def _joined(code: Code) -> Code:
         if isinstance(first, Loop) and isinstance(stmt, Loop) and _can_join(first, stmt):
             result.pop(position)
             stmt = replace(first, body=first.body + stmt.body)
+        elif isinstance(first, Branch) and isinstance(stmt, Branch) and _can_merge(first, stmt):
+            result.pop(position)
+            stmt = replace(first, body=first.body + stmt.body, otherwise=first.otherwise + stmt.otherwise)
         result.append(stmt)
     return tuple(plan.map_bodies(stmt, _joined) for stmt in result)
+
+
+def _can_merge(first: Branch, second: Branch) -> bool:
+    """Whether they go the same way. Loads in one branch are in flight together."""
+    if first.condition != second.condition:
+        return False
+    tested = {node.array for node in walk.postorder([first.condition]) if isinstance(node, Element)}
+    written = {place.array for stmt in plan.statements([first]) for place in plan.targets(stmt)}
+    sides = (first.body + second.body, first.otherwise + second.otherwise)
+    declared = [Counter(stmt.array.name for stmt in side if isinstance(stmt, Declare)) for side in sides]
+    is_steady = all(array.home is Home.REGISTERS and array not in written for array in tested)
+    return is_steady and all(count == 1 for names in declared for count in names.values())
 
 
 def _can_join(first: Loop, second: Loop) -> bool:
@@ -75,6 +92,8 @@ def _can_join(first: Loop, second: Loop) -> bool:
     if any(element.array.home is not Home.REGISTERS for element in before):
         return False
     inner = list(plan.statements(first.body + second.body))
+    if any(isinstance(stmt, plan.Multiply) for stmt in inner):
+        return False
     declared = [stmt.array.name for stmt in inner if isinstance(stmt, Declare)]
     written = {place.array for stmt in inner for place in plan.targets(stmt)}
     for array in written & {e.array for e in before} & {e.array for e in after}:
@@ -135,6 +154,8 @@ class _Scalarizer:
 def _with_initial_values(code: Code) -> Code:
     result: list[Statement] = []
     for stmt in code:
+        if isinstance(stmt, Declare) and stmt.zeroed and not stmt.array.extents:
+            stmt = Declare(stmt.array, build.const(0, stmt.array.dtype))
         if (
             isinstance(stmt, Set)
             and (array := plan.targets(stmt)[0].array).home is Home.REGISTERS
@@ -148,6 +169,22 @@ def _with_initial_values(code: Code) -> Code:
     return tuple(result)
 
 
+def _with_places_named(code: Code, namer: Namer) -> Code:
+    """Name, at the top, the long sums that say where in a tile a thread starts."""
+    first = code[0] if code else None
+    if not (isinstance(first, Declare) and first.value and plan.ThreadIndex(dtype=U32) in walk.leaves(first.value)):
+        return code
+    names: dict[Expr, Expr] = {}
+    for node in plan.nodes(code):
+        parts = list(walk.postorder([node])) if node.name in THREAD_PLACES else []
+        is_of_thread = all(part == first.array.at() for part in parts if isinstance(part, Element))
+        if is_of_thread and sum(isinstance(part, ops.Binary) for part in parts) >= _SHORTEST_PLACE:
+            names[node] = Array(namer.fresh(node.name), node.dtype).at()
+    rename = walk.Rewriter(replacements=names)
+    declared = [Declare(name.array, value) for value, name in names.items() if isinstance(name, Element)]
+    return first, *declared, *plan.map_statements(code[1:], lambda stmt: [plan.map_expressions(stmt, rename)])
+
+
 def _with_repeats_named(stmt: Statement, namer: Namer) -> list[Statement]:
     """Name what a statement would spell twice. Nothing that reads memory moves, since a test may guard it."""
     if isinstance(stmt, plan.Repeat | plan.Replace):
@@ -158,6 +195,12 @@ def _with_repeats_named(stmt: Statement, namer: Namer) -> list[Statement]:
         uses.update(node.operands)
     sizes: dict[Expr, int] = {}
     pinned: set[Expr] = set()
+    picks = {
+        index
+        for e in walk.postorder(roots)
+        if isinstance(e, Element) and e.array.home is Home.REGISTERS
+        for index in e.indices
+    }
     done: dict[Expr, Expr] = {}
     names: list[Statement] = []
     for node in walk.postorder(roots):
@@ -167,7 +210,7 @@ def _with_repeats_named(stmt: Statement, namer: Namer) -> list[Statement]:
             pinned.add(node)
         sizes[node] = sum(sizes[operand] for operand in node.operands) + (is_op and not isinstance(node, ops.Cast))
         done[node] = build.rebuild(node, [done[operand] for operand in node.operands])
-        repeats = uses[node] > 1 and sizes[node] > 1
+        repeats = uses[node] > 1 and sizes[node] > (3 if node in picks else 1)
         if is_op and node not in pinned and (repeats or (sizes[node] > _LONGEST and node not in roots)):
             hint = node.name or ("holds" if node.dtype is BOOL else "t" if node.dtype.is_float else "idx")
             scalar = Array(namer.fresh(hint), node.dtype)

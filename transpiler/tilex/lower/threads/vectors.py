@@ -14,7 +14,6 @@ from tilex.lower.threads.scalars import Counter, Scalars
 
 @dataclass(frozen=True)
 class VectorAccess:
-    offset: Expr
     #: Where this holds, every lane is active.
     guard: Expr
     #: Whether some lanes may be active where the guard fails.
@@ -57,7 +56,7 @@ def as_vector(
             test = walk.substitute(test, {lane.index: build.const(found[0])})
             has_edge |= not found[1]
         guards.append(test)
-    return VectorAccess(start, scalars.simplify(build.all_of(guards)), has_edge)
+    return VectorAccess(scalars.simplify(build.all_of(guards)), has_edge)
 
 
 def _deciding_lane(test: Expr, lane: Counter, scalars: Scalars) -> tuple[int, bool] | None:

@@ -10,7 +10,7 @@ from tilex.ir import build, walk
 from tilex.ir.elements import iotas
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel
-from tilex.ir.ops import Access, Atomic, BlockIndex, Compare, Expr, Symbol
+from tilex.ir.ops import Access, Atomic, BlockIndex, Compare, Dot, Expr, Symbol
 from tilex.ir.poly import LAUNCH, Poly, level
 from tilex.ir.types import INDEX
 from tilex.ir.views import flat_offset
@@ -23,14 +23,18 @@ _SMALLEST = 256
 
 def fast_case(kernel: Kernel, abilities: Abilities) -> tuple[Expr, ...]:
     """Clauses under which more accesses are aligned vectors; none if there are no such accesses."""
+    unit = abilities.matrix_unit
+    products = (expr for expr in walk.postorder(walk.all_inputs(kernel.body)) if isinstance(expr, Dot))
+    if not unit.is_tensor_core and any(map(unit.takes, products)):
+        return ()  # its lanes load no more than pairs
     facts, clauses = Facts(kernel), list[Expr]()
     accesses = [op.access for op in walk.memory_ops(kernel.body) if not isinstance(op, Atomic)]
-    for access in sorted(accesses, key=lambda access: (-math.prod(access.shape), access.dtype.size)):
-        buffer = kernel.buffers[access.buffer]
-        if math.prod(access.shape) >= _SMALLEST and (wanted := _wanted(access, buffer, abilities.max_lanes, facts)):
-            if not any(facts.proves(build.not_(clause)) for clause in wanted):
-                clauses += wanted
-                facts = Facts(replace(kernel, requires=(*kernel.requires, *clauses)))
+    large = [access for access in accesses if math.prod(access.shape) >= _SMALLEST]
+    for access in sorted(large, key=lambda access: (-math.prod(access.shape), access.dtype.size)):
+        wanted = _wanted(access, kernel.buffers[access.buffer], abilities.max_lanes, facts)
+        if wanted and not any(facts.proves(build.not_(clause)) for clause in wanted):
+            clauses += wanted
+            facts = Facts(replace(kernel, requires=(*kernel.requires, *clauses)))
     return tuple(dict.fromkeys(clauses))
 
 
