@@ -7,7 +7,7 @@ location of its first operand that has one; `located` and `named` set their own.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from functools import reduce as fold
 from typing import TypeVar
 
@@ -45,7 +45,12 @@ def const(value: Number, dtype: DType = INDEX) -> Const:
         return Const(float(arith.convert(np.asarray(float(value)), dtype)), dtype=dtype)
     if isinstance(value, float) and not value.is_integer():
         raise TypeMismatchError(f"{value} is not a value of type {dtype}")
-    return Const(bool(value) if dtype is BOOL else dtype.wrap(int(value)), dtype=dtype)
+    return _integer(bool(value) if dtype is BOOL else dtype.wrap(int(value)), dtype)
+
+
+@lru_cache(maxsize=1 << 12)
+def _integer(value: int, dtype: DType) -> Const:
+    return Const(value, dtype=dtype)
 
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
