@@ -11,6 +11,7 @@ from tilex.ir.ops import (
     Binary,
     Broadcast,
     Cast,
+    Compare,
     Const,
     Expr,
     For,
@@ -157,6 +158,8 @@ class Knowledge(Facts):
                 return all(self._is_number(item, assumed | {value}, depth - 1) for item in self._sources[value])
             case Binary("min" | "max", a, b):
                 return self._is_number(a, assumed, depth - 1) or self._is_number(b, assumed, depth - 1)
+            case Select(Compare("eq", left, right), a, b) if left == right == a:
+                return self._is_number(b, assumed, depth - 1)
             case Select(_, a, b):
                 return self._is_number(a, assumed, depth - 1) and self._is_number(b, assumed, depth - 1)
             case Broadcast(inner) | Reshape(inner) | Transpose(inner) | Cast(inner) | Reduce("min" | "max", inner):

@@ -12,7 +12,24 @@ from tilex.ir.devices import Device
 from tilex.ir.elements import flatten
 from tilex.ir.errors import CapacityError
 from tilex.ir.kernel import Kernel, Space
-from tilex.ir.ops import COMPARE, Atomic, Body, Carried, Expr, For, If, Load, Merge, Stmt, Store, Undef, Var, While
+from tilex.ir.ops import (
+    COMPARE,
+    Atomic,
+    Binary,
+    Body,
+    Carried,
+    Expr,
+    For,
+    If,
+    Load,
+    Merge,
+    Reduce,
+    Stmt,
+    Store,
+    Undef,
+    Var,
+    While,
+)
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, INDEX, U8
 from tilex.lower.interface import Interface, plan_interface
@@ -34,6 +51,7 @@ from tilex.lower.pipes.plan import (
     scalars_of,
 )
 from tilex.lower.pipes.scratch import Scratch
+from tilex.lower.pipes.shapes import without_nans
 from tilex.lower.pipes.storage import MOST_QUEUES, Memory, allocate
 from tilex.lower.pipes.tidy import tidy
 from tilex.lower.pipes.transfers import Transfers, is_copied_atomic
@@ -84,12 +102,22 @@ def _with_bytes_for_bools(stmt: Stmt, results: walk.Rewriter) -> list[Stmt]:
     return [replace(stmt, result=byte, access=access, value=build.cast(stmt.value, U8))]
 
 
+def _with_cheaper_extreme(expr: Expr, known: Knowledge) -> Expr:
+    """Beside a number, it makes no difference whether a reduction of nothing but NaNs gives a NaN."""
+    match expr:
+        case Binary("min" | "max" as op, a, Reduce() as b) | Binary("min" | "max" as op, Reduce() as b, a):
+            if b.op == op and known.is_number(a) and not known.is_number(b):
+                return build.binary(op, a, without_nans(b))
+    return expr
+
+
 def prepared(kernel: Kernel, dialect: Dialect) -> tuple[Kernel, Knowledge]:
     results = walk.Rewriter()
     body = walk.map_statements(prune(kernel.body, keep_loads=False), lambda stmt: _with_bytes_for_bools(stmt, results))
     kernel = replace(kernel, body=walk.map_expressions(body, results))
     known = Knowledge(kernel, dialect)
     body = prune(walk.map_expressions(kernel.body, known.simplify), keep_loads=False)
+    body = walk.map_expressions(body, walk.Rewriter(lambda expr: _with_cheaper_extreme(expr, known)))
     return replace(kernel, body=without_needless_fills(body, known)), known
 
 

@@ -109,11 +109,19 @@ def stepwise(expr: Reduce | Scan) -> Expr:
     return build.reshape(value, expr.shape)
 
 
+def without_nans(expr: Reduce) -> Expr:
+    """The least or greatest element that is a number, or an infinity if none is. The chip would pass a NaN on."""
+    op, value = expr.op.removeprefix("arg"), expr.value
+    if value.dtype.is_float:
+        value = build.select(build.eq(value, value), value, arith.identity(op, value.dtype))
+    return build.reduce(op, value, expr.axis)
+
+
 def position_of_extreme(expr: Reduce) -> Expr:
     """`argmin` or `argmax`, as f32."""
     value, axis = expr.value, expr.axis
     extent = value.shape[axis]
-    best = build.reduce(expr.op.removeprefix("arg"), value, axis)
+    best = without_nans(expr)
     is_best = build.eq(value, build.expand_dims(best, axis))
     positions = build.select(is_best, build.cast(build.iota(extent, axis, len(value.shape)), F32), extent)
     first = native_reduction("min", positions, axis) or build.reduce("min", positions, axis)
@@ -134,11 +142,11 @@ def native_reduction(op: str, value: Expr, axis: int) -> Expr | None:
 def reduced_tile(expr: Reduce, known: Knowledge) -> Expr | ByRows:
     op, value, axis = expr.op, expr.value, expr.axis
     outer, inner = math.prod(value.shape[:axis]), math.prod(value.shape[axis + 1 :])
-    numbers = value
-    if op in ("min", "max") and not known.is_number(value):
-        numbers = build.select(build.eq(value, value), value, arith.identity(op, value.dtype))
-    if whole := native_reduction(op, numbers, axis):
-        return whole
+    if whole := native_reduction(op, value, axis):
+        if op == "add" or known.is_number(value):
+            return whole
+        has_number = build.reduce("max", build.cast(build.eq(value, value), value.dtype), axis)
+        return build.select(build.gt(has_number, 0), without_nans(expr), math.nan)
     if outer > 1 and is_aligned(inner, value.dtype):
         return ByRows(outer, lambda k: build.reduce(op, _row(value, outer, k, (value.shape[axis], inner)), 0))
     return stepwise(expr)
