@@ -41,6 +41,11 @@ struct DataCopyPadParams : DataCopyPadExtParams<uint64_t> { using DataCopyPadExt
 struct Nd2NzParams {
     Int ndNum = 0, nValue = 0, dValue = 0, srcNdMatrixStride = 0, srcDValue = 0;
     Int dstNzC0Stride = 0, dstNzNStride = 0, dstNzMatrixStride = 0;
+    constexpr Nd2NzParams() {}
+    constexpr Nd2NzParams(Int matrices, Int rows, Int columns, Int matrix, Int row, Int to_column, Int to_row,
+                          Int to_matrix)
+        : ndNum(matrices), nValue(rows), dValue(columns), srcNdMatrixStride(matrix), srcDValue(row),
+          dstNzC0Stride(to_column), dstNzNStride(to_row), dstNzMatrixStride(to_matrix) {}
 };
 
 #define TILEX_COPY(To, From)                                                                         \
@@ -61,14 +66,8 @@ inline void DataCopy(const LocalTensor<float>& dst, const LocalTensor<half>& src
     model::copy(dst.operand(), src.operand(), params.blocks(), site);
 }
 
-// A template, so that four numbers in braces still mean DataCopyParams.
-template <class T, tilex::OneOf<Nd2NzParams> Params>
-void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Params& params, TILEX_SITE) {
-    model::copy_to_fractals(dst.operand(), src.operand(), tilex::bits_as<model::Fractals>(params), site);
-}
 template <class T>
-void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Int (&params)[8], TILEX_SITE)
-    requires(sizeof(T) > 0) {
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2NzParams& params, TILEX_SITE) {
     model::copy_to_fractals(dst.operand(), src.operand(), tilex::bits_as<model::Fractals>(params), site);
 }
 
@@ -85,7 +84,8 @@ void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Int (
 TILEX_COPY_PAD(DataCopyParams, DataCopyPadParams, false)
 TILEX_COPY_PAD(DataCopyExtParams, DataCopyPadExtParams<T>, true)
 
-template <class T, TPosition = TPosition::MAX> void SetPadValue(T value) { model::set_pad_value(model::scalar(value).bits); }
+template <class T, TPosition = TPosition::MAX>
+void SetPadValue(T value) { model::set_pad_value(model::scalar(value).bits); }
 template <class T> void SetAtomicAdd(TILEX_SITE) { model::set_atomic(model::AtomicAdd, model::type_of<T>, site); }
 template <class T> void SetAtomicMax(TILEX_SITE) { model::set_atomic(model::AtomicMax, model::type_of<T>, site); }
 template <class T> void SetAtomicMin(TILEX_SITE) { model::set_atomic(model::AtomicMin, model::type_of<T>, site); }

@@ -33,7 +33,8 @@ template <class... Any> void DumpTensor(Any...) {}
 template <HardEvent event> void SetFlag(Int id, TILEX_SITE) { model::set_flag(event, id, site); }
 template <HardEvent event> void WaitFlag(Int id, TILEX_SITE) { model::wait_flag(event, id, site); }
 template <pipe_t pipe> void PipeBarrier(TILEX_SITE) { model::barrier(pipe, site); }
-template <uint8_t mode, pipe_t pipe> void CrossCoreSetFlag(Int id, TILEX_SITE) { model::cross_set(mode, pipe, id, site); }
+template <uint8_t mode, pipe_t pipe>
+void CrossCoreSetFlag(Int id, TILEX_SITE) { model::cross_set(mode, pipe, id, site); }
 template <uint8_t = 0, pipe_t = PIPE_S> void CrossCoreWaitFlag(Int id, TILEX_SITE) { model::cross_wait(id, site); }
 template <bool vectors_only = true> void SyncAll(TILEX_SITE) { model::sync_all(vectors_only, site); }
 template <bool vectors_only = true>
@@ -57,7 +58,9 @@ inline bfloat16_t ToBfloat16(float value) { return value; }
 inline float Cast(const bfloat16_t& value) { return value; }
 inline bfloat16_t Cast(const float& value) { return value; }
 template <class From, class To, RoundMode mode>
-To ScalarCast(From value) { return model::from_bits<To>(model::cast_scalar(model::type_of<To>, model::scalar(value), mode)); }
+To ScalarCast(From value) {
+    return model::from_bits<To>(model::cast_scalar(model::type_of<To>, model::scalar(value), mode));
+}
 template <class From, class To, RoundMode mode> To Cast(From value) { return ScalarCast<From, To, mode>(value); }
 inline int64_t CountLeadingZero(uint64_t x) { return x ? __builtin_clzll(x) : 64; }
 inline int64_t ScalarCountLeadingZero(uint64_t x) { return CountLeadingZero(x); }

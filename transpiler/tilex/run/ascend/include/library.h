@@ -47,8 +47,9 @@ TILEX_MAP2(Power, model::floats | 1 << model::I32, __builtin_pow(x, y), const T&
 TILEX_MAP2(Fmod, model::floats, __builtin_fmod(x, y), TILEX_IN(T), TILEX_IN(T), a)
 TILEX_MAP2(Xor, 1 << model::I16 | 1 << model::U16, int(x) ^ int(y), TILEX_IN(T), TILEX_IN(T), a)
 
-#define TILEX_MAP_SCALAR(Name, formula, tail, place) \
-    TILEX_ROUTINE_FORM(Name, model::floats, formula, (TILEX_IN(T) src), src.operand(), model::scalar(value), tail, place, n)
+#define TILEX_MAP_SCALAR(Name, formula, tail, place)                                                                \
+    TILEX_ROUTINE_FORM(Name, model::floats, formula, (TILEX_IN(T) src), src.operand(), model::scalar(value), tail, \
+                       place, n)
 TILEX_MAP_SCALAR(Swish, x * model::logistic(x * y), (Int n, T value, TILEX_SITE), nullptr)
 TILEX_MAP_SCALAR(ClampMax, x > y ? y : x, (T value, Int n, TILEX_SITE), nullptr)
 TILEX_MAP_SCALAR(ClampMin, x < y ? y : x, (T value, Int n, TILEX_SITE), nullptr)
@@ -57,7 +58,8 @@ TILEX_MAP_SCALAR(ClampMin, x < y ? y : x, (TILEX_WORK, T value, Int n, TILEX_SIT
 
 #define TILEX_PROGRESSION(Name)                                                                                      \
     template <class T> void Name(TILEX_IN(T) dst, T start, T step, Int count, TILEX_SITE) {                          \
-        model::progression(dst.operand(), model::scalar(start), model::scalar(step), model::first(count), {#Name, site}); \
+        model::progression(dst.operand(), model::scalar(start), model::scalar(step), model::first(count),            \
+                           {#Name, site});                                                                           \
     }
 TILEX_PROGRESSION(ArithProgression) TILEX_PROGRESSION(Arange)
 

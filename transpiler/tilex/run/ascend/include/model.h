@@ -41,7 +41,9 @@ using Int = int64_t;
 struct Site {
     const char* file;
     int line;
-    static constexpr Site here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) { return {file, line}; }
+    static constexpr Site here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+        return {file, line};
+    }
 };
 #define TILEX_SITE AscendC::model::Site site = AscendC::model::Site::here()
 
@@ -217,7 +219,8 @@ struct Drain { Int rows, columns, source_stride, target_stride, matrices, source
                Type type; bool row_major, relu, unit_flag; };
 void load_fractals(const Operand& to, const Operand& from, const Load& load, Call call);
 void fill_fractals(const Operand& to, Int repeats, Int blocks, Int gap, uint64_t bits, Site site);
-void multiply(const Operand& c, const Operand& a, const Operand& b, const Operand* bias, const Product& shape, Site site);
+void multiply(const Operand& c, const Operand& a, const Operand& b, const Operand* bias, const Product& shape,
+              Site site);
 void fixpipe(const Operand& to, const Operand& from, const Drain& drain, Site site);
 
 }  // namespace model

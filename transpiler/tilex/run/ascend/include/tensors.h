@@ -144,7 +144,9 @@ struct TQueBind {
         return true;
     }
     template <class T>
-    LocalTensor<T> DeQue(TILEX_SITE) requires(depth > 0) { return LocalTensor<T>(model::dequeue(queue, nullptr, site)); }
+    LocalTensor<T> DeQue(TILEX_SITE) requires(depth > 0) {
+        return LocalTensor<T>(model::dequeue(queue, nullptr, site));
+    }
     template <TPosition, TPosition, class T> LocalTensor<T> DeQue(TILEX_SITE) { return DeQue<T>(site); }
     template <class T>
     void DeQue(LocalTensor<T>& tensor, TILEX_SITE) requires(depth == 0) { model::dequeue(queue, &tensor.at, site); }

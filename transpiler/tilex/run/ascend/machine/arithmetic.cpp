@@ -5,11 +5,19 @@ namespace AscendC::model {
 
 static unsigned types_of(Op op) {
     switch (op) {
-        case Op::Add: case Op::Sub: case Op::Mul: case Op::Max: case Op::Min: return numbers;
-        case Op::And: case Op::Or: case Op::Not: return any_of(I16, U16);
-        case Op::ShiftLeft: case Op::ShiftRight: return any_of(I16, U16, I32, U32);
+        case Op::Add:
+        case Op::Sub:
+        case Op::Mul:
+        case Op::Max:
+        case Op::Min: return numbers;
+        case Op::And:
+        case Op::Or:
+        case Op::Not: return any_of(I16, U16);
+        case Op::ShiftLeft:
+        case Op::ShiftRight: return any_of(I16, U16, I32, U32);
         case Op::Relu: return reals | any_of(I32);
-        case Op::AddRelu: case Op::SubRelu: return reals | any_of(I16);
+        case Op::AddRelu:
+        case Op::SubRelu: return reals | any_of(I16);
         case Op::Copy: return words;
         default: return reals;
     }
@@ -20,21 +28,38 @@ static void compute_reals(Op op, Row& result, const Row& a, const Row& b, const 
     const Row* rows[] = {&a, &b, &old};
     for (int k = 0; k < 3; k++)
         if (rows[k]->type == F32) memcpy(values[k], rows[k]->data, repeat_bytes);
-        else for (Int lane = 0; lane < lanes; lane++) values[k][lane] = real_at(F16, rows[k]->data, lane);
+        else
+            for (Int lane = 0; lane < lanes; lane++) values[k][lane] = real_at(F16, rows[k]->data, lane);
     auto apply = [&](auto formula) {
-        for (Int lane = 0; lane < lanes; lane++) values[2][lane] = formula(values[0][lane], values[1][lane], values[2][lane]);
+        for (Int lane = 0; lane < lanes; lane++)
+            values[2][lane] = formula(values[0][lane], values[1][lane], values[2][lane]);
     };
-#define TILEX_CASE(name, formula) case Op::name: apply([](float x, float y, float z) { return formula; }); break;
+#define TILEX_CASE(name, formula) \
+    case Op::name: apply([](float x, float y, float z) { return formula; }); break;
     switch (op) {
-        TILEX_CASE(Add, x + y) TILEX_CASE(Sub, x - y) TILEX_CASE(Mul, x * y) TILEX_CASE(Div, x / y)
-        TILEX_CASE(Max, larger(x, y)) TILEX_CASE(Min, smaller(x, y)) TILEX_CASE(Abs, fabsf(x))
-        TILEX_CASE(Exp, expf(x)) TILEX_CASE(Ln, logf(x)) TILEX_CASE(Sqrt, sqrtf(x)) TILEX_CASE(Rsqrt, 1 / sqrtf(x))
-        TILEX_CASE(Reciprocal, 1 / x) TILEX_CASE(Relu, larger(x, 0)) TILEX_CASE(LeakyRelu, x < 0 ? x * y : x)
-        TILEX_CASE(AddRelu, larger(x + y, 0)) TILEX_CASE(SubRelu, larger(x - y, 0)) TILEX_CASE(MulAddDst, x * y + z)
-        TILEX_CASE(FusedMulAdd, x * z + y) TILEX_CASE(MulAddRelu, larger(x * z + y, 0))
+        TILEX_CASE(Add, x + y)
+        TILEX_CASE(Sub, x - y)
+        TILEX_CASE(Mul, x * y)
+        TILEX_CASE(Div, x / y)
+        TILEX_CASE(Max, larger(x, y))
+        TILEX_CASE(Min, smaller(x, y))
+        TILEX_CASE(Abs, fabsf(x))
+        TILEX_CASE(Exp, expf(x))
+        TILEX_CASE(Ln, logf(x))
+        TILEX_CASE(Sqrt, sqrtf(x))
+        TILEX_CASE(Rsqrt, 1 / sqrtf(x))
+        TILEX_CASE(Reciprocal, 1 / x)
+        TILEX_CASE(Relu, larger(x, 0))
+        TILEX_CASE(LeakyRelu, x < 0 ? x * y : x)
+        TILEX_CASE(AddRelu, larger(x + y, 0))
+        TILEX_CASE(SubRelu, larger(x - y, 0))
+        TILEX_CASE(MulAddDst, x * y + z)
+        TILEX_CASE(FusedMulAdd, x * z + y)
+        TILEX_CASE(MulAddRelu, larger(x * z + y, 0))
     }
     if (result.type == F32) memcpy(result.data, values[2], repeat_bytes);
-    else for (Int lane = 0; lane < lanes; lane++) put_real(F16, result.data, lane, values[2][lane]);
+    else
+        for (Int lane = 0; lane < lanes; lane++) put_real(F16, result.data, lane, values[2][lane]);
 }
 
 static Int compute_integer(Op op, Int x, Int y) {
@@ -55,7 +80,8 @@ static Int compute_integer(Op op, Int x, Int y) {
     }
 }
 
-// Bit operations keep garbage bit by bit, since they combine Compare's results; a defined 0 in And, or 1 in Or, hides it.
+// Bit operations keep garbage bit by bit, since they combine Compare's results; a defined 0 in And, or 1 in Or, hides
+// it.
 static void inherit_garbage_bits(Op op, Row& result, const Row& a, const Row& b, Int bytes) {
     for (Int k = 0; k < bytes; k++) {
         auto decides = [&](const Row& row) { return (op == Op::And ? ~row.data[k] : row.data[k]) & ~row.garbage[k]; };
@@ -71,9 +97,11 @@ void arithmetic(Op op, const Operand& to, const Operand& a, const Operand& b, La
     bool accumulates = op == Op::MulAddDst || op == Op::FusedMulAdd || op == Op::MulAddRelu;
     // These may fold repeats into their second source.
     bool folds = (op == Op::Add || op == Op::Sub || op == Op::Mul || op == Op::Max || op == Op::Min ||
-                  op == Op::AddRelu || op == Op::SubRelu) && to.type != I16 && (!b.repeat_stride || !to.repeat_stride);
+                  op == Op::AddRelu || op == Op::SubRelu) &&
+                 to.type != I16 && (!b.repeat_stride || !to.repeat_stride);
     Row x(a), y(b), old(to), result(to);
-    if (op == Op::ShiftLeft || op == Op::ShiftRight) require_range("a shift of", integer_at(b.type, y.data, 0), 0, type_bits[b.type]);
+    if (op == Op::ShiftLeft || op == Op::ShiftRight)
+        require_range("a shift of", integer_at(b.type, y.data, 0), 0, type_bits[b.type]);
     for (Walk walk(lanes, type_bits[to.type]); walk.next();) {
         walk.require_apart(to, a), walk.require_apart(to, b);
         now.may_read_own_result = false;
@@ -86,9 +114,11 @@ void arithmetic(Op op, const Operand& to, const Operand& a, const Operand& b, La
             continue;
         }
         if (is_real(to.type)) compute_reals(op, result, x, y, old, walk.top);
-        else walk.each_lane([&](Int lane) {
-            put_integer(to.type, result.data, lane, compute_integer(op, integer_at(a.type, x.data, lane), integer_at(a.type, y.data, lane)));
-        });
+        else
+            walk.each_lane([&](Int lane) {
+                put_integer(to.type, result.data, lane,
+                            compute_integer(op, integer_at(a.type, x.data, lane), integer_at(a.type, y.data, lane)));
+            });
         if (op == Op::And || op == Op::Or || op == Op::Not) inherit_garbage_bits(op, result, x, y, walk.top * 2);
         else inherit_garbage(result, walk.top, {&x, &y, &old});
         walk.store(to, result);
@@ -102,7 +132,8 @@ void cast(const Operand& to, const Operand& from, RoundMode mode, Lanes lanes, S
     Row source(from), result(to);
     for (Walk walk(lanes, std::max(type_bits[to.type], type_bits[from.type])); walk.next();) {
         if ((to.type == I4 || from.type == I4) && walk.top % 2) fail("align", "needs an even count of int4b_t");
-        if (type_bits[to.type] >= type_bits[from.type] || to.at.address != from.at.address) walk.require_apart(to, from);
+        if (type_bits[to.type] >= type_bits[from.type] || to.at.address != from.at.address)
+            walk.require_apart(to, from);
         walk.load(from, source);
         convert(to.type, result.data, from.type, source.data, walk.top, mode);
         inherit_garbage(result, walk.top, {&source});
@@ -111,7 +142,7 @@ void cast(const Operand& to, const Operand& from, RoundMode mode, Lanes lanes, S
 }
 
 static bool holds(CMPMODE mode, double x, double y) {
-    const bool outcomes[] = {x < y, x > y, x == y, x <= y, x >= y, x != y};
+    const bool outcomes[] = {x<y, x> y, x == y, x <= y, x >= y, x != y};
     return outcomes[int(mode)];
 }
 
@@ -125,13 +156,15 @@ void compare(const Operand& to, const Operand& a, const Operand& b, CMPMODE mode
     Int width = repeat_bytes / size_of(a.type);
     if (lanes.is_count && lanes.mask.leading % width)
         fail("align", "has a count of %lld, which does not cover a multiple of 256 B", (long long)lanes.mask.leading);
-    if (!lanes.is_count) require_range("a repeat count of", lanes.repeats, 0, max_repeats), lanes = first(lanes.repeats * width);
+    if (!lanes.is_count)
+        require_range("a repeat count of", lanes.repeats, 0, max_repeats), lanes = first(lanes.repeats * width);
     Operand bits{to.at, Bit};
     Row x(a), y(b), result(bits);
     for (Walk walk(lanes, type_bits[a.type]); walk.next();) {
         walk.load(a, x), walk.load(b, y);
         for (Int lane = 0; lane < width; lane++)
-            put_integer(Bit, result.data, lane, holds(mode, number_at(a.type, x.data, lane), number_at(a.type, y.data, lane)));
+            put_integer(Bit, result.data, lane,
+                        holds(mode, number_at(a.type, x.data, lane), number_at(a.type, y.data, lane)));
         inherit_garbage(result, width, {&x, &y});
         walk.store(bits, result);
     }
@@ -141,7 +174,8 @@ void select(const Operand& to, Operand bits, const Operand& a, const Operand& b,
     if (!issue_vector({"Select", site})) return;
     require_type(to.type, reals);
     require_type(bits.type, any_of(U8, U16, U32, U64));
-    if (b.is_scalar != (mode == SELMODE::VSEL_TENSOR_SCALAR_MODE)) fail("type", "has a mode that does not suit its second source");
+    if (b.is_scalar != (mode == SELMODE::VSEL_TENSOR_SCALAR_MODE))
+        fail("type", "has a mode that does not suit its second source");
     require_operand(to, "destination", true), require_operand(bits, "mask");
     require_operand(a, "source"), require_operand(b, "second source");
     bits = {bits.at, Bit, 1, mode == SELMODE::VSEL_CMPMASK_SPR ? 0 : Operand::dense};
@@ -168,10 +202,13 @@ void progression(const Operand& to, const Operand& start, const Operand& step, L
     clobber(to.at, 0, std::min(walk.top * size_of(to.type), block_bytes));
     learn(PIPE_V, when_idle(PIPE_S));
     issue_vector(call);
-    double origin = number_at(to.type, (const uint8_t*)&start.bits, 0), delta = number_at(to.type, (const uint8_t*)&step.bits, 0);
+    double origin = number_at(to.type, (const uint8_t*)&start.bits, 0),
+           delta = number_at(to.type, (const uint8_t*)&step.bits, 0);
     Row result(to);
     do {
-        walk.each_lane([&](Int lane) { put_number(to.type, result.data, lane, origin + delta * (walk.repeat * walk.width + lane)); });
+        walk.each_lane([&](Int lane) {
+            put_number(to.type, result.data, lane, origin + delta * (walk.repeat * walk.width + lane));
+        });
         walk.store(to, result);
     } while (walk.next());
 }

@@ -16,20 +16,28 @@ void set_pad_value(uint64_t bits) { core->has_pad_value = true, core->pad_value 
 
 // Issues a copy on the pipe that joins its two memories.
 static bool issue_copy(const Operand& to, const Operand& from, Int global_alignment, Call call) {
-    constexpr struct { Memory from, to; pipe_t pipe; } paths[] = {
+    constexpr struct {
+        Memory from, to;
+        pipe_t pipe;
+    } paths[] = {
         {Global, UB, PIPE_MTE2}, {UB, Global, PIPE_MTE3}, {UB, UB, PIPE_V},
         {Global, L1, PIPE_MTE2}, {L1, Global, PIPE_MTE3}, {L1, BiasTable, PIPE_MTE1},
     };
     enter(call);
     for (auto [operand, role] : {std::pair(&to, "destination"), std::pair(&from, "source")}) {
         Memory memory = operand->at.memory;
-        require_place(operand->at, memory, memory == Global ? global_alignment : memory == BiasTable ? 64 : block_bytes, role);
+        require_place(operand->at, memory,
+                      memory == Global      ? global_alignment
+                      : memory == BiasTable ? 64
+                                            : block_bytes,
+                      role);
     }
     for (auto& path : paths)
         if (path.from == from.at.memory && path.to == to.at.memory) {
             if (!issue_on(path.from == UB || path.to == UB, path.pipe, call)) return false;
             if (path.to == Global && core->store_mode != Write && core->atomic_type != to.type)
-                fail("type", "stores %s while atomics are set for %s", type_names[to.type], type_names[core->atomic_type]);
+                fail("type", "stores %s while atomics are set for %s", type_names[to.type],
+                     type_names[core->atomic_type]);
             (path.pipe == PIPE_V ? counts.vector_instructions : counts.copies)++;
             return true;
         }
@@ -39,7 +47,8 @@ static bool issue_copy(const Operand& to, const Operand& from, Int global_alignm
 static void copy_to_bias_table(const Operand& to, const Operand& from, Blocks blocks) {
     Int source_bytes = blocks.length * 64, count = source_bytes / size_of(from.type);
     for (Int block = 0; block < blocks.count; block++) {
-        Bytes source(from.at, block * (source_bytes + blocks.source_gap * block_bytes), source_bytes), target(count * 4);
+        Bytes source(from.at, block * (source_bytes + blocks.source_gap * block_bytes), source_bytes),
+            target(count * 4);
         for (Int k = 0; k < count; k++) {
             put_number(to.type, target.data.data(), k, number_at(from.type, source.data.data(), k));
             put_integer(to.type, target.garbage.data(), k, -!!integer_at(from.type, source.garbage.data(), k));

@@ -32,8 +32,9 @@ void fail(const char* kind, const char* format, ...) {
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
-    if (core) snprintf(who, sizeof who, " (%s core %lld)", core->identity.is_vector ? "vector" : "cube",
-                       (long long)core->identity.index);
+    if (core)
+        snprintf(who, sizeof who, " (%s core %lld)", core->identity.is_vector ? "vector" : "cube",
+                 (long long)core->identity.index);
     tilex::fault(kind, "%s\x1f%d\x1f%s %s%s", now.call.site.file, now.call.site.line, now.call.name, message, who);
 }
 
@@ -58,7 +59,8 @@ bool issue_on(bool vector_side, pipe_t pipe, Call call) {
 
 void require_range(const char* what, Int value, Int least, Int most) {
     if (value < least || value > most)
-        fail("capacity", "has %s %lld, outside %lld to %lld", what, (long long)value, (long long)least, (long long)most);
+        fail("capacity", "has %s %lld, outside %lld to %lld", what, (long long)value, (long long)least,
+             (long long)most);
 }
 
 void require_type(Type type, unsigned allowed) {
@@ -110,8 +112,8 @@ static void raise(HardEvent event, Int id) {
     if (source == target_of(event)) return learn(source, when_idle(source));
     Flag& flag = flag_of(event, id);
     if (flag.is_set)
-        fail("sync", "sets flag %s_%s %d, which line %d set and nothing has waited for", TILEX_EVENT_NAME(event), int(id),
-             flag.site.line);
+        fail("sync", "sets flag %s_%s %d, which line %d set and nothing has waited for", TILEX_EVENT_NAME(event),
+             int(id), flag.site.line);
     flag = {true, when_idle(source), now.call.site};
     counts.flags++;
 }

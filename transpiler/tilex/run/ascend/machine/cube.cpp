@@ -25,13 +25,16 @@ void load_fractals(const Operand& to, const Operand& from, const Load& load, Cal
     require_range("srcStride", load.source_stride, 0, max_field);
     require_range("dstGap", load.target_gap, 0, max_field);
     require_range("dstFracGap", load.fractal_gap, 0, max_field);
-    Int size = size_of(to.type), edge = size == 1 ? 32 : side, bytes = load.squares ? edge * edge * size : fractal_bytes;
-    if (load.transposes && (is_global || (!load.squares && size != 2))) fail("type", "transposes only 16-bit elements, from L1");
+    Int size = size_of(to.type), edge = size == 1 ? 32 : side,
+        bytes = load.squares ? edge * edge * size : fractal_bytes;
+    if (load.transposes && (is_global || (!load.squares && size != 2)))
+        fail("type", "transposes only 16-bit elements, from L1");
     for (Int repeat = 0; repeat < load.repeats; repeat++) {
         Int index = load.start + (load.descends ? -repeat : repeat) * load.source_stride;
         Bytes source(from.at, index * bytes, bytes), result = source;
         for (Int k = 0; load.transposes && k < edge * edge; k++)
-            result.take(place_in_square(k % edge, k / edge, size), source, place_in_square(k / edge, k % edge, size), size);
+            result.take(place_in_square(k % edge, k / edge, size), source, place_in_square(k / edge, k % edge, size),
+                        size);
         for (Int at = 0; at < bytes; at += fractal_bytes)
             write(to.at, repeat * (1 + load.target_gap) * fractal_bytes + at * (1 + load.fractal_gap), fractal_bytes,
                   &result.data[at], &result.garbage[at]);
@@ -45,7 +48,8 @@ void fill_fractals(const Operand& to, Int repeats, Int blocks, Int gap, uint64_t
     Int unit = in_l1 ? block_bytes : fractal_bytes;
     require_place(to.at, in_l1 || to.at.memory == L0B ? to.at.memory : L0A, unit, "destination");
     require_type(to.type, words);
-    require_range("repeatTimes", repeats, 0, 32767), require_range("blockNum", blocks, 0, 32767), require_range("dstGap", gap, 0, 32767);
+    require_range("repeatTimes", repeats, 0, 32767), require_range("blockNum", blocks, 0, 32767),
+        require_range("dstGap", gap, 0, 32767);
     Bytes filled(blocks * unit);
     for (Int k = 0; k < blocks * unit / size_of(to.type); k++) put_integer(to.type, filled.data.data(), k, bits);
     for (Int repeat = 0; repeat < repeats; repeat++) filled.store(to.at, repeat * (blocks + gap) * unit);
@@ -73,7 +77,8 @@ struct Lines {
 };
 
 template <class T>
-static void multiply_as(const Operand& c, const Operand& a, const Operand& b, const Operand* bias, const Product& shape) {
+static void multiply_as(const Operand& c, const Operand& a, const Operand& b, const Operand* bias,
+                        const Product& shape) {
     Int m = shape.m, n = shape.n, k = shape.k, width = block_bytes / size_of(a.type);
     Int pieces = ceil_div(shape.aligns_k && a.type == F32 ? round_up(k, side) : k, width), strips = ceil_div(n, side);
     // With one row, A is a plain vector.
@@ -84,8 +89,10 @@ static void multiply_as(const Operand& c, const Operand& a, const Operand& b, co
         return (piece * strips + column / side) * fractal_bytes + column % side * block_bytes;
     });
     for (Int strip = 0; strip < strips; strip++) {
-        Int height = round_up(m, side), offset = strip * height * result_row_bytes, count = std::min(side, n - strip * side);
-        Bytes sums = shape.from_zero || bias ? Bytes(height * result_row_bytes) : Bytes(c.at, offset, height * result_row_bytes);
+        Int height = round_up(m, side), offset = strip * height * result_row_bytes,
+            count = std::min(side, n - strip * side);
+        Bytes sums =
+            shape.from_zero || bias ? Bytes(height * result_row_bytes) : Bytes(c.at, offset, height * result_row_bytes);
         Bytes first = bias ? Bytes(bias->at, strip * result_row_bytes, count * 4) : Bytes(0);
         std::vector<T> panel(k * side);
         for (Int j = 0; j < count; j++)
@@ -105,7 +112,8 @@ static void multiply_as(const Operand& c, const Operand& a, const Operand& b, co
     }
 }
 
-void multiply(const Operand& c, const Operand& a, const Operand& b, const Operand* bias, const Product& shape, Site site) {
+void multiply(const Operand& c, const Operand& a, const Operand& b, const Operand* bias, const Product& shape,
+              Site site) {
     if (!issue_on(false, PIPE_M, {"Mmad", site})) return;
     counts.matrix_instructions++;
     require_place(c.at, L0C, 1024, "result");
@@ -140,7 +148,8 @@ void fixpipe(const Operand& to, const Operand& from, const Drain& drain, Site si
     require_range("ndNum", drain.matrices, 0, max_field);
     require_range("srcNdStride", drain.source_matrix, 0, 512);
     require_range("dstNdStride", drain.target_matrix, 0, max_field);
-    if (!drain.row_major && drain.columns % side) fail("align", "needs an nSize that is a multiple of 16 to write fractals");
+    if (!drain.row_major && drain.columns % side)
+        fail("align", "needs an nSize that is a multiple of 16 to write fractals");
     now.interlocked = drain.unit_flag << PIPE_M;
     Int size = size_of(to.type);
     alignas(8) uint8_t data[result_row_bytes], garbage[result_row_bytes];
@@ -148,15 +157,17 @@ void fixpipe(const Operand& to, const Operand& from, const Drain& drain, Site si
         for (Int row = 0; row < drain.rows; row++)
             for (Int column = 0; column < drain.columns; column += side) {
                 Int count = std::min(side, drain.columns - column), strip = column / side;
-                read(from.at, (matrix * drain.source_matrix * side + strip * drain.source_stride + row) * result_row_bytes,
+                read(from.at,
+                     (matrix * drain.source_matrix * side + strip * drain.source_stride + row) * result_row_bytes,
                      count * 4, data, garbage);
                 for (Int j = 0; j < count; j++) {
                     double value = number_at(from.type, data, j);
                     put_number(to.type, data, j, drain.relu && value < 0 ? 0 : value);
                     put_integer(to.type, garbage, j, -!!integer_at(from.type, garbage, j));
                 }
-                Int offset = drain.row_major ? (matrix * drain.target_matrix + row * drain.target_stride + column) * size
-                                             : strip * drain.target_stride * block_bytes + row * side * size;
+                Int offset = drain.row_major
+                                 ? (matrix * drain.target_matrix + row * drain.target_stride + column) * size
+                                 : strip * drain.target_stride * block_bytes + row * side * size;
                 write(to.at, offset, count * size, data, garbage);
             }
 }

@@ -47,7 +47,9 @@ static void require_operand(const Operand& operand, const char* role, bool is_wr
 }
 
 class Walk {
-    struct Run { Int first, last; };
+    struct Run {
+        Int first, last;
+    };
     std::vector<Run> runs;
     Int count = -1;
 
@@ -78,7 +80,8 @@ public:
             require_range("a count of", count = mask.leading, 0, INT32_MAX);
             set_counter_mode(false), set_mask(-1, -1);
         } else if (lanes.sets_mask && mask.bits) {
-            if (width <= 64 && mask.bits[1]) fail("capacity", "has mask bits past the %d lanes of a repeat", int(width));
+            if (width <= 64 && mask.bits[1])
+                fail("capacity", "has mask bits past the %d lanes of a repeat", int(width));
             set_mask(mask.bits[1], mask.bits[0]);
         } else if (lanes.sets_mask && core->counts_lanes) {
             set_mask(0, mask.leading);
@@ -123,14 +126,17 @@ public:
     }
 
     void store(const Operand& operand, const Row& row) const {
-        pieces(operand, [&](Int offset, Int at, Int bytes) { write(operand.at, offset, bytes, row.data + at, row.garbage + at); });
+        pieces(operand, [&](Int offset, Int at, Int bytes) {
+            write(operand.at, offset, bytes, row.data + at, row.garbage + at);
+        });
     }
 
     // Inside a repeat, a source is the destination block for block, or shares no block with it.
     void require_apart(const Operand& to, const Operand& from) const {
         if (from.is_scalar) return;
         Int distance = (to.at.address + start_of(to) - from.at.address - start_of(from)) / block_bytes;
-        Int written = ceil_div(top * type_bits[to.type], repeat_bytes), taken = ceil_div(top * type_bits[from.type], repeat_bytes);
+        Int written = ceil_div(top * type_bits[to.type], repeat_bytes),
+            taken = ceil_div(top * type_bits[from.type], repeat_bytes);
         if (distance > 7 * from.block_stride || -distance > 7 * to.block_stride) return;
         for (Int i = 0; i < written; i++)
             for (Int j = 0; j < taken; j++)
@@ -143,7 +149,8 @@ public:
 static void inherit_garbage(Row& result, Int lanes, std::initializer_list<const Row*> sources) {
     auto any = [&](auto test) { return std::any_of(sources.begin(), sources.end(), test); };
     if (!any([](const Row* row) { return row->has_garbage; })) return void(memset(result.garbage, 0, repeat_bytes));
-    for (Int lane = 0; lane < lanes; lane++) result.mark(lane, any([&](const Row* row) { return row->is_garbage(lane); }));
+    for (Int lane = 0; lane < lanes; lane++)
+        result.mark(lane, any([&](const Row* row) { return row->is_garbage(lane); }));
 }
 
 }  // namespace AscendC::model

@@ -13,7 +13,8 @@ class Routine {
     void claim(const Place& at, Int bytes, const char* role) {
         require_place(at, UB, block_bytes, role);
         for (auto [from, to] : taken)
-            if (from < at.address + bytes && at.address < to) fail("race", "has its %s overlapping another operand", role);
+            if (from < at.address + bytes && at.address < to)
+                fail("race", "has its %s overlapping another operand", role);
     }
 
 public:
@@ -63,8 +64,10 @@ void library_map(double (*function)(double, double), unsigned types, const Opera
     routine.reserve(to, count);
     Bytes x = routine.source(a, count), y = routine.source(b, count);
     for (Int k = 0; k < count; k++) {
-        put_number(type, x.data.data(), k, function(number_at(type, x.data.data(), k), number_at(type, y.data.data(), k)));
-        put_integer(type, x.garbage.data(), k, -(integer_at(type, x.garbage.data(), k) || integer_at(type, y.garbage.data(), k)));
+        put_number(type, x.data.data(), k,
+                   function(number_at(type, x.data.data(), k), number_at(type, y.data.data(), k)));
+        put_integer(type, x.garbage.data(), k,
+                    -(integer_at(type, x.garbage.data(), k) || integer_at(type, y.garbage.data(), k)));
     }
     x.store(to.at, 0);
 }

@@ -59,7 +59,8 @@ static void resolve(const Stamp& earlier, Mode mode, Memory memory, const char* 
     pipe_t pipe = pipe_t(earlier.pipe);
     if (earlier.number == now.number) {
         if (mode == Read && !now.may_read_own_result)
-            fail("race", "reads byte %lld of %s, which an earlier repeat of the same instruction wrote", (long long)byte, where);
+            fail("race", "reads byte %lld of %s, which an earlier repeat of the same instruction wrote",
+                 (long long)byte, where);
     } else if (earlier.core != core->id) {
         fail("race", "%s byte %lld of %s, which another core %s at line %d with nothing to order them", verb,
              (long long)byte, where, past, earlier.line);
@@ -79,7 +80,8 @@ static void resolve(const Stamp& earlier, Mode mode, Memory memory, const char* 
 static void note(Cell& cell, const Stamp& stamp) {
     Stamp* oldest = cell.others;
     for (Stamp& other : cell.others) {
-        if (other.core == stamp.core && other.pipe == stamp.pipe && other.mode == stamp.mode) return void(other = stamp);
+        if (other.core == stamp.core && other.pipe == stamp.pipe && other.mode == stamp.mode)
+            return void(other = stamp);
         if (other.number < oldest->number) oldest = &other;
     }
     *oldest = stamp;
@@ -109,9 +111,11 @@ static Bank& bank_of(Memory memory) {
 
 void require_place(const Place& at, Memory memory, Int alignment, const char* role) {
     if (at.memory == Nowhere) fail("uninit", "is given a tensor that was never allocated as its %s", role);
-    if (at.memory != memory) fail("type", "needs its %s in %s, not in %s", role, memory_names[memory], memory_names[at.memory]);
+    if (at.memory != memory)
+        fail("type", "needs its %s in %s, not in %s", role, memory_names[memory], memory_names[at.memory]);
     if (at.address % alignment)
-        fail("align", "has its %s %lld B past a %lld B boundary", role, (long long)(at.address % alignment), (long long)alignment);
+        fail("align", "has its %s %lld B past a %lld B boundary", role, (long long)(at.address % alignment),
+             (long long)alignment);
 }
 
 static Bank& reach(const Place& at, Int from, Int bytes, Mode mode) {
@@ -151,7 +155,10 @@ struct Line {
 };
 
 struct Buffer {
-    struct Reading { Int from, to; Stamp stamp; };
+    struct Reading {
+        Int from, to;
+        Stamp stamp;
+    };
     const tilex::Region* region;
     // Most buffers are only read, so reads are merely listed until the first write.
     std::vector<Reading> readings;
@@ -212,8 +219,10 @@ static uint64_t bytes_in_line(Int line, Int from, Int to) {
 }
 
 [[noreturn]] static void fail_shared_line(const Buffer& buffer, Int line, const Stamp& other) {
-    fail("race", "writes the 64 B line at byte %lld of %s, as another core does at line %d; a scalar store writes back "
-         "its whole line", (long long)(line * line_bytes), buffer.region->name, other.line);
+    fail("race",
+         "writes the 64 B line at byte %lld of %s, as another core does at line %d; a scalar store writes back "
+         "its whole line",
+         (long long)(line * line_bytes), buffer.region->name, other.line);
 }
 
 // Checks an access against the lines that scalar stores have touched.
@@ -230,8 +239,10 @@ static void respect_lines(Buffer& buffer, Int from, Int to, Mode mode, const uin
             bool repeats = mode == Write && !(touched & ~dirty) && !memcmp(buffer.region->data + from, data, to - from);
             if (!repeats) fail_shared_line(buffer, line, stamp);
         } else if (mode == Read ? dirty & touched : dirty) {
-            fail(is_own ? "sync" : "race", "meets the line at byte %lld of %s, which line %d left in a scalar cache "
-                 "without DataCacheCleanAndInvalid", (long long)(line * line_bytes), buffer.region->name, stamp.line);
+            fail(is_own ? "sync" : "race",
+                 "meets the line at byte %lld of %s, which line %d left in a scalar cache "
+                 "without DataCacheCleanAndInvalid",
+                 (long long)(line * line_bytes), buffer.region->name, stamp.line);
         }
     }
 }
@@ -240,7 +251,8 @@ static void read_global(Int address, Int bytes, uint8_t* data, uint8_t* garbage)
     Buffer& buffer = locate(address, bytes);
     Int from = address - Int(buffer.region->data);
     respect_lines(buffer, from, from + bytes, Read, nullptr);
-    if (!buffer.shadow && buffer.readings.size() < 1 << 22) buffer.readings.push_back({from, from + bytes, stamp_now(Read)});
+    if (!buffer.shadow && buffer.readings.size() < 1 << 22)
+        buffer.readings.push_back({from, from + bytes, stamp_now(Read)});
     else order(buffer.tracked(), from, from + bytes, Read, Global, buffer.region->name, [](Int, Int) { return false; });
     memcpy(data, (void*)address, bytes);
     buffer.garbage.empty() ? memset(garbage, 0, bytes) : memcpy(garbage, &buffer.garbage[from], bytes);
@@ -261,15 +273,19 @@ static void write_global(Int address, Int bytes, const uint8_t* data, const uint
     Mode mode = now.pipe == PIPE_S ? Write : core->store_mode;
     if (buffer.garbage.empty() && any_set(garbage, bytes)) {
         Int at = std::find_if(garbage, garbage + bytes, [](uint8_t bits) { return bits; }) - garbage;
-        fail("uninit", "stores garbage to byte %lld of %s: it comes from memory that nothing wrote", (long long)(from + at), name);
+        fail("uninit", "stores garbage to byte %lld of %s: it comes from memory that nothing wrote",
+             (long long)(from + at), name);
     }
     respect_lines(buffer, from, from + bytes, mode, data);
-    auto rewrites = [&](Int at, Int size) { return mode == Write && !memcmp(buffer.region->data + at, data + at - from, size); };
+    auto rewrites = [&](Int at, Int size) {
+        return mode == Write && !memcmp(buffer.region->data + at, data + at - from, size);
+    };
     order(buffer.tracked(), from, from + bytes, mode, Global, name, rewrites);
     if (mode == Write) memcpy((void*)address, data, bytes);
     else combine(mode, core->atomic_type, (uint8_t*)address, data, bytes / size_of(core->atomic_type));
     if (!buffer.garbage.empty())
-        for (Int k = 0; k < bytes; k++) buffer.garbage[from + k] = garbage[k] | (mode == Write ? 0 : buffer.garbage[from + k]);
+        for (Int k = 0; k < bytes; k++)
+            buffer.garbage[from + k] = garbage[k] | (mode == Write ? 0 : buffer.garbage[from + k]);
     counts.bytes_written += bytes;
 }
 
@@ -318,8 +334,10 @@ static void go_through_cache(const Place& at, Int offset, int bytes, Mode mode) 
             if (other.core != core->id && !is_complete(other)) {
                 if (mode == Write && other.pipe != PIPE_S) fail_shared_line(buffer, line, other);
             } else if (other.number > fetched) {
-                fail("sync", "uses a cached line of %s that line %d has since written; it needs "
-                     "DataCacheCleanAndInvalid", buffer.region->name, other.line);
+                fail("sync",
+                     "uses a cached line of %s that line %d has since written; it needs "
+                     "DataCacheCleanAndInvalid",
+                     buffer.region->name, other.line);
             }
         }
     });
@@ -335,7 +353,8 @@ void get_value(const Place& at, Int offset, void* value, int bytes, Site site) {
     if (!any_set(garbage, bytes)) return;
     static bool is_strict = tilex::setting("no_scalar_garbage");
     if (is_strict) fail("uninit", "reads memory that nothing wrote, and the results depend on it");
-    for (int k = 0; k < bytes; k++) data[k] = (data[k] & ~garbage[k]) | ((tilex::poison == 0xFF ? 0xFF : 0x54) & garbage[k]);
+    for (int k = 0; k < bytes; k++)
+        data[k] = (data[k] & ~garbage[k]) | ((tilex::poison == 0xFF ? 0xFF : 0x54) & garbage[k]);
 }
 
 void set_value(const Place& at, Int offset, const void* value, int bytes, Site site) {

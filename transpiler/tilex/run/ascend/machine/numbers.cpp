@@ -3,7 +3,10 @@
 
 namespace AscendC::model {
 
-template <class T> static T item(const uint8_t* data, Int index) { return ((const T*)data)[index]; }
+template <class T>
+static T item(const uint8_t* data, Int index) {
+    return ((const T*)data)[index];
+}
 
 static const auto halves = [] {
     std::vector<float> table(1 << 16);
@@ -23,9 +26,12 @@ Int integer_at(Type type, const uint8_t* data, Int index) {
         case I8: return item<int8_t>(data, index);
         case U8: return item<uint8_t>(data, index);
         case I16: return item<int16_t>(data, index);
-        case U16: case F16: case BF16: return item<uint16_t>(data, index);
+        case U16:
+        case F16:
+        case BF16: return item<uint16_t>(data, index);
         case I32: return item<int32_t>(data, index);
-        case U32: case F32: return item<uint32_t>(data, index);
+        case U32:
+        case F32: return item<uint32_t>(data, index);
         default: return item<int64_t>(data, index);
     }
 }
@@ -105,7 +111,10 @@ static void convert(Type to, uint8_t* target, Type from, const uint8_t* source, 
 
 static void require_cast(Type to, Type from, RoundMode mode) {
     constexpr unsigned none = 1, directed = 0b111110, odd = 1 << int(RoundMode::CAST_ODD);
-    constexpr struct { Type from; unsigned to, modes; } casts[] = {
+    constexpr struct {
+        Type from;
+        unsigned to, modes;
+    } casts[] = {
         {I4, any_of(F16), none},
         {I8, any_of(F16), none},
         {U8, any_of(F16), none},

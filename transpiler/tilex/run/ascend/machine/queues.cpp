@@ -126,13 +126,16 @@ void init_queue(Pool* pool, Queue& queue, Int buffers, Int bytes, Site site) {
 
 HardEvent queue_event(TPosition from, TPosition to) {
     Memory source = memory_of(from), target = memory_of(to);
-    if (source == Global) return target == UB ? HardEvent::MTE2_V : target == L1 ? HardEvent::MTE2_MTE1 : HardEvent::MTE2_M;
-    if (source == UB) return target == Global ? HardEvent::V_MTE3 : target == UB ? HardEvent::MTE2_MTE3 : HardEvent::MTE3_MTE1;
+    if (source == Global)
+        return target == UB ? HardEvent::MTE2_V : target == L1 ? HardEvent::MTE2_MTE1 : HardEvent::MTE2_M;
+    if (source == UB)
+        return target == Global ? HardEvent::V_MTE3 : target == UB ? HardEvent::MTE2_MTE3 : HardEvent::MTE3_MTE1;
     return source == L1 ? HardEvent::MTE1_M : HardEvent::M_FIX;
 }
 
 bool has_idle(const Queue& queue) {
-    return std::any_of(queue.slots, queue.slots + queue.size, [](const Slot& slot) { return slot.state == Slot::Free; });
+    return std::any_of(queue.slots, queue.slots + queue.size,
+                       [](const Slot& slot) { return slot.state == Slot::Free; });
 }
 
 Place allocate(Queue& queue, Site site) {
@@ -153,7 +156,8 @@ static Slot& held_slot(const Queue& queue, const Place& tensor) {
     if (!slot || slot < queue.slots || slot >= queue.slots + queue.size)
         fail("sync", "is given a tensor that this queue did not allocate");
     if (slot->state != Slot::Held)
-        fail("sync", "is given a tensor that is %s", slot->state == Slot::Free ? "already freed" : "still in the queue");
+        fail("sync", "is given a tensor that is %s",
+             slot->state == Slot::Free ? "already freed" : "still in the queue");
     return *slot;
 }
 
@@ -168,7 +172,8 @@ void enqueue(Queue& queue, const Place& tensor, HardEvent event, Site site) {
 
 Place dequeue(Queue& queue, const Place* expected, Site site) {
     enter({"DeQue", site});
-    Slot **end = queue.order + queue.waiting, **next = expected ? std::find(queue.order, end, expected->slot) : queue.order;
+    Slot **end = queue.order + queue.waiting,
+         **next = expected ? std::find(queue.order, end, expected->slot) : queue.order;
     if (next == end) fail("sync", "finds nothing in the queue");
     Slot& slot = **next;
     std::copy(next + 1, end, next);

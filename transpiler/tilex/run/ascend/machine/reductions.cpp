@@ -27,7 +27,8 @@ static void fold(ReduceType how, const Walk& walk, const Row& row, Int span, Par
 }
 
 static Int result_bytes(Type type, ReduceOrder order) {
-    return order == ReduceOrder::ORDER_ONLY_INDEX ? 4 : size_of(type) * (order == ReduceOrder::ORDER_ONLY_VALUE ? 1 : 2);
+    return order == ReduceOrder::ORDER_ONLY_INDEX ? 4
+                                                  : size_of(type) * (order == ReduceOrder::ORDER_ONLY_VALUE ? 1 : 2);
 }
 
 static void store_partial(const Operand& to, Int offset, const Partial& partial, ReduceOrder order) {
@@ -58,7 +59,8 @@ void reduce_groups(ReduceType how, Group group, const Operand& to, const Operand
         walk.load(from, row);
         fold(how, walk, row, span, partials);
         for (Int k = 0; k < results; k++)
-            if (partials[k].index >= 0) store_partial(to, (walk.repeat * to.repeat_stride * results + k) * size, partials[k], order);
+            if (partials[k].index >= 0)
+                store_partial(to, (walk.repeat * to.repeat_stride * results + k) * size, partials[k], order);
     }
 }
 

@@ -60,7 +60,8 @@ Int gather_mask(const Operand& to, const Operand& from, const Operand& pattern, 
         else bits = Bytes(pattern.at, repeat * pattern.repeat_stride * block_bytes, ceil_div(count, 8));
         Int filled = 0;
         for (Int lane = 0, at = 0; lane < count; lane++, at += size) {
-            if (integer_at(Bit, bits.garbage.data(), lane)) fail("uninit", "uses a pattern that is garbage, in lane %d", int(lane));
+            if (integer_at(Bit, bits.garbage.data(), lane))
+                fail("uninit", "uses a pattern that is garbage, in lane %d", int(lane));
             if (!integer_at(Bit, bits.data.data(), lane)) continue;
             Int block = repeat * from.repeat_stride + at / block_bytes * from.block_stride;
             read(from.at, block * block_bytes + at % block_bytes, size, &result.data[filled], &result.garbage[filled]);
@@ -94,15 +95,18 @@ void transpose_blocks(const Place* to, const Place* from, Type type, Int repeats
     if (!issue_vector({"TransDataTo5HD", site})) return;
     require_type(type, numbers | any_of(U16, U32));
     require_range("repeatTimes", repeats, 0, max_repeats);
-    for (int k = 0; k < 16; k++) require_operand({to[k], type}, "destination"), require_operand({from[k], type}, "source");
+    for (int k = 0; k < 16; k++)
+        require_operand({to[k], type}, "destination"), require_operand({from[k], type}, "source");
     for (Int repeat = 0; repeat < repeats; repeat++) {
         Int step = (repeats == 1 ? 1 : repeat) * block_bytes;
         Bytes source(fractal_bytes);
         for (int k = 0; k < 16; k++)
-            read(from[k], step * from_stride, block_bytes, &source.data[k * block_bytes], &source.garbage[k * block_bytes]);
+            read(from[k], step * from_stride, block_bytes, &source.data[k * block_bytes],
+                 &source.garbage[k * block_bytes]);
         Bytes result = transposed(source, 16, block_bytes / size_of(type), size_of(type));
         for (int k = 0; k < 16; k++)
-            write(to[k], step * to_stride, block_bytes, &result.data[k * block_bytes], &result.garbage[k * block_bytes]);
+            write(to[k], step * to_stride, block_bytes, &result.data[k * block_bytes],
+                  &result.garbage[k * block_bytes]);
     }
 }
 

@@ -23,10 +23,12 @@ constexpr int pipe_count = PIPE_ALL, event_ids = 8, cross_ids = 16, max_buffers 
 constexpr int vector_cores = 48, cube_cores = 24;
 // What a kernel may use of each memory.
 constexpr Int capacities[] = {188160, 524288 - 256, 65536, 65536, 131072, 1024};
-constexpr const char* memory_names[] = {"UB", "L1", "L0A", "L0B", "L0C", "the bias table", "global memory", "no memory"};
+constexpr const char* memory_names[] = {"UB",       "L1", "L0A", "L0B", "L0C", "the bias table", "global memory",
+                                        "no memory"};
 constexpr const char* pipe_names[] = {"S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX", "ALL"};
-constexpr const char* type_names[] = {"int4b_t", "int8_t", "uint8_t", "int16_t", "uint16_t", "int32_t", "uint32_t",
-                                      "int64_t", "uint64_t", "half", "bfloat16_t", "float", "bits", "this type"};
+constexpr const char* type_names[] = {"int4b_t",    "int8_t",   "uint8_t", "int16_t",  "uint16_t",
+                                      "int32_t",    "uint32_t", "int64_t", "uint64_t", "half",
+                                      "bfloat16_t", "float",    "bits",    "this type"};
 constexpr int type_bits[] = {4, 8, 8, 16, 16, 32, 32, 64, 64, 16, 16, 32, 1, 64};
 
 constexpr unsigned any_of(auto... types) { return ((1u << types) | ...); }
@@ -44,7 +46,9 @@ struct Stamp {
 };
 
 // The last write of some bytes, and the reads and atomics since.
-struct Cell { Stamp write, others[3]; };
+struct Cell {
+    Stamp write, others[3];
+};
 
 // A cell for each 32 B block, split further where accesses cover part of one.
 class Shadow {
@@ -54,7 +58,8 @@ class Shadow {
 public:
     explicit Shadow(Int bytes);
     void clear(Int bytes);
-    template <class Visit> void each(Int from, Int to, bool merges, Visit visit);
+    template <class Visit>
+    void each(Int from, Int to, bool merges, Visit visit);
 };
 
 // An on-chip memory. A bit of `garbage` is set where the same bit of `data` is undefined.
