@@ -12,6 +12,7 @@ from tilex.ir.launch import Launch
 _LIFTERS = {
     "ascendc": "tilex.lift.ascendc",
     "tile": "tilex.ir.parser",
+    "mojo": "tilex.lift.mojo",
     "msl": "tilex.lift.msl",
     "triton": "tilex.lift.triton",
 }

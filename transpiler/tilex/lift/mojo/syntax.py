@@ -69,6 +69,15 @@ class Node:
             yield (node := pending.pop())
             pending += reversed(node.children)
 
+    def named(self, pattern: str) -> Iterator[Node]:
+        """The identifiers in it that match a pattern, found without a walk of the whole tree."""
+        for match in re.finditer(rb"\b(?:%s)\b" % pattern.encode(), self.raw.text or b""):
+            node, at = self, self.raw.start_byte + match.start()
+            while inner := next((n for n in node.children if n.raw.start_byte <= at < n.raw.end_byte), None):
+                node = inner
+            if node.kind == "identifier":
+                yield node
+
     def ancestors(self) -> Iterator[Node]:
         node = self.parent
         while node:

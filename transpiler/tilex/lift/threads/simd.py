@@ -51,9 +51,9 @@ def shuffle(b: Builder, value: Expr, source: Expr, width: int = SIMD_WIDTH) -> E
     return build.take(lanes, [build.add(build.mul(group(b, width), width), build.cast(source, INDEX))])
 
 
-def require_whole_groups(b: Builder, what: str) -> None:
+def require_whole_groups(b: Builder, what: str, width: int = SIMD_WIDTH) -> None:
     """Claim that each group runs the current code with all its lanes, or not at all."""
-    if b.mask.shape or b.size % SIMD_WIDTH:
-        running = _by_group(b, "or", build.TRUE, SIMD_WIDTH)
-        whole = build.take(build.reduce("and", running, 1), [group(b)])
+    if b.mask.shape or b.size % width:
+        running = _by_group(b, "or", build.TRUE, width)
+        whole = build.take(build.reduce("and", running, 1), [group(b, width)])
         b.claim(whole, "divergence", f"{what} needs every lane of the SIMD group")

@@ -1,0 +1,141 @@
+"""The state of lifting one kernel, and the steps that the parts of the lifter call on each other for."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from tilex.ir.errors import Loc
+from tilex.ir.kernel import Buffer, Space
+from tilex.ir.ops import Expr
+from tilex.ir.types import DType
+from tilex.lift.mojo import storage
+from tilex.lift.mojo.syntax import Node
+from tilex.lift.mojo.values import Items, Place, Scope
+from tilex.lift.threads.builder import Builder
+from tilex.lift.threads.memory import Memory
+from tilex.lift.threads.pointers import Pointer
+
+
+class RetryError(Exception):
+    """A guess about the launch proved wrong: `subject`, the thread count or a tensor's rank, should be `value`."""
+
+    def __init__(self, subject: str, value: int) -> None:
+        self.subject, self.value = subject, value
+
+
+@dataclass
+class Frame:
+    """One inlined call."""
+
+    function: Node | None
+    scope: Scope
+    born: int
+    caller: Loc | None = None
+    depth: int = 0
+    result_type: object = None
+    result: Place | None = None
+
+
+@dataclass
+class Launching:
+    """What the kernel's body needs of its launch, and adds to it."""
+
+    #: Whether a condition on the launch's sizes is known, or may be assumed, to hold.
+    grants: Callable[[Expr], bool] = lambda condition: False
+    #: The dtype and shape that the host gives dynamic shared memory, which the kernel first takes as this dtype.
+    dynamic_memory: Callable[[DType], tuple[DType, tuple[Expr, ...] | None]] = lambda dtype: (dtype, None)
+    may_overlap: Callable[[str, str], bool] = str.__eq__
+    threads_guessed: bool = False
+    has_grid: bool = False
+    #: The grid that a library loop over an index space asks for.
+    grid: tuple[Expr, ...] | None = None
+    #: For each tensor argument whose rank is a guess, what to retry.
+    guessed_ranks: dict[str, str] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    shared: dict[object, tuple[Memory, Buffer]] = field(default_factory=dict)
+
+
+class Context(ABC):
+    def __init__(self, b: Builder, *, dated: bool) -> None:
+        self.b = b
+        #: Whether the file is from before 2026, when thread indices were unsigned and `Int / Int` was a `Float64`.
+        self.dated = dated
+        self.scope = Scope()
+        self.frame = Frame(None, self.scope, 0)
+        self.launching = Launching()
+        #: The variable being declared, and the trips of the compile-time loops around the current code.
+        self.naming = ""
+        self.instance: tuple[int, ...] = ()
+
+    @abstractmethod
+    def evaluate(self, node: Node) -> object:
+        """An expression's value, or its `Place` if it has one."""
+
+    @abstractmethod
+    def look_up(self, name: str, scope: Scope) -> object: ...
+
+    @abstractmethod
+    def run(self, block: Node) -> None: ...
+
+    @abstractmethod
+    def call(self, callee: object, arguments: Items) -> object: ...
+
+    @abstractmethod
+    def subscript(self, value: object, items: Items) -> object: ...
+
+    @abstractmethod
+    def attribute(self, value: object, name: str) -> object: ...
+
+    @abstractmethod
+    def convert(self, value: object, kind: object) -> object:
+        """Convert implicitly. Parameters that the type leaves open, and types unknown to tilex, take any value."""
+
+    def value(self, node: Node) -> object:
+        found = self.evaluate(node)
+        if isinstance(found, Place):
+            self.mark(node)
+        return self.load(found)
+
+    def load(self, value: object) -> object:
+        return storage.load(self.b, value)
+
+    def assign(self, place: Place, value: object) -> None:
+        storage.store(self.b, place, self.convert(value, place.type))
+
+    def place(self, value: object) -> Place:
+        return value if isinstance(value, Place) else storage.declare(self.b, "", value)
+
+    def mark(self, node: Node) -> None:
+        self.b.loc = replace(node.loc, caller=self.frame.caller) if self.frame.caller else node.loc
+
+    @contextmanager
+    def inside(self, scope: Scope, frame: Frame | None = None) -> Iterator[None]:
+        saved = self.scope, self.frame
+        self.scope, self.frame = scope, frame or self.frame
+        try:
+            yield
+        finally:
+            self.scope, self.frame = saved
+
+    def constant(self, node: Node, scope: Scope) -> object:
+        """The value of a compile-time expression."""
+        node.require_valid()
+        loc = self.b.loc
+        with self.inside(scope), self.b.mode("folding"):
+            value = self.value(node)
+        self.b.loc = loc
+        return value
+
+    def shared(self, dtype: DType, shape: Sequence[Expr] | None, site: object = None) -> Pointer:
+        """The block's memory for the allocation being lifted: the same each time that its code is run again."""
+        state = self.launching
+        key = site or (self.b.loc, self.instance, dtype, tuple(shape or ()))
+        if key not in state.shared:
+            stem = self.naming if self.naming.isidentifier() and self.naming.isascii() else "shared"
+            names = (stem if k == 1 else f"{stem}_{k}" for k in range(1, len(state.taken) + 2))
+            name = next(name for name in names if name not in state.taken)
+            state.taken.add(name)
+            buffer = Buffer(name, dtype, tuple(shape) if shape else None, Space.SCRATCH, loc=self.b.loc)
+            state.shared[key] = Memory(name, self.b.tick(), Space.SCRATCH, dtype), buffer
+        return Pointer((state.shared[key][0],))

@@ -1,0 +1,233 @@
+"""What a file's host code says of its kernels: which functions they are, and how it launches them. None of it is run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from tilex.ir.errors import TilexError, UnsupportedError
+from tilex.lift.mojo import calls
+from tilex.lift.mojo.evaluator import Evaluator
+from tilex.lift.mojo.std.functional import GRID_LOOPS
+from tilex.lift.mojo.std.gpu import POSITIONS
+from tilex.lift.mojo.syntax import File, Node
+from tilex.lift.mojo.values import Items, Lazy, Scope
+
+_LAUNCH = r"(?:enqueue|compile)_function\w*"
+_DEVICE_WORDS = frozenset({*POSITIONS, "lane_id", "warp_id"})
+_DATED = re.compile(r"^(?:fn|alias) |^(?:from|import) (?:gpu|math|memory|sys)\b", re.M)
+_MAX_STEPS = 8
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place that names a function, with the parameters that it gives and the call that launches it."""
+
+    function: Node
+    parameters: Node | None
+    call: Node
+
+    def keyword(self, name: str) -> Node | None:
+        return next((item["value"] for item in self.call["items"].children if item.word("name") == name), None)
+
+
+def enclosing(node: Node) -> list[Node]:
+    """The functions around a node, outermost first."""
+    return [outer for outer in node.ancestors() if outer.kind == "function"][::-1]
+
+
+def takes_context(formal: Node) -> bool:
+    return any(word.startswith(("DeviceContext", "MojoCallContext")) for word in formal.words)
+
+
+def _defined_name(node: Node) -> str:
+    return node.word("name") if node.kind in ("function", "struct") else node.word("target")
+
+
+def _before(node: Node) -> Iterator[tuple[Node, list[Node]]]:
+    """Each node around `node`, innermost first; with a block, its statements up to the one that holds `node`."""
+    for outer in node.ancestors():
+        earlier = outer.children[: outer.children.index(node) + 1] if outer.kind == "block" else []
+        yield outer, [statement.undecorated for statement in earlier]
+        node = outer
+
+
+class Host:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.dated = any(_DATED.match(node.text) for node in file.statements)
+        self._functions = [inner for node in file.statements for inner in _functions_in(node)]
+
+    def _definition(self, name: Node) -> Node | None:
+        blocks = [statements[::-1] for _, statements in _before(name)] + [self.file.statements]
+        holders = set(name.ancestors())
+        found = (node for block in blocks for node in block if _defined_name(node) == name.text and node not in holders)
+        return next(found, None)
+
+    def _followed(self, node: Node | None, call: Node) -> Site | None:
+        """The function that an expression names, through aliases and `compile_function`."""
+        parameters = None
+        for _ in range(_MAX_STEPS):
+            if node is None or node.kind == "function":
+                break
+            if node.kind == "identifier":
+                found = self._definition(node)
+                node = found if found is None or found.kind == "function" else found.get("value")
+            elif node.kind == "subscript" and node["value"].kind == "attribute":
+                node = next(iter(node["items"].children), None)
+            else:
+                parameters = node["items"] if node.kind == "subscript" else parameters
+                node = node.get("value")
+        return Site(node, parameters, call) if node and node.kind == "function" else None
+
+    def _calls(self, pattern: str) -> Iterator[Node]:
+        for statement in self.file.statements:
+            for node in statement.named(pattern):
+                if node.parent and node.parent.kind == "attribute":
+                    node = node.parent
+                while node.parent and node.parent.kind in ("subscript", "call") and node.parent["value"] is node:
+                    node = node.parent
+                if node.kind == "call":
+                    yield node
+
+    @cached_property
+    def launches(self) -> list[Site]:
+        """Those that say how many threads come first."""
+        sites = []
+        for call in self._calls(_LAUNCH):
+            holder = call["value"] if call["value"].kind == "subscript" else call
+            sites.append(self._followed(next(iter(holder["items"].children), None), call))
+        return sorted(filter(None, sites), key=lambda site: site.keyword("block_dim") is None)
+
+    def site_of(self, function: Node) -> Site | None:
+        """A function's first launch, or else its first call."""
+        callers = (self._followed(call["value"], call) for call in self._calls(re.escape(function.word("name"))))
+        found = [site for site in self.launches if site.function is function] or filter(None, callers)
+        return next((site for site in found if site.function is function), None)
+
+    def reach(self, function: Node) -> set[str]:
+        """The words in a function, and in every definition that it leads to."""
+        local = [node for outer, statements in _before(function) for node in statements if function is not node]
+        definitions = [node for node in (*local, *self.file.statements) if _defined_name(node)]
+        words, outers = set(function.words), set(function.ancestors())
+        while new := [node for node in definitions if _defined_name(node) in words and node not in outers]:
+            words.update(word for node in new for word in node.words)
+            definitions = [node for node in definitions if node not in new]
+        return words
+
+    @cached_property
+    def kernels(self) -> dict[str, Node]:
+        launched = {site.function for site in self.launches}
+        named = {word for node in self._functions if not _is_host(node) for word in node["body"].words}
+        kernels: dict[str, Node] = {}
+        for node in self._functions:
+            name = node.word("name")
+            stands_alone = node in self.file.statements and name not in named and not _is_host(node)
+            if node in launched or is_grid_loop(node) or (stands_alone and self._looks_like_kernel(node)):
+                owners = [_defined_name(outer) for outer in node.ancestors() if outer.kind in ("function", "struct")]
+                if name == "execute" and owners:
+                    name = owners[0]
+                kernels.setdefault("_".join([*owners[:1], name]) if name in kernels else name, node)
+        broken = {name: node for name, node in self.file.broken.items() if name and name != "main"}
+        return kernels | {name: node for name, node in broken.items() if _DEVICE_WORDS & set(node.words)}
+
+    def _looks_like_kernel(self, node: Node) -> bool:
+        if node.word("result") not in ("", "None") or not node.formals("arguments"):
+            return False
+        stems = {word.removesuffix("_uint").removesuffix("_int") for word in self.reach(node)}
+        device_only = not any(_is_host(other) and node.word("name") in other.words for other in self._functions)
+        imports_gpu = any("gpu" in other.words for other in self.file.statements if other.kind.startswith("import"))
+        takes_memory = any("Pointer" in word or "Tensor" in word for word in stems)
+        return bool(stems & _DEVICE_WORDS) or (device_only and imports_gpu and takes_memory and not self.launches)
+
+    def scope_at(self, c: Evaluator, node: Node, formals: Callable[[Node], dict[str, object]]) -> Scope:
+        """The names around a node. `formals` gives the parameters and arguments of each function around it."""
+        scope = c.names.of_file(self.file)
+        for outer, statements in reversed(list(_before(node))):
+            if outer.kind in ("function", "struct"):
+                names = [formal.word("name") for key in ("parameters", "arguments") for formal in outer.formals(key)]
+                scope = Scope(scope, {name: _run_time(name) for name in names} | formals(outer))
+            elif outer.kind in ("for", "with"):
+                heads = [part for part in outer.children if part.kind != "block"]
+                targets = [outer["target"]] if outer.kind == "for" else filter(None, (h.get("target") for h in heads))
+                scope = Scope(scope, {name: _run_time(name) for target in targets for name in target.words})
+            for statement in statements[:-1]:
+                scope = _with_statement(c, statement, scope)
+        return scope
+
+    def parameters_at(self, c: Evaluator, site: Site, depth: int = 0) -> dict[str, object]:
+        """Those of a site's parameters that are constant."""
+        nodes = site.parameters.children if site.parameters else []
+        named = {node.word("name"): node["value"] for node in nodes if node.kind == "keyword"}
+        try:
+            items = Items(tuple(node for node in nodes if node.kind != "keyword"), named)
+            given = calls.match(site.function.get("parameters"), items)
+        except TilexError:
+            return {}
+        values = {name: self.constant(c, node, depth) for name, node in given.items() if isinstance(node, Node)}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def constant(self, c: Evaluator, node: Node | None, depth: int = 0) -> object:
+        """The value of an expression in host code; None if it has no plain one."""
+
+        def formals(function: Node) -> dict[str, object]:
+            site = self.site_of(function) if depth < _MAX_STEPS and function.formals("parameters") else None
+            return self.parameters_at(c, site, depth + 1) if site else {}
+
+        try:
+            return node and c.b.trial(lambda: c.constant(node, self.scope_at(c, node, formals))).result
+        except TilexError:
+            return None
+
+
+def _functions_in(node: Node) -> Iterator[Node]:
+    """Those with no syntax error, at any depth."""
+    if node.kind == "function":
+        yield node
+    if node.kind not in ("alias", "import", "import_from") and {"def", "fn"} & set(node.words[1:]):
+        for child in node.children:
+            yield from _functions_in(child)
+
+
+def _is_host(function: Node) -> bool:
+    words = function.words
+    return function.word("name") == "main" or any(w.startswith(("DeviceContext", "enqueue_")) for w in words)
+
+
+def is_grid_loop(function: Node) -> bool:
+    """Whether a function hands a closure of its own to a library loop over the grid."""
+    uses = function["body"].named("|".join(GRID_LOOPS)) if GRID_LOOPS & set(function.words) else ()
+    takes_memory = any("Tensor" in word or "Pointer" in word for word in function["arguments"].words)
+    return takes_memory and any(enclosing(node)[-1] is function for node in uses)
+
+
+def _run_time(name: str) -> Lazy:
+    def refuse() -> None:
+        remedy = "pass it to the kernel as an argument"
+        raise UnsupportedError(f"{name}, which the host computes at run time", remedy=remedy)
+
+    return Lazy(refuse)
+
+
+def _with_statement(c: Evaluator, node: Node, outer: Scope) -> Scope:
+    scope = Scope(outer)
+    if node.kind not in ("declaration", "assignment"):
+        c.names.define(node, scope, outer)
+    elif node["target"].kind in ("identifier", "tuple"):
+        c.names.define_value(node, scope, outer)
+        for name, lazy in list(scope.names.items()):
+            scope.names[name] = Lazy(partial(_if_never_changed, node, name, lazy))
+    return scope
+
+
+def _if_never_changed(declaration: Node, name: str, value: object) -> object:
+    for use in enclosing(declaration)[-1].named(re.escape(name)):
+        while use.parent and use.parent.kind in ("tuple", "attribute", "subscript"):
+            use = use.parent
+        user = use.parent
+        if user and user is not declaration and user.kind in ("assignment", "update") and user["target"] is use:
+            value = _run_time(name)
+    assert isinstance(value, Lazy)
+    return value.compute()
