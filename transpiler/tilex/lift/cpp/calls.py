@@ -43,7 +43,7 @@ class Closure(CType):
 
 
 def make_lambda(cx: Context, node: Node, scope: Scope) -> Value:
-    captures, inner = node["captures"], Scope(scope)
+    captures, inner = node["captures"], Scope(scope.so_far())
     items = [item.split(" ") for item in " ".join(captures.words[1:-1]).split(" , ") if item]
     if "mutable" in node.words[: node["body"].first_word - node.first_word] or any(len(item) > 2 for item in items):
         raise cx.unsupported("a mutable lambda, or a capture with an initial value", "capture a variable by reference")
@@ -124,6 +124,12 @@ def _visible(functions: Overloads, use: Node, arguments: Sequence[Operand]) -> O
 def _call_member(cx: Context, node: Node, function: Node, scope: Scope) -> Operand:
     owner = expressions.owner_of(cx, function, scope)
     name = function["field"]
+    if isinstance(owner.type, Struct) and name.text.startswith("operator "):
+        written = name.text.removeprefix("operator ")
+        target = names.meaning(cx, name, scope.lookup(written), None, scope, None, written)
+        if not isinstance(target, CType):
+            raise cx.error(f"{written} is not a type")
+        return conversions.convert(cx, owner, bare(target))
     if isinstance(owner.type, Struct):
         this = objects.place_of(cx, owner)
         callee = expressions.as_operand(

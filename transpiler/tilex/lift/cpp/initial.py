@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tilex.ir import build
 from tilex.lift.cpp import calls, conversions, expressions, objects, overloads, structs, templates
 from tilex.lift.cpp.context import Context
-from tilex.lift.cpp.ctype import CONST, FUNCTION, Array, CType, Member, Reference, Struct, split
+from tilex.lift.cpp.ctype import CONST, FUNCTION, Array, CType, Member, Reference, Scalar, Struct, split
 from tilex.lift.cpp.operands import Braces, Operand, Place, Value
 from tilex.lift.cpp.scopes import CONSTRUCTOR, Declared, Scope
 from tilex.lift.cpp.syntax import Node
@@ -99,6 +100,7 @@ def initialize(cx: Context, place: Place, given: Initializer) -> None:
             objects.store(cx, place, objects.zero(ctype))
         default_members(cx, place, {})
     elif isinstance(given, Braces) and ctype.members and not _concatenates(ctype, items):
+        _require_one_reading(cx, ctype, items)
         objects.store(cx, place, objects.zero(ctype))
         _fill_all(cx, place, given)
     elif len(items) == 1 and not (isinstance(ctype, Struct) and ctype.scope.names.get(CONSTRUCTOR)):
@@ -107,6 +109,18 @@ def initialize(cx: Context, place: Place, given: Initializer) -> None:
         objects.store(cx, place, value)
     else:
         raise cx.error(f"{ctype} cannot be made from ({', '.join(str(item.type) for item in items)})")
+
+
+def _require_one_reading(cx: Context, ctype: CType, items: Sequence[Operand]) -> None:
+    """One number in braces may fill a vector, or only its first component."""
+    if (
+        len(items) == 1 < len(ctype.members)
+        and isinstance(items[0].type, Scalar)
+        and not isinstance(ctype, Struct | Array)
+    ):
+        value = cx.b.trial(lambda: objects.load(cx, items[0])).result
+        if build.constant_of(value.expr) != 0:
+            raise cx.unsupported(f"one number in braces for a {ctype}", f"write {ctype}(value), or every component")
 
 
 def _concatenates(ctype: CType, items: Sequence[Operand]) -> bool:
@@ -126,7 +140,7 @@ def _construct(cx: Context, place: Place, struct: Struct, items: Sequence[Operan
     if choice and choice.definition.node.get("body") and not (is_copy and not choice.is_exact_for(struct)):
         calls.invoke(cx, choice, items, place)
         return True
-    if constructors and not choice and not is_copy:
+    if constructors and not choice and not is_copy and any(item.node.get("body") for item in constructors.declared):
         raise cx.error(f"{struct} has no constructor for ({', '.join(str(item.type) for item in items)})")
     return False
 

@@ -59,8 +59,9 @@ def meaning(
     arguments: tuple[TemplateArgument, ...] | None,
     scope: Scope,
     inside: Scope | None,
+    name: str = "",
 ) -> Meaning:
-    name = node.text
+    name = name or node.text
     if isinstance(entry, Field):
         return objects.field_of(cx, this(cx, scope), entry)
     if isinstance(entry, Struct) and arguments is not None and entry.origin and isinstance(entry.origin[0], Declared):

@@ -14,7 +14,7 @@ from tilex.ir.languages import Source
 
 MAX_INCLUDE_DEPTH, MAX_INCLUDES = 64, 2_000
 #: Tokens that one use of a macro, and one whole file, may expand through.
-MAX_MACRO_TOKENS, MAX_FILE_TOKENS = 300_000, 5_000_000
+MAX_MACRO_TOKENS, MAX_FILE_TOKENS = 1_500_000, 5_000_000
 
 _TOKEN = re.compile(
     r"""(?P<CPP_ID>[^\W\d]\w*)|(?P<CPP_WS>[^\S\n]+|//(?:\\\n|[^\n])*|/\*.*?\*/)|(?P<newline>\n)|(?P<splice>\\[ \t]*\n)

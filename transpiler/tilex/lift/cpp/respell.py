@@ -18,6 +18,7 @@ _BUILT_IN_TYPES = frozenset(
     {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double", "const", "auto"}
 )
 _BEFORE_EXPRESSION = frozenset({"return", "sizeof", "alignof", "case", "else", "do"})
+_CONTROLS = frozenset({"if", "for", "while", "switch", "constexpr", "decltype"})
 _STARTS = frozenset({"(", ",", ";", "{", "}", ">", "template"})
 
 
@@ -140,6 +141,10 @@ class Respeller:
     def _take_operator(self, position: int) -> int:
         """`operator()` and the like; in an expression, spelled as a plain name."""
         token, mark, last = self.tokens[position], self.values[position + 1], position + 1
+        is_used = self.values[position - 1] in (".", "->", "template", "return")
+        if is_used and mark.isidentifier() and self.values[last + 1] == "(":
+            self.words.add(token, "_name", f"operator {mark}")
+            return last
         if not mark or self.tokens[last].type == "CPP_ID":
             self.words.add(token, "operator", "operator")
             if self.values[last + 1] in ("(", "*", "&", "<"):  # or the grammar takes `operator` for the result type
@@ -147,7 +152,7 @@ class Respeller:
             return position
         if mark in "([" or last in self.halves:
             mark, last = mark + self.values[last + 1], last + 1
-        if self.values[position - 1] in (".", "->", "template", "return"):
+        if is_used:
             self.words.add(token, "_name", f"operator{mark}")
         else:
             self.words.add(token, "operator", "operator")
@@ -260,9 +265,7 @@ class Respeller:
         if end == position + 1 or before == "..." or self.tokens[position + 1].type != "CPP_ID":
             return ""
         if follows_name:
-            earlier = values[position - 2]
-            declares = self.blocks[-1].in_function and (earlier == ">" or self._is_type(earlier))
-            return "+" if declares and values[position + 2] != "=" and not self._is_type(before) else ""
+            return "+" if self._initializes(position) else ""
         if before in (">", "]") and not self._is_type(values[position + 1]):
             return ""
         if self._names_type(position + 1, end):
@@ -270,6 +273,15 @@ class Respeller:
         plain = values[position + 2] in (")", "[", "(", "::") and not self._is_type(values[position + 1])
         plain = plain and values[position + 1] not in self.keywords and "=" not in values[position:end]
         return "+" if plain and values[end + 1] in ("-", "+", "*", "&") and values[end - 1] not in "*&" else ""
+
+    def _initializes(self, position: int) -> bool:
+        """Whether this `(` may hold a new variable's arguments, which could be read as a function's parameters."""
+        earlier, name, _, first, second = (self.values[position + k] for k in range(-2, 3))
+        if not self.blocks[-1].in_function or name in _CONTROLS or self._is_type(name):
+            return False
+        follows_type = earlier in (">", ",") or (earlier.isidentifier() and earlier not in _BEFORE_EXPRESSION)
+        is_parameter = first in self.keywords or second.isidentifier() or (self._is_type(first) and second in "&*)")
+        return follows_type and not is_parameter and not second.endswith("=")
 
     def _names_type(self, start: int, end: int) -> bool:
         """Whether these tokens are just a type's name, perhaps qualified or with template arguments."""

@@ -85,6 +85,15 @@ class Scope:
             scope = scope.parent
         return None
 
+    def home_of(self, name: str) -> Scope:
+        """The scope that declares the template which a specialisation here belongs to."""
+        found = self.lookup(name)
+        return found[0].scope if isinstance(found, list) and name in found[0].scope.names else self
+
+    def so_far(self) -> Scope:
+        """This scope without the names that are yet to be declared in it."""
+        return Scope(self.parent, dict(self.names), list(self.used), self.owner)
+
     def add(self, declared: Declared) -> None:
         known = self.names.get(declared.name)
         self.names[declared.name] = [*known, declared] if isinstance(known, list) else [declared]
@@ -204,7 +213,8 @@ def _declare_type(scope: Scope, node: Node, template: Node | None) -> None:
     if name and (body or template):
         kind: Kind = "enum" if node.kind == "enum_specifier" else "struct"
         text, arguments = _name_parts(name)
-        scope.add(Declared(kind, text, node, scope, None, template, arguments))
+        home = scope.home_of(text) if arguments else scope
+        home.add(Declared(kind, text, node, scope, None, template, arguments))
     if body and node.kind == "enum_specifier" and node.words[1] not in ("class", "struct"):
         for item in body.children:
             scope.add(Declared("enumerator", item["name"].text, node, scope))

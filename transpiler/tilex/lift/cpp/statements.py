@@ -64,6 +64,14 @@ def _declaration(cx: Context, node: Node, scope: Scope) -> None:
             scope.names[name.text] = variable
 
 
+def _local_type(cx: Context, node: Node, scope: Scope) -> None:
+    earlier = scope.so_far()
+    declare(scope, node)
+    for entry in scope.names.values() if node.kind == "alias_declaration" else ():
+        if isinstance(entry, list) and entry[-1].node is node:
+            entry[-1].scope = earlier
+
+
 def _bind_members(cx: Context, pattern: Node, place: Place, scope: Scope) -> None:
     if len(pattern.children) != len(place.type.members):
         raise cx.error(f"{place.type} does not have {len(pattern.children)} members")
@@ -212,6 +220,6 @@ _HANDLERS: dict[str, Callable[[Context, Node, Scope], None]] = {
     "static_assert_declaration": _static_assert,
     **dict.fromkeys(
         ("type_definition", "alias_declaration", "using_declaration", "enum_specifier", *RECORDS),
-        lambda _, node, scope: declare(scope, node),
+        _local_type,
     ),
 }

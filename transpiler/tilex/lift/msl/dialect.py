@@ -33,25 +33,25 @@ def _is_built_in_type(name: str) -> bool:
     return name in typeset.TYPES or name in typeset.TEMPLATES
 
 
-def parse(tokens: Sequence[Token]) -> Tree:
-    declared = {name: entry[0] for name, entry in _library()[1].names.items() if isinstance(entry, list)}
-    types = {name for name, item in declared.items() if item.kind in ("struct", "alias", "enum")}
-    templates = frozenset(name for name, item in declared.items() if item.template and item.kind != "function")
-    return Tree(tokens, _KEYWORDS, lambda name: _is_built_in_type(name) or name in types, templates)
-
-
 @cache
-def _library() -> tuple[Tree, Scope]:
+def _library() -> Tree:
     text = Path(__file__).with_name("library.metal").read_text(encoding="utf-8")
-    tree, scope = Tree(plain_tokens(text, "<metal_stdlib>"), _KEYWORDS, _is_built_in_type), Scope(is_namespace=True)
-    declare(scope, tree.root)
-    scope.names |= dict.fromkeys(("fast", "precise"), scope)
-    return tree, scope
+    return Tree(plain_tokens(text, "<metal_stdlib>"), _KEYWORDS, _is_built_in_type)
+
+
+def parse(tokens: Sequence[Token], scope: Scope) -> Tree:
+    """A file that `file_scope` has made a scope for."""
+    declared = list(scope.parent.everything()) if scope.parent else []
+    types = {item.name for item in declared if item.kind in ("struct", "alias", "enum")}
+    templates = frozenset(item.name for item in declared if item.template and item.kind != "function")
+    return Tree(tokens, _KEYWORDS, lambda name: _is_built_in_type(name) or name in types, templates)
 
 
 def file_scope() -> Scope:
     """An empty file's scope. It sees the library with or without `metal::`, and may add to that namespace."""
-    library = _library()[1]
+    library = Scope(is_namespace=True)
+    declare(library, _library().root)
+    library.names |= dict.fromkeys(("fast", "precise"), library)
     scope = Scope(library, is_namespace=True)
     metal = Scope(scope, used=[library], is_namespace=True, has_builtins=True)
     for name in ("fast", "precise"):
@@ -71,7 +71,7 @@ class Metal(Dialect):
         is_defined: Callable[[str], bool],
         overlaps: Callable[[str, str], bool],
     ) -> None:
-        self.library = _library()[0]
+        self.library = _library()
         self._supplied, self._is_defined, self._overlaps = supplied, is_defined, overlaps
 
     def type_named(self, name: str) -> CType | None:

@@ -82,7 +82,7 @@ template <typename T, int N> struct __is_valid_simdgroup_type<vec<T, N>> : __is_
 template <typename T> using uniform = T;
 template <typename T> constexpr T make_uniform(T value) { return value; }
 
-template <typename T> struct numeric_limits {
+template <typename T, typename = void> struct _numeric_limits_impl {
     static constexpr bool is_specialized = is_arithmetic_v<T>;
     static constexpr bool is_signed = is_signed_v<T>;
     static constexpr bool is_integer = is_integral_v<T>;
@@ -97,6 +97,7 @@ template <typename T> struct numeric_limits {
     static constexpr T infinity() { return has_infinity ? T(__builtin_inff()) : T(0); }
     static constexpr T quiet_NaN() { return has_infinity ? T(__builtin_nanf()) : T(0); }
 };
+template <typename T> struct numeric_limits : _numeric_limits_impl<remove_cv_t<T>> {};
 
 template <typename T, size_t N> struct array {
     T elements[N];

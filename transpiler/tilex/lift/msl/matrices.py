@@ -8,7 +8,7 @@ from functools import partial
 from tilex.ir import build, types
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.kernel import SIMD_WIDTH
-from tilex.ir.ops import Expr
+from tilex.ir.ops import Expr, Select, Take
 from tilex.ir.poly import Poly
 from tilex.lift.cpp import conversions, objects
 from tilex.lift.cpp.context import Context
@@ -131,15 +131,26 @@ class _LaneElements(Target):
         return fragments.widened(tile, _shape(b)), which
 
     def read(self, b: Builder, pointer: Pointer, dtype: types.DType | None) -> Leaf:
-        tile, which = self._open(b, pointer, dtype)
-        row, column = fragments.lane_position(b.thread)
-        return build.take(tile, [simd.group(b), row, build.add(column, which)])
+        return _held(b, *self._open(b, pointer, dtype))
 
     def write(self, b: Builder, pointer: Pointer, value: Leaf) -> None:
         tile, which = self._open(b, pointer, value.dtype if isinstance(value, Expr) else None)
         assert isinstance(value, Expr)
-        is_written = build.eq(build.mod(build.iota(SIDE, 2, 3), PER_LANE), fragments.by_element(which, tile.shape))
+        if isinstance(value, Take) and value.value.shape == tile.shape and value == _held(b, value.value, which):
+            value = value.value
+        if not which.shape and isinstance(tile, Select) and tile.condition == _is_element(build.sub(1, which)):
+            tile = fragments.widened(tile.if_true, tile.shape)  # the other element is set, so nothing older is left
+        is_written = _is_element(fragments.by_element(which, tile.shape))
         memory.store(b, self.matrix, choose(is_written, fragments.widened(value, tile.shape), tile))
+
+
+def _held(b: Builder, tile: Expr, which: Expr) -> Expr:
+    row, column = fragments.lane_position(b.thread)
+    return build.take(tile, [simd.group(b), row, build.add(column, which)])
+
+
+def _is_element(which: Expr) -> Expr:
+    return build.eq(build.mod(build.iota(SIDE, 2, 3), PER_LANE), which)
 
 
 def _thread_elements(cx: Context, _: object, arguments: Sequence[Operand]) -> Place | None:

@@ -25,7 +25,7 @@ class MetalModule:
         with guarded(lambda: self._loc):
             tokens = preprocess(source, MACROS)
             if tokens:
-                declare(self._scope, dialect.parse(tokens).root)
+                declare(self._scope, dialect.parse(tokens, self._scope).root)
             declarations = sorted(dict.fromkeys(self._scope.everything()), key=lambda item: item.node.first_word)
             self._entries = _entries([item for item in declarations if item.kind == "function"])
             self._constants = [

@@ -1,5 +1,7 @@
 """8 x 8 matrices that a SIMD group holds together. One tile, of shape (groups, 8, 8), holds every group's."""
 
+from functools import cache
+
 from tilex.ir import build
 from tilex.ir.kernel import SIMD_WIDTH
 from tilex.ir.ops import Expr
@@ -14,6 +16,7 @@ def shape_for(threads: int) -> Shape:
     return threads // SIMD_WIDTH, SIDE, SIDE
 
 
+@cache
 def lane_position(thread: Expr) -> tuple[Expr, Expr]:
     """The row and first column of the two neighbouring elements that a lane holds, as on Apple GPUs."""
 
@@ -28,6 +31,11 @@ def by_element(value: Expr, shape: Shape) -> Expr:
     """A value that each thread has, at the elements which that thread holds. Other values stay as they are."""
     if len(value.shape) != 1 or len(shape) != 3:
         return value
+    return build.take(value, [_holders(shape)])
+
+
+@cache
+def _holders(shape: Shape) -> Expr:
     group, row, column = (build.iota(extent, axis, 3) for axis, extent in enumerate(shape))
     weights = [
         (group, SIMD_WIDTH),
@@ -36,7 +44,7 @@ def by_element(value: Expr, shape: Shape) -> Expr:
         (build.mod(row, 4), 2),
         (build.mod(build.floordiv(column, 2), 2), 1),
     ]
-    return build.take(value, [build.total(build.mul(digit, weight) for digit, weight in weights)])
+    return build.total(build.mul(digit, weight) for digit, weight in weights)
 
 
 def widest(*values: Expr) -> Shape:
