@@ -454,7 +454,7 @@ class Facts:
             op, poly = "ge", self.slack(test)
             if self.ranges.nonnegative(poly) or self.ranges.nonnegative(-poly - 1):
                 return build.const(self.ranges.nonnegative(poly), BOOL)
-            poly = self._without_lane_quotient(poly)
+            poly = self._without_low_digit(self._without_lane_quotient(poly))
         lead = max(poly.terms, key=lambda monomial: [order(atom) for atom in monomial])
         if poly.terms[lead] < 0:
             op, poly = ("lt", -poly - 1) if op == "ge" else (op, -poly)
@@ -464,6 +464,16 @@ class Facts:
         if right.constant is None and right.offset > 0:
             left, right = left + right.offset, right - right.offset
         return build.compare(op, self.expr(left), self.expr(-right))
+
+    def _without_low_digit(self, slack: Poly) -> Poly:
+        """`8 * i + j < 8 * m` as `i < m`, where `j` is a tile that stays below 8."""
+        for size in sorted({abs(c) for monomial, c in slack.terms.items() if monomial} - {1}, reverse=True):
+            high, low = (slack - slack.offset).divide((), size)
+            least, most = self.ranges.bounds(low + slack.offset)
+            lanes = all(level(monomial) == ELEMENT for monomial in low.terms)
+            if low and lanes and most - least < size and least // size == most // size:
+                return high + int(least // size)
+        return slack
 
     def _without_lane_quotient(self, slack: Poly) -> Poly:
         """`k + i // d < m` as `d * k + i < d * m`, where `i` is a tile."""

@@ -120,6 +120,11 @@ class Var(Expr):
     ATTRIBUTES = ("id",)
     id: int = field(default_factory=itertools.count().__next__)
 
+    @property
+    def per_element(self) -> bool:
+        """Whether it may differ between the elements of one tile."""
+        return bool(self.shape)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BlockIndex(Expr):

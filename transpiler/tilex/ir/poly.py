@@ -20,7 +20,7 @@ def order(atom: Expr) -> tuple[int, int, int, str]:
         case Iota(axis):
             return ELEMENT, axis - len(atom.shape), 0, str(atom.shape)
         case Var(number):
-            return ELEMENT if atom.shape else LOCAL, number, 0, ""
+            return ELEMENT if atom.per_element else LOCAL, number, 0, ""
         case BlockIndex(axis):
             return BLOCK, -axis, 0, ""
         case Symbol() | GridSize() | Const():

@@ -1,15 +1,48 @@
 """Raising: from a kernel as written to the tile program that it computes."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from tilex.ir import walk
 from tilex.ir.cleanup import prune
+from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Model
-from tilex.ir.ops import Barrier, Claim
+from tilex.ir.ops import Barrier, Claim, For, While
+from tilex.rewrite.extrema import with_extrema
+from tilex.rewrite.passes import attempts, nested, tiled
+from tilex.rewrite.scratch import promote_scratch
+from tilex.rewrite.sizing import Sizing
+from tilex.rewrite.unrolling import unroll_fills
+from tilex.safety.check import check
 from tilex.safety.verdict import Checked
+
+_AS_WRITTEN = Sizing(elements=2048, whole=1 << 15, keeps_steps=True)
 
 
 def raise_kernel(checked: Checked) -> Kernel:
-    kernel = checked.kernel
+    """The best form that the checker proves. The last resort is the kernel as written, read one statement at a time."""
+    plain = sequential(checked.kernel)
+    for raised in attempts(plain, lambda pinned: _raised(plain, pinned)):
+        if check(raised, checked.device).checked():
+            return raised
+    return plain
+
+
+def sequential(kernel: Kernel) -> Kernel:
+    """A kernel with no race means the same without its barriers."""
     body = walk.map_statements(kernel.body, lambda stmt: [] if isinstance(stmt, Barrier | Claim) else [stmt])
     return replace(kernel, body=prune(body, keep_loads=False), model=Model.SEQUENTIAL)
+
+
+def _raised(kernel: Kernel, pinned: Collection[str]) -> Kernel:
+    facts = Facts(kernel)
+    kernel = replace(kernel, body=unroll_fills(kernel, facts))
+    kernel = replace(kernel, body=with_extrema(prune(promote_scratch(kernel, facts), keep_loads=False)))
+    once = tiled(form := nested(kernel, pinned), _AS_WRITTEN)
+    if _carried_count(once) < _carried_count(form):  # a loop that carried only dead values may now dissolve
+        return tiled(nested(once, pinned), _AS_WRITTEN)
+    return once
+
+
+def _carried_count(kernel: Kernel) -> int:
+    return sum(len(stmt.carried) for stmt in walk.statements(kernel.body) if isinstance(stmt, For | While))

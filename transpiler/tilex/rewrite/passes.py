@@ -1,0 +1,52 @@
+"""The way into the nest form and back out, which raising and fitting share."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+
+from tilex.ir import walk
+from tilex.ir.cleanup import prune
+from tilex.ir.errors import InputError
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Buffer, Kernel, Space
+from tilex.ir.ops import Body
+from tilex.rewrite.nest import NestFacts, NotRewrittenError
+from tilex.rewrite.nesting import changing_buffers, to_nest
+from tilex.rewrite.sizing import Sizing
+from tilex.rewrite.tiling import to_tiles
+
+#: What stops a rewrite without being a fault: its own limits, a tile past the IR's, or very deep expressions.
+GIVES_UP = (NotRewrittenError, InputError, RecursionError)
+
+
+def with_body(kernel: Kernel, body: Body) -> Kernel:
+    """With `body` tidied, and without the on-chip buffers that it no longer uses."""
+    kernel = replace(kernel, body=prune(body, keep_loads=False))
+    body = prune(walk.map_expressions(kernel.body, Facts(kernel).simplify), keep_loads=False)
+    used = {op.access.buffer for op in walk.memory_ops(body)}
+
+    def stays(item: object) -> bool:
+        return not isinstance(item, Buffer) or item.space is Space.GLOBAL or item.name in used
+
+    return replace(
+        kernel, body=body, params=tuple(filter(stays, kernel.params)), locals=tuple(filter(stays, kernel.locals))
+    )
+
+
+def nested(kernel: Kernel, pinned: Collection[str] = ()) -> Kernel:
+    return replace(kernel, body=to_nest(kernel, NestFacts(kernel), pinned))
+
+
+def tiled(kernel: Kernel, sizing: Sizing) -> Kernel:
+    facts = NestFacts(replace(kernel, body=()))
+    return with_body(kernel, to_tiles(kernel.body, facts, sizing))
+
+
+def attempts(kernel: Kernel, rewrite: Callable[[Collection[str]], Kernel]) -> Iterator[Kernel]:
+    """`rewrite` with every load free to move, then with those that may not be pinned."""
+    strided = {name for name, buffer in kernel.buffers.items() if buffer.strides}
+    doubtful = (changing_buffers(kernel) | strided) & walk.read_buffers(kernel.body)
+    for pinned in ((), doubtful) if doubtful else ((),):
+        try:
+            yield rewrite(pinned)
+        except GIVES_UP:
+            continue

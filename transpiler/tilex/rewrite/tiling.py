@@ -1,0 +1,502 @@
+"""Turns the nest form back into a tile program: long axes become loops, and the rest become the axes of tiles."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from tilex.ir import build, ops, walk
+from tilex.ir.ops import Atomic, Body, Carried, Cast, Const, Expr, For, If, Load, Select, Stmt, Store, Take, Var, While
+from tilex.ir.types import BOOL, INDEX
+from tilex.rewrite import nest
+from tilex.rewrite.addresses import in_bounds
+from tilex.rewrite.domains import Domain
+from tilex.rewrite.limits import axis_range
+from tilex.rewrite.nest import (
+    Axes,
+    Axis,
+    Changed,
+    Fold,
+    NestFacts,
+    NotRewrittenError,
+    Read,
+    Sweep,
+    Tile,
+    free_axes,
+    shape_of,
+)
+from tilex.rewrite.sizing import Sizing, matrix_sides
+from tilex.rewrite.sweeps import Dependences, changing_reads, domain_of, over
+
+#: Conditions on the tile's axes, outside which a value does not matter.
+Guards = tuple[Expr, ...]
+_NAMES = {"max": "largest", "min": "smallest"}
+
+
+@dataclass
+class _Scope:
+    #: Whether work that does not change from trip to trip may move out of it.
+    is_loop: bool
+    steps: list[Stmt] = field(default_factory=list)
+    known: dict[object, Expr] = field(default_factory=dict)
+
+
+def to_tiles(body: Body, facts: NestFacts, sizing: Sizing) -> Body:
+    return _Tiler(facts, sizing).block(body, is_loop=False)[0]
+
+
+def _arranged(value: Expr, own: Axes, dims: Axes) -> Expr:
+    """A tile over `own`, as one over `dims`."""
+    if not value.shape or own == dims:
+        return value
+    value = build.transpose(value, tuple(own.index(item) for item in dims if item in own))
+    extents = iter(value.shape)
+    return build.reshape(value, tuple(next(extents) if item in own else 1 for item in dims))
+
+
+def _guards_for(expr: Expr, guards: Guards) -> Guards:
+    return tuple(guard for guard in guards if free_axes(guard) <= free_axes(expr))
+
+
+def _with(guards: Guards, condition: Expr) -> Guards:
+    parts = (part for part in build.conjuncts(condition) if free_axes(part) and nest.is_positional(part))
+    return tuple(dict.fromkeys((*guards, *parts)))
+
+
+class _Tiler:
+    def __init__(self, facts: NestFacts, sizing: Sizing) -> None:
+        self.facts, self.sizing, self.kernel = facts, sizing, facts.kernel
+        self.scopes: list[_Scope] = []
+        self.depths: dict[Expr, int] = {}
+        #: The last write to each buffer so far, and the scope of the statement in hand.
+        self.written: dict[str, int] = {}
+        self.statement_depth = 0
+        #: Expressions that will be needed soon, whose folds may share a loop with one that is needed now.
+        self.upcoming: list[tuple[bool, Sequence[Expr]]] = []
+        #: The mask and the fill of each load.
+        self.loads: dict[Expr, tuple[Expr, Expr]] = {}
+        self.placeholders: dict[tuple[int, int | None], Axis] = {}
+
+    # Scopes
+
+    @contextmanager
+    def scope(self, variables: Sequence[Var] = (), *, is_loop: bool) -> Iterator[_Scope]:
+        self.depths |= dict.fromkeys(variables, len(self.scopes))
+        self.scopes.append(_Scope(is_loop))
+        yield self.scopes[-1]
+        self.scopes.pop()
+
+    def emit(self, stmt: Stmt) -> None:
+        self.scopes[-1].steps.append(stmt)
+        self.depths |= dict.fromkeys(walk.results(stmt), len(self.scopes) - 1)
+
+    def recall(self, key: object) -> Expr | None:
+        return next((scope.known[key] for scope in reversed(self.scopes) if key in scope.known), None)
+
+    def home(self, roots: Sequence[Expr]) -> int:
+        """The outermost scope in which these can be computed."""
+        nodes = list(walk.postorder(roots))
+        needed = max(
+            (self.depths.get(node, math.inf) for node in nodes if isinstance(node, Var) and not isinstance(node, Axis)),
+            default=0,
+        )
+        if any(isinstance(node, Read) and node.epoch is not None for node in nodes):
+            needed = max(needed, self.statement_depth)
+        depth = len(self.scopes) - 1
+        while depth > needed and self.scopes[depth].is_loop:
+            depth -= 1
+        return depth if needed <= depth else -1
+
+    @contextmanager
+    def hoisted(self, roots: Sequence[Expr]) -> Iterator[None]:
+        scopes, depth = self.scopes, self.home(roots)
+        self.scopes = scopes[: depth + 1] if depth >= 0 else scopes
+        yield
+        self.scopes = scopes
+
+    # Statements
+
+    def block(
+        self, body: Body, variables: Sequence[Var] = (), ends: Sequence[Expr] = (), *, is_loop: bool
+    ) -> tuple[Body, list[Expr]]:
+        outer = self.statement_depth, self.upcoming
+        with self.scope(variables, is_loop=is_loop) as scope:
+            for position, stmt in enumerate(body):
+                later = [
+                    expr
+                    for other in body[position + 1 :]
+                    if isinstance(other, Sweep)
+                    for expr in nest.nest_inputs([other])
+                ]
+                self.statement_depth, self.upcoming = len(self.scopes) - 1, [(False, [*later, *ends])]
+                self.statement(stmt)
+            self.statement_depth, self.upcoming = len(self.scopes) - 1, [(True, ends)]
+            values = [self.whole(end) for end in ends]
+        self.statement_depth, self.upcoming = outer
+        return tuple(scope.steps), values
+
+    def note_writes(self, buffers: Collection[str], time: int) -> None:
+        for name in self.kernel.buffers:
+            if any(self.kernel.may_overlap(name, other) for other in buffers):
+                self.written[name] = max(time, self.written.get(name, 0))
+
+    def statement(self, stmt: Stmt) -> None:
+        if isinstance(stmt, Sweep):
+            self.sweep(stmt)
+        elif isinstance(stmt, If):
+            test = self.whole(stmt.condition)
+            then, firsts = self.block(stmt.then, (), [merge.if_true for merge in stmt.merges], is_loop=False)
+            otherwise, seconds = self.block(
+                stmt.otherwise, (), [merge.if_false for merge in stmt.merges], is_loop=False
+            )
+            merges = (replace(m, if_true=a, if_false=b) for m, a, b in zip(stmt.merges, firsts, seconds, strict=True))
+            self.emit(If(test, then, otherwise, tuple(merges), loc=stmt.loc))
+        elif isinstance(stmt, For | While):
+            self.loop(stmt)
+        elif isinstance(stmt, Changed):
+            self.note_writes(stmt.buffers, stmt.time)
+        else:
+            assert isinstance(stmt, walk.MemoryOp)
+            self.emit(walk.map_inputs(stmt, lambda expr: build.spread(self.whole(expr), stmt.access.shape)))
+
+    def loop(self, loop: For | While) -> None:
+        inits = [self.whole(item.init) for item in loop.carried]
+        if isinstance(loop, For):
+            self.facts.learn_loop(replace(loop, body=(), carried=()))
+            loop = replace(loop, start=self.whole(loop.start), stop=self.whole(loop.stop), step=self.whole(loop.step))
+        else:
+            with self.scope(walk.loop_variables(loop), is_loop=True) as header:
+                loop = replace(loop, condition=self.whole(loop.condition))
+            if header.steps:
+                raise NotRewrittenError
+        body, nexts = self.block(
+            loop.body, walk.loop_variables(loop), [item.next for item in loop.carried], is_loop=True
+        )
+        carried = (replace(item, init=a, next=b) for item, a, b in zip(loop.carried, inits, nexts, strict=True))
+        self.emit(replace(loop, body=body, carried=tuple(carried)))
+
+    def sweep(self, sweep: Sweep) -> None:
+        sizes = self.sizing.sizes(sweep.axes, 1, nest.nest_inputs([sweep]))
+        is_looped = any(sizes[item] != item.extent for item in sweep.axes)
+        if is_looped and changing_reads(sweep) and not Dependences(self.facts).has_independent_points(sweep):
+            raise NotRewrittenError
+        uniform = [part for part in build.conjuncts(sweep.guard) if not free_axes(part)]
+        has_loops = is_looped or any(
+            isinstance(n, Fold) and not nest.is_static(n.axes) for n in walk.postorder(sweep.values)
+        )
+        if uniform and (has_loops or changing_reads(sweep)):
+            test = self.lay(build.all_of(uniform), (), ())
+            rest = build.all_of(part for part in build.conjuncts(sweep.guard) if free_axes(part))
+            self.emit(If(test, self.block((replace(sweep, guard=rest),), is_loop=False)[0], loc=sweep.loc))
+            return
+        domain = domain_of(sweep)
+        folds = self.companions(domain, frozenset(), list(nest.nest_inputs([sweep])), ()) if is_looped else []
+        self.run(domain, sizes, folds, (), (), lambda part: self.stores(over(sweep, part)))
+        self.note_writes({write.place.buffer for write in sweep.writes}, sweep.last)
+
+    def stores(self, sweep: Sweep) -> None:
+        dims, shape, guards = sweep.axes, shape_of(sweep.axes), _with((), sweep.guard)
+        self.upcoming.append((True, sweep.values))
+        mask = self.lay(sweep.guard, dims, ())
+        laid = [
+            ([self.lay(index, dims, guards) for index in w.place.index], self.lay(w.value, dims, guards))
+            for w in sweep.writes
+        ]
+        self.upcoming.pop()
+        for write, (index, value) in zip(sweep.writes, laid, strict=True):
+            access = build.access(
+                write.place.buffer, write.place.dtype, index, mask, flat=write.place.flat, shape=shape
+            )
+            value = build.spread(value, shape)
+            result = build.var(value.dtype, shape)
+            self.emit(
+                Atomic(write.op, result, access, value, loc=sweep.loc)
+                if write.op
+                else Store(access, value, loc=sweep.loc)
+            )
+
+    # Values
+
+    def whole(self, expr: Expr) -> Expr:
+        """A scalar with no free axis, or a whole tile."""
+        if isinstance(expr, Tile):
+            return build.broadcast(self.lay(expr.value, expr.axes, ()), expr.shape)
+        if not expr.shape:
+            return self.lay(expr, (), ())
+        return build.rebuild(expr, [self.whole(operand) for operand in expr.operands])
+
+    def lay(self, expr: Expr, dims: Axes, guards: Guards) -> Expr:
+        """`expr` at every point of `dims`: a scalar, or a tile of that rank which broadcasts to their extents."""
+        if isinstance(expr, Axis):
+            return build.iota(expr.size, dims.index(expr), len(dims))
+        if not expr.operands and not isinstance(expr, Read):
+            return expr
+        own = tuple(item for item in dims if item in free_axes(expr))
+        if own != dims and not (own and expr.dtype in (INDEX, BOOL) and nest.is_positional(expr)):
+            return _arranged(self.lay(expr, own, guards), own, dims)
+        key = expr, dims, (guards := _guards_for(expr, guards))
+        if (value := self.recall(key)) is None:
+            value = self.scopes[-1].known[key] = build.inherit(self.computed(expr, dims, guards), expr)
+        return value
+
+    def computed(self, expr: Expr, dims: Axes, guards: Guards) -> Expr:
+        match expr:
+            case Read():
+                return self.load(expr, dims, guards, build.TRUE, build.const(0, expr.dtype))
+            case Select(test, Read() as read, Const() | ops.Undef() as fill) if free_axes(test) <= free_axes(read):
+                return self.load(
+                    read, dims, guards, test, fill if isinstance(fill, Const) else build.const(0, fill.dtype)
+                )
+            case Select(test, Cast(Read() as read), Const() as fill) if (
+                build.cast(build.cast(fill, read.dtype), fill.dtype) == fill
+            ):
+                return build.cast(
+                    self.lay(build.select(test, read, build.cast(fill, read.dtype)), dims, guards), fill.dtype
+                )
+            case Fold():
+                return self.fold(expr, dims, guards)
+            case Take(value, coords):
+                return build.take(self.whole(value), [self.lay(coord, dims, guards) for coord in coords])
+        return build.rebuild(
+            expr, [self.whole(item) if item.shape else self.lay(item, dims, guards) for item in expr.operands]
+        )
+
+    def load(self, read: Read, dims: Axes, guards: Guards, test: Expr, fill: Expr) -> Expr:
+        own = self.facts.ordered(dims, [read])
+        wanted = build.all_of([*guards, test])
+        inside = self.facts.given(wanted)
+        edges = build.conjuncts(self.facts.simplify(in_bounds(read, self.kernel.buffers[read.buffer])))
+        mask = self.lay(
+            self.facts.simplify(build.all_of([*guards, *(e for e in edges if not inside.proves(e))])), own, ()
+        )
+        mask = build.and_(mask, self.lay(test, own, guards))
+        index = [self.lay(item, own, guards) for item in read.index]
+        access = build.access(read.buffer, read.dtype, index, mask, flat=read.flat, shape=shape_of(own))
+        key = replace(access, mask=build.TRUE), read.epoch
+        if (result := self.reloaded(key, access.mask, fill)) is None:
+            if read.epoch is not None and self.written.get(read.buffer, 0) > read.epoch:
+                raise NotRewrittenError
+            result = build.var(read.dtype, access.shape, read.name, read.loc)
+            with self.hoisted([*index, mask, replace(read, index=())]):
+                self.emit(Load(result, access, fill, loc=read.loc))
+                self.scopes[-1].known[key] = result
+                self.loads[result] = access.mask, fill
+        return _arranged(result, own, dims)
+
+    def reloaded(self, key: object, mask: Expr, fill: Expr) -> Expr | None:
+        """The value of an earlier load of the same elements, if it has all that are wanted."""
+        if (earlier := self.recall(key)) is None or self.loads[earlier] == (mask, fill):
+            return earlier
+        if self.facts.assuming(mask).proves(self.loads[earlier][0]):
+            return build.select(mask, earlier, fill)
+        return None
+
+    # Folds
+
+    def canonical(self, expr: Expr, dims: Axes, guards: Guards) -> object:
+        """A key that is equal for folds that differ only in the names of their axes."""
+
+        def placeholders(axes: Axes, first: int) -> Axes:
+            return tuple(
+                self.placeholders.setdefault((k, a.extent), nest.axis(a.extent)) for k, a in enumerate(axes, first)
+            )
+
+        rename = nest.substitution(dict(zip(dims, placeholders(dims, 0), strict=True)))
+        assert isinstance(expr, Fold)
+        renamed = rename(nest.rebound(expr, placeholders(expr.axes, len(dims))))
+        return self.facts.simplify(renamed), frozenset(map(rename, guards))
+
+    def fold(self, fold: Fold, dims: Axes, guards: Guards) -> Expr:
+        key = self.canonical(fold, dims, guards)
+        if (known := self.recall(key)) is not None:
+            return known
+        if matrix_sides(fold):
+            sizes = self.sizing.matrix_depths(fold.axes)
+        else:
+            sizes = self.sizing.sizes(fold.axes, math.prod(shape_of(dims)), [fold.value])
+        domain = Domain(fold.axes, fold.guard, ())
+        if all(sizes[item] == item.extent for item in fold.axes):
+            return self.reduced(fold, *self.operand(fold, dims, guards), dims)
+        with self.hoisted([fold, *guards]):
+            self.run(
+                domain,
+                sizes,
+                [(fold, fold), *self.companions(domain, free_axes(fold), [fold], dims, guards)],
+                dims,
+                guards,
+            )
+            result = self.recall(key)
+        assert result is not None
+        return result
+
+    def companions(
+        self, domain: Domain, free: frozenset[Axis], roots: list[Expr], dims: Axes, guards: Guards = ()
+    ) -> list[tuple[Fold, Fold]]:
+        """Upcoming folds over the same points that read what `roots` read: each as it is, and over the domain's axes."""
+        own = set(walk.postorder(roots))
+        shared = {node for node in own if isinstance(node, Read) and free_axes(node).intersection(domain.axes)}
+        found: dict[Fold, Fold] = {}
+        for is_now, exprs in self.upcoming:
+            for other in walk.postorder(exprs):
+                if not isinstance(other, Fold) or other in own or other in found or free_axes(other) != free:
+                    continue
+                if [item.extent for item in other.axes] != [item.extent for item in domain.axes] or self.home(
+                    [other]
+                ) < 0:
+                    continue
+                renamed = self.facts.simplify(nest.rebound(other, domain.axes))
+                nodes = set(walk.postorder([renamed]))
+                if (
+                    not isinstance(renamed, Fold)
+                    or renamed.guard != self.facts.simplify(domain.guard)
+                    or nodes.isdisjoint(shared)
+                ):
+                    continue
+                inner = {node for node in walk.postorder(other.operands) if isinstance(node, Fold)}
+                waits = any(root in inner for root in (*roots, *found)) or any(
+                    walk.depends_on(f, {other}) for f in found
+                )
+                changes = any(isinstance(node, Read) and node.epoch is not None for node in nodes)
+                if not waits and (is_now or not changes) and self.recall(self.canonical(other, dims, guards)) is None:
+                    found[other] = renamed
+        return list(found.items())
+
+    def run(
+        self,
+        domain: Domain,
+        sizes: Mapping[Axis, int],
+        folds: Sequence[tuple[Fold, Fold]],
+        dims: Axes,
+        guards: Guards,
+        effect: Callable[[Domain], None] | None = None,
+    ) -> None:
+        """Loop over a domain once, for its own `effect` and for some folds, whose results are then known."""
+        parts = {item: item if sizes[item] == item.extent else nest.axis(sizes[item]) for item in domain.axes}
+        axes = tuple(part for part in parts.values() if part.size > 1)
+        count = len(domain.values)
+        frames = [self.frame(fold, dims, tuple(i for i in domain.axes if sizes[i] > 1), parts) for _, fold in folds]
+
+        def trip(part: Domain, totals: list[Expr]) -> list[Expr]:
+            self.upcoming.append((True, part.values))
+            if effect:
+                effect(Domain(axes, part.guard, part.values[:count]))
+            result = []
+            for (_, fold), value, total, frame in zip(folds, part.values[count:], totals, frames, strict=True):
+                step = replace(fold, axes=axes, guard=part.guard, value=value)
+                if frame == dims:
+                    laid = self.reduced(step, *self.operand(step, dims, guards), dims)
+                else:
+                    laid = _arranged(*self.operand(step, dims, guards), frame)
+                result.append(build.binary(fold.op, total, laid))
+            self.upcoming.pop()
+            return result
+
+        inits = [
+            build.broadcast(build.named(nest.identity(fold.op, fold.dtype), fold.name), shape_of(frame))
+            for (_, fold), frame in zip(folds, frames, strict=True)
+        ]
+        whole = replace(domain, values=(*domain.values, *(fold.value for _, fold in folds)))
+        names = [old.name or _NAMES.get(old.op, "total") for old, _ in folds]
+        totals = self.strips(
+            whole, {item: part for item, part in parts.items() if item is not part}, inits, names, dims, trip
+        )
+        for (old, _), total, frame in zip(folds, totals, frames, strict=True):
+            self.scopes[-1].known[self.canonical(old, dims, guards)] = self.reduced(old, total, frame, dims)
+
+    def frame(self, fold: Fold, dims: Axes, axes: Axes, parts: Mapping[Axis, Axis]) -> Axes:
+        """The axes of a fold's running total."""
+        if not self.sizing.defers_sums or matrix_sides(fold):
+            return dims
+        return tuple(parts.get(item, item) for item in self.interleaved(dims, axes, fold.value))
+
+    def interleaved(self, dims: Axes, axes: Axes, value: Expr) -> Axes:
+        order = self.facts.ordered((*dims, *axes), [value])
+        return order if tuple(item for item in order if item in dims) == dims else (*dims, *axes)
+
+    def strips(
+        self,
+        domain: Domain,
+        parts: Mapping[Axis, Axis],
+        inits: list[Expr],
+        names: list[str],
+        dims: Axes,
+        trip: Callable[[Domain, list[Expr]], list[Expr]],
+    ) -> list[Expr]:
+        """A loop for each axis in `parts`, which steps by that part of it."""
+        if not parts:
+            return trip(domain, inits)
+        (whole, part), *others = parts.items()
+        start, stop = axis_range(whole, domain.guard, self.facts)
+        counter = build.var(INDEX, name="ij"[part.size > 1] if not dims or part.size == 1 else "k")
+        limits = [self.lay(limit, (), ()) for limit in (start, stop)]
+        self.facts.learn_loop(For(counter, start, stop, build.const(part.size), ()))
+        position = build.add(counter, part) if part.size > 1 else counter
+        inner = domain.changed(
+            {whole: position}, (part,), build.lt(position, whole.extent) if whole.extent else build.TRUE
+        )
+        inner = replace(inner, guard=self.facts.simplify(inner.guard))
+        variables = [build.var_like(init, name) for init, name in zip(inits, names, strict=True)]
+        with self.scope([counter, *variables], is_loop=True) as scope:
+            nexts = self.strips(inner, dict(others), list(variables), names, dims, trip)
+        carried = tuple(
+            Carried(v, init, build.broadcast(new, v.shape), build.var_like(v))
+            for v, init, new in zip(variables, inits, nexts, strict=True)
+        )
+        loc = next((value.loc for value in domain.values if value.loc), None)
+        self.emit(For(counter, limits[0], limits[1], build.const(part.size), tuple(scope.steps), carried, loc=loc))
+        return [item.result for item in carried]
+
+    def operand(self, fold: Fold, dims: Axes, guards: Guards) -> tuple[Expr, Axes]:
+        """The tile that a fold reduces, and its axes."""
+        if sides := matrix_sides(fold):
+            return self.product(fold, sides, dims, guards), dims
+        frame = self.interleaved(dims, fold.axes, fold.value)
+        value = self.masked(fold.value, fold.guard, nest.identity(fold.op, fold.dtype))
+        return build.broadcast(self.lay(value, frame, _with(guards, fold.guard)), shape_of(frame)), frame
+
+    def masked(self, value: Expr, guard: Expr, neutral: Expr) -> Expr:
+        """`value` where `guard` holds, else `neutral`. Loads give 0 outside the guard, which may be enough."""
+        needed = []
+        for part in build.conjuncts(guard):
+            hidden = [read for read in nest.reads([value]) if part in _guards_for(read, _with((), part))]
+            left = walk.substitute(value, {read: build.const(0, read.dtype) for read in hidden})
+            if build.constant_of(left) is None or build.constant_of(left) != build.constant_of(neutral):
+                needed.append(part)
+        return build.select(build.all_of(needed), value, neutral)
+
+    def reduced(self, fold: Fold, value: Expr, frame: Axes, dims: Axes) -> Expr:
+        for position in reversed(range(len(frame))):
+            if frame[position] not in dims:
+                value = build.located(build.reduce(fold.op, value, position), fold.loc)
+        return value
+
+    def product(self, fold: Fold, sides: tuple[Expr, Expr], dims: Axes, guards: Guards) -> Expr:
+        """A sum of products as a `Dot`. The side that has the last axis of the result goes on the right."""
+        if dims[-1] in free_axes(sides[0]) and dims[-1] not in free_axes(sides[1]):
+            sides = sides[::-1]
+        narrow = [side.value if isinstance(side, Cast) else side for side in sides]
+        if narrow[0].dtype is narrow[1].dtype and narrow[0].dtype.is_float == fold.dtype.is_float:
+            sides = narrow[0], narrow[1]
+        batch = tuple(item for item in dims if all(item in free_axes(side) for side in sides))
+        rows, columns = (
+            tuple(item for item in dims if item in free_axes(side) and item not in batch) for side in sides
+        )
+        parts = build.conjuncts(fold.guard)
+        if any(
+            not free_axes(part) <= free_axes(side)
+            for part in parts
+            for side in sides
+            if free_axes(part) & set(fold.axes)
+        ):
+            raise NotRewrittenError
+        summed = build.all_of(part for part in parts if free_axes(part).intersection(fold.axes))
+        operands = []
+        for side, (first, second) in zip(sides, ((rows, fold.axes), (fold.axes, columns)), strict=True):
+            frame = (*batch, *first, *second)
+            laid = self.lay(self.masked(side, summed, build.const(0, side.dtype)), frame, _with(guards, fold.guard))
+            matrix = math.prod(shape_of(first)), math.prod(shape_of(second))
+            operands.append(build.reshape(build.broadcast(laid, shape_of(frame)), (*shape_of(batch), *matrix)))
+        own = (*batch, *rows, *columns)
+        result = build.reshape(build.located(build.dot(*operands, tf32=fold.unit == "tf32"), fold.loc), shape_of(own))
+        rest = build.all_of(part for part in parts if not free_axes(part).intersection(fold.axes))
+        return build.select(self.lay(rest, dims, guards), _arranged(result, own, dims), 0)
