@@ -9,6 +9,7 @@ from pathlib import Path
 from tilex.ir.errors import InputError, Loc, read_text
 from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.launch import Launch, launch_path, read_launches, suggestion
+from tilex.ir.variants import variants_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def launches_of(source: Source, options: Options) -> dict[str, Launch]:
 
 def require_known_tables(launches: dict[str, Launch], names: Sequence[str], where: str) -> None:
     for name, launch in launches.items():
-        if name not in names:
+        if name not in names and not any(variant.name in names for variant in variants_of(name, launch)):
             raise InputError(f"the table [{name}] names no kernel of {where}", launch.loc, suggestion(name, names))
 
 

@@ -22,6 +22,7 @@ LANGUAGES = {
         Language("mojo", (".mojo",), SM_90),
         Language("triton", (".py",), SM_90),
         Language("ascendc", (".cpp", ".asc"), ASCEND_910B2),
+        Language("pto", (".pto",), ASCEND_910B2),
         Language("tilelang", (".py",), SM_90),
         Language("cuda", (".cu",), SM_90),
     )

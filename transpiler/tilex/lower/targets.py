@@ -8,8 +8,11 @@ from tilex.safety.verdict import Checked
 
 TARGETS = {
     "msl": "tilex.lower.msl",
+    "mojo": "tilex.lower.mojo",
     "triton": "tilex.lower.triton",
     "ascendc": "tilex.lower.ascendc",
+    "pto": "tilex.lower.pto",
+    "tilelang": "tilex.lower.tilelang",
     "cuda": "tilex.lower.cuda",
 }
 

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from tilex.ir.errors import InputError, Loc, RunError, ToolchainError, UnsupportedError
+from tilex.ir.errors import Loc, RunError, ToolchainError
 from tilex.run.job import Job
-from tilex.run.native import run_seconds
+from tilex.run.native import failure, run_seconds
 
 _START_SECONDS = 300
-_ERRORS = {"input": InputError, "toolchain": ToolchainError, "unsupported": UnsupportedError}
 
 
 @dataclass(frozen=True)
@@ -98,5 +97,4 @@ def ask(service: Service, request: object, job: Job, extra_seconds: float = 0) -
             _workers[service] = worker
     if not isinstance(reply, tuple):
         return reply
-    kind, message, loc = reply
-    raise _ERRORS[kind](message, loc) if kind in _ERRORS else RunError(kind, message, loc)
+    raise failure(*reply)

@@ -48,8 +48,11 @@ class Size:
 
 
 class LauncherPlan:
-    def __init__(self, kernel: Kernel, interface: Interface, supplied: list[str], device: Device) -> None:
-        self._kernel, self._names = kernel, interface.names
+    def __init__(
+        self, kernel: Kernel, interface: Interface, supplied: list[str], device: Device, aligned: bool = False
+    ) -> None:
+        """`supplied` are buffers that the launcher makes itself. With `aligned`, all tensors must start on 16 bytes."""
+        self._kernel, self._names, self._aligned = kernel, interface.names, aligned
         self.helpers = {"_require", "_check_tensor"}
         needed = [item for item in interface.launcher_arguments if item.key not in supplied]
         taken = [item for item in interface.all_arguments if item.key not in supplied]
@@ -90,7 +93,7 @@ class LauncherPlan:
             f"torch.{long_name(buffer.dtype)}",
             tuple_text([self.text(extent) for extent in buffer.extents]),
             tuple_text([self.text(stride) for stride in buffer.strides]) if buffer.strides else "",
-            any(access.dtype.size > buffer.dtype.size for access in accesses),
+            self._aligned or any(access.dtype.size > buffer.dtype.size for access in accesses),
             tuple_text([number_text(build.const(item, buffer.dtype).value) for item in buffer.data])
             if buffer.data
             else "",
@@ -136,6 +139,9 @@ class LauncherPlan:
         if argument.buffer:
             return argument.name
         return f"{'float' if argument.dtype.is_float else 'int'}({argument.name})"
+
+    def sizes_text(self, sizes: tuple[Expr, ...]) -> str:
+        return tuple_text(map(self.text, sizes))
 
     def text(self, expr: Expr, least: int = _OR) -> str:
         """A launch expression in Python."""

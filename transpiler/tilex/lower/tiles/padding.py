@@ -1,6 +1,7 @@
 """Pads every tile to powers of two. The padding follows the elements on each axis, and may hold anything."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tilex.ir import arith, build, elements, walk
@@ -26,37 +27,35 @@ from tilex.ir.ops import (
 from tilex.ir.types import Shape, next_pow2
 
 
-def padded(shape: Shape) -> Shape:
-    return tuple(map(next_pow2, shape))
-
-
-def _real(shape: Shape, axis: int) -> Expr:
-    """Which elements are no padding on one axis."""
-    extent = next_pow2(shape[axis])
-    return build.TRUE if extent == shape[axis] else build.lt(build.iota(extent, axis, len(shape)), shape[axis])
-
-
-def _filled(tile: Expr, shape: Shape, axis: int, number: Number) -> Expr:
-    return build.select(_real(shape, axis), tile, build.const(number, tile.dtype))
-
-
-def _keeps_places(before: Shape, after: Shape) -> bool:
-    """Whether reshaping a padded tile leaves every element where padding the reshaped tile would put it."""
-
-    def runs(shape: Shape) -> list[int]:
-        """An axis with padding starts a run, and the axes without any that follow it join that run."""
-        sizes = [1]
-        for extent in shape:
-            sizes += [1] if extent != next_pow2(extent) else []
-            sizes[-1] *= extent
-        return sizes
-
-    return runs(before) == runs(after)
-
-
 class _Padder:
-    def __init__(self) -> None:
+    def __init__(self, least: Mapping[int, int]) -> None:
+        self.least = least
         self.done: dict[Expr, Expr] = {}
+
+    def extent(self, extent: int) -> int:
+        return max(next_pow2(extent), self.least.get(extent, 1))
+
+    def padded(self, shape: Shape) -> Shape:
+        return tuple(map(self.extent, shape))
+
+    def real(self, shape: Shape, axis: int) -> Expr:
+        """Which elements are no padding on one axis."""
+        extent = self.extent(shape[axis])
+        return build.TRUE if extent == shape[axis] else build.lt(build.iota(extent, axis, len(shape)), shape[axis])
+
+    def filled(self, tile: Expr, shape: Shape, axis: int, number: Number) -> Expr:
+        return build.select(self.real(shape, axis), tile, build.const(number, tile.dtype))
+
+    def runs(self, shape: Shape) -> list[tuple[int, int]]:
+        """Sizes before and after padding. An axis with padding starts a run, which those without any then join.
+
+        A reshape between shapes with the same runs leaves every element where padding its result would put it.
+        """
+        sizes = [(1, 1)]
+        for extent in shape:
+            sizes += [(1, 1)] if extent != self.extent(extent) else []
+            sizes[-1] = sizes[-1][0] * extent, sizes[-1][1] * self.extent(extent)
+        return sizes
 
     def __call__(self, root: Expr) -> Expr:
         for expr in walk.postorder([root], self.done):
@@ -64,13 +63,13 @@ class _Padder:
         return self.done[root]
 
     def node(self, expr: Expr, operands: list[Expr]) -> Expr:
-        shape = padded(expr.shape)
+        shape = self.padded(expr.shape)
         match expr:
             case Var() | Iota():
                 return expr if shape == expr.shape else replace(expr, shape=shape)
             case Broadcast():
                 return build.broadcast(operands[0], shape)
-            case Reshape(value) if _keeps_places(value.shape, expr.shape):
+            case Reshape(value) if self.runs(value.shape) == self.runs(expr.shape):
                 return build.reshape(operands[0], shape)
             case Reshape(value):
                 position = elements.flatten(elements.iotas(shape), expr.shape)
@@ -80,21 +79,21 @@ class _Padder:
                 )
             case Reduce(op, value, axis):
                 identity = arith.identity(op.removeprefix("arg"), value.dtype)
-                return build.reduce(op, _filled(operands[0], value.shape, axis, identity), axis)
+                return build.reduce(op, self.filled(operands[0], value.shape, axis, identity), axis)
             case Dot(left, right):
                 rank = len(shape)
                 operands = [
-                    _filled(operands[0], left.shape, rank - 1, 0),
-                    _filled(operands[1], right.shape, rank - 2, 0),
+                    self.filled(operands[0], left.shape, rank - 1, 0),
+                    self.filled(operands[1], right.shape, rank - 2, 0),
                 ]
         return build.rebuild(expr, operands)
 
     def var(self, var: Var) -> Var:
-        return replace(var, shape=padded(var.shape))
+        return replace(var, shape=self.padded(var.shape))
 
     def access(self, access: Access) -> Access:
-        inside = [_real(access.shape, axis) for axis in range(len(access.shape))]
-        return replace(access, shape=padded(access.shape), mask=build.all_of([access.mask, *inside]))
+        inside = [self.real(access.shape, axis) for axis in range(len(access.shape))]
+        return replace(access, shape=self.padded(access.shape), mask=build.all_of([access.mask, *inside]))
 
     def statement(self, original: Stmt) -> list[Stmt]:
         stmt = walk.map_inputs(original, self)
@@ -110,5 +109,6 @@ class _Padder:
         return [stmt]
 
 
-def pad(body: Body) -> Body:
-    return walk.map_statements(body, _Padder().statement)
+def pad(body: Body, least: Mapping[int, int] | None = None) -> Body:
+    """`least` gives the extents that must be padded further than to the next power of two."""
+    return walk.map_statements(body, _Padder(least or {}).statement)

@@ -21,7 +21,7 @@ from tilex.lower.tiles.padding import pad
 from tilex.lower.tiles.warps import choose_warps
 from tilex.lower.triton.addresses import with_offsets, with_workspaces
 from tilex.lower.triton.device import DevicePlan
-from tilex.lower.triton.legalise import Gather, legalise
+from tilex.lower.triton.legalise import Gather, TritonRules
 from tilex.safety.verdict import Checked
 
 #: Triton's own limit on a tensor, and its default on NVIDIA GPUs.
@@ -74,7 +74,7 @@ def emit(checked: Checked) -> Emitted:
     kernel, supplied = with_workspaces(with_barriers(kernel, warps * SIMD_WIDTH))
     kernel = replace(kernel, body=pad(kernel.body))
     facts = Facts(kernel)
-    kernel = replace(kernel, body=legalise(with_offsets(kernel, facts), facts))
+    kernel = replace(kernel, body=TritonRules(facts).legalise(with_offsets(kernel, facts)))
     _check_capacity(kernel, checked.device)
 
     interface = plan_interface(kernel, facts, {*_RESERVED, f"{kernel.name}_kernel"})

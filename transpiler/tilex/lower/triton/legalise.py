@@ -6,16 +6,14 @@ import math
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, elements, ops, walk
-from tilex.ir.facts import Facts
-from tilex.ir.ops import Binary, Body, Compare, Dot, Expr, Iota, Reduce, Scan, Take, Unary
+from tilex.ir.ops import Binary, Compare, Dot, Expr, Iota, Reduce, Scan, Take, Unary
 from tilex.ir.types import BF16, BOOL, F16, F32, I8, I32, I64, INDEX, DType, next_pow2
+from tilex.lower.tiles.rules import Rules, expanded
 
-#: The least extent of a tl.dot on every version and device: on the summed axis of 8-bit tiles, twice this.
+#: The least summed extent of a tl.dot; on 8-bit tiles, twice this. Triton pads the other extents itself.
 MIN_DOT = 16
 #: A smaller product with at most this many terms is multiplied and summed element by element.
 _MAX_EXPANDED = 8192
-_NATIVE_F16 = {"add", "sub", "mul", "neg", "abs"}
-_BOOL_COMBINERS = {"and": "min", "or": "max", "xor": "xor"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,13 +33,8 @@ class Gather(Expr):
 _OPAQUE = (ops.Var, Reduce, Scan, Dot, Gather)
 
 
-def legalise(body: Body, facts: Facts) -> Body:
-    return walk.map_expressions(body, walk.Rewriter(_Rules(facts).apply))
-
-
-class _Rules:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+class TritonRules(Rules):
+    native_f16 = frozenset({"add", "sub", "mul", "neg", "abs"})
 
     def apply(self, expr: Expr) -> Expr:
         match expr:
@@ -51,30 +44,13 @@ class _Rules:
                 return self.take(expr)
             case Dot():
                 return self.dot(expr)
-            case Reduce() | Scan():
-                return self.combining(expr)
             case Binary("floordiv" | "mod" | "cdiv"):
                 return self.rounded_division(expr)
-            case Compare(op, left, right) if left.dtype in (BF16, BOOL):
-                wide = F32 if left.dtype is BF16 else I32
-                return build.compare(op, build.cast(left, wide), build.cast(right, wide))
             case Compare(_, left, _) if left.dtype is INDEX and expr.shape:
                 return self.narrow_comparison(expr)
             case Unary("not", value) if expr.dtype.is_int and not expr.dtype.is_signed:
                 return build.binary("xor", value, expr.dtype.limits[1])
-            case Unary(op) | Binary(op) if expr.dtype is BF16 or (expr.dtype is F16 and op not in _NATIVE_F16):
-                return build.cast(build.rebuild(expr, [build.cast(item, F32) for item in expr.operands]), expr.dtype)
-            case Unary("popcount" | "clz" as op, value) if expr.dtype is not INDEX and expr.dtype.bits < 32:
-                wide_value = build.and_(build.cast(value, I32), (1 << expr.dtype.bits) - 1)
-                padding = 32 - expr.dtype.bits if op == "clz" else 0
-                return build.cast(build.sub(build.unary(op, wide_value), padding), expr.dtype)
-            case Unary("next_pow2", value):
-                leading = build.unary("clz", build.cast(build.maximum(build.sub(value, 1), 0), I64))
-                return build.cast(build.binary("shl", 1, build.sub(64, leading)), expr.dtype)
-        return expr
-
-    def nonnegative(self, value: Expr) -> bool:
-        return not value.dtype.is_signed or self.facts.ranges.nonnegative(self.facts.poly(build.cast(value, INDEX)))
+        return super().apply(expr)
 
     def narrow_comparison(self, test: Compare) -> Expr:
         """`j + offs < n` as `offs < n - j`, if that spares the tile a sum in 64 bits."""
@@ -102,38 +78,17 @@ class _Rules:
             return build.add(quotient, build.cast(build.gt(rest, 0), expr.dtype))
         return build.sub(quotient, build.cast(build.lt(rest, 0), expr.dtype))
 
-    def combining(self, expr: Reduce | Scan) -> Expr:
-        """Triton's reductions widen narrow types each in its own way, so none is left narrow."""
-        value, op = expr.value, expr.op
-        if value.dtype is INDEX:
-            wide = self.facts.machine_type(value) if op not in ("add", "mul") else self.sum_type(expr)
-        else:
-            wide = F32 if value.dtype.is_float else I32 if value.dtype.bits < 32 else value.dtype
-        if wide is value.dtype:
-            return expr
-        combine = build.reduce if isinstance(expr, Reduce) else build.scan
-        result = combine(_BOOL_COMBINERS[op] if value.dtype is BOOL else op, build.cast(value, wide), expr.axis)
-        return build.cast(result, expr.dtype)
-
-    def sum_type(self, expr: Reduce | Scan) -> DType:
-        most = build.mul(expr.value, expr.value.shape[expr.axis])
-        return self.facts.machine_type(most) if expr.op == "add" else I64
-
     def dot(self, expr: Dot) -> Expr:
         left, right = expr.left, expr.right
         *batch, m, k = left.shape
         n, count = right.shape[-1], math.prod(batch)
         least_k = MIN_DOT * (2 if left.dtype is I8 else 1)
         small = min(m, n) < MIN_DOT or k < least_k
-        if left.dtype not in (F32, F16, BF16, I8) or (small and (count * m * n * k <= _MAX_EXPANDED or 1 in (m, n, k))):
-            wide_left = build.reshape(build.cast(left, expr.dtype), (*batch, m, k, 1))
-            wide_right = build.reshape(build.cast(right, expr.dtype), (*batch, 1, k, n))
-            return build.reduce("add", build.mul(wide_left, wide_right), len(batch) + 1)
+        if left.dtype not in (F32, F16, BF16, I8) or 1 in (m, n, k) or (small and count * m * n * k <= _MAX_EXPANDED):
+            return expanded(expr)
         lead = (count,) if count > 1 else ()
         left, right, axis = build.reshape(left, (*lead, m, k)), build.reshape(right, (*lead, k, n)), len(lead)
-        left = _lengthened(_lengthened(left, axis, MIN_DOT), axis + 1, least_k)
-        right = _lengthened(_lengthened(right, axis, least_k), axis + 1, MIN_DOT)
-        product = _first_part(_first_part(build.dot(left, right, expr.tf32), axis, m), axis + 1, n)
+        product = build.dot(_lengthened(left, axis + 1, least_k), _lengthened(right, axis, least_k), expr.tf32)
         return build.reshape(product, expr.shape)
 
     def take(self, expr: Take) -> Expr:
@@ -202,9 +157,3 @@ def _lengthened(value: Expr, axis: int, extent: int) -> Expr:
     return build.reshape(
         build.select(first, build.expand_dims(value, axis), 0), (*shape[:axis], extent, *shape[axis + 1 :])
     )
-
-
-def _first_part(value: Expr, axis: int, extent: int) -> Expr:
-    shape = value.shape
-    parts = build.reshape(value, (*shape[:axis], shape[axis] // extent, extent, *shape[axis + 1 :]))
-    return value if shape[axis] == extent else _slice(parts, axis, build.ZERO)

@@ -61,7 +61,8 @@ TILEX_COMBINER(SumOp, a + b) TILEX_COMBINER(MaxOp, max(a, b)) TILEX_COMBINER(Min
 TILEX_COMBINER(BitAndOp, a & b) TILEX_COMBINER(BitOrOp, a | b) TILEX_COMBINER(BitXorOp, a ^ b)
 
 // Combines every `scale`-th thread's value in each group of `threads`, through shared memory between warps.
-template <class Op, int threads, int scale, int offset = 0>
+template <int threads> struct NamedBarrier {};
+template <class Op, int threads, int scale, int offset = 0, class Barrier = void>
 struct AllReduce {
     template <class T>
     static T run(T value, T* workspace = nullptr) {

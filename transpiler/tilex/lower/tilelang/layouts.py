@@ -1,0 +1,66 @@
+"""How the threads of a block share a fragment that no product lays out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilex.ir import build, views, walk
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import SIMD_WIDTH
+from tilex.ir.ops import Body
+from tilex.ir.types import Shape
+from tilex.lower.tilelang.tensors import VECTOR_BYTES, View, offset_of
+
+_MOST_LANES = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Element `coords` is with thread `sum(coord // run % count * stride)`, and with `copies - 1` later ones."""
+
+    #: For each axis: the elements in a row that one thread holds, the threads along it, and their stride.
+    axes: tuple[tuple[int, int, int], ...]
+    copies: int
+
+    def thread(self, shape: Shape, names: Sequence[str]) -> str:
+        terms = []
+        for name, extent, (run, count, stride) in zip(names, shape, self.axes, strict=True):
+            parts = [f" // {run}" * (run > 1), f" % {count}" * (extent > run * count), f" * {stride}" * (stride > 1)]
+            terms += [name + "".join(parts)] * (count > 1)
+        spread = math.prod(count for _, count, _ in self.axes)
+        return " + ".join([*terms, *[f"{names[-1]}_copy * {spread}"] * (self.copies > 1)])
+
+
+class Layouts:
+    """Tiles of one shape have one layout, which suits the loads and stores of that shape."""
+
+    def __init__(self, body: Body, tensors: dict[str, View], facts: Facts, threads: int) -> None:
+        self._threads = threads
+        self._lanes: dict[Shape, int] = {}
+        self._contiguous: dict[Shape, Counter[int]] = {}
+        for op in walk.memory_ops(body):
+            view, shape = tensors[op.access.buffer], build.squeezed(op.access.shape)
+            line = views.affine(offset_of(op.access, view, facts), op.access.shape, facts)
+            if shape and line and not view.is_scratch:
+                steps = [step for step, extent in zip(line.steps, op.access.shape, strict=True) if extent > 1]
+                self._contiguous.setdefault(shape, Counter()).update(
+                    k for k, step in enumerate(steps) if step == build.ONE
+                )
+                self._lanes[shape] = max(self._lanes.get(shape, 1), min(VECTOR_BYTES // view.dtype.size, _MOST_LANES))
+
+    def of(self, shape: Shape) -> Layout:
+        """A warp runs along the axis that is contiguous in memory; further warps take other rows while there are any."""
+        votes = self._contiguous.get(shape, Counter())
+        fast = max(range(len(shape)), key=lambda axis: (votes[axis], axis))
+        run = min(self._lanes.get(shape, 1), shape[fast], max(math.prod(shape) // self._threads, 1))
+        run = run if fast == len(shape) - 1 else 1
+        rows = math.prod(shape) // shape[fast]
+        used = min(shape[fast] // run, max(SIMD_WIDTH, self._threads // rows))
+        axes = {fast: (run, used, 1)}
+        for axis in reversed(range(len(shape))):
+            if axis != fast:
+                count = min(shape[axis], self._threads // used)
+                axes[axis] = 1, count, used
+                used *= count
+        return Layout(tuple(axes[axis] for axis in range(len(shape))), self._threads // used)
