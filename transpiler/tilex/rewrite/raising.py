@@ -30,6 +30,10 @@ def raise_kernel(checked: Checked) -> Kernel:
 
 def sequential(kernel: Kernel) -> Kernel:
     """A kernel with no race means the same without its barriers."""
+    if kernel.model is Model.PIPES:
+        from tilex.rewrite.pipes import without_pipes
+
+        return without_pipes(kernel)
     body = walk.map_statements(kernel.body, lambda stmt: [] if isinstance(stmt, Barrier | Claim) else [stmt])
     return replace(kernel, body=prune(body, keep_loads=False), model=Model.SEQUENTIAL)
 

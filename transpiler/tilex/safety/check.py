@@ -8,7 +8,7 @@ from tilex.ir import build, walk
 from tilex.ir.devices import Device
 from tilex.ir.errors import InputError
 from tilex.ir.facts import Facts
-from tilex.ir.kernel import Kernel
+from tilex.ir.kernel import Kernel, Model
 from tilex.ir.ops import Expr
 from tilex.ir.validate import validate
 from tilex.safety.bounds import check_bounds
@@ -64,6 +64,10 @@ def _verdict(kernel: Kernel, findings: list[Finding]) -> Verdict:
 
 
 def _suspects(prover: Prover, device: Device) -> list[Suspect]:
+    if prover.kernel.model is Model.PIPES:
+        from tilex.safety.pipes.rules import check_pipes
+
+        return check_pipes(prover, device, lambda sequential: _suspects(sequential, device))
     touches = all_touches(prover)
     found = chain(
         check_steps(prover),
@@ -108,7 +112,8 @@ def _has_a_launch(prover: Prover) -> bool:
 def _check_scratch(prover: Prover, device: Device) -> Iterator[Finding]:
     kernel, limit = prover.kernel, device.scratch_bytes
     needed = scratch_bytes(kernel)
-    if not (doubt := prover.doubt((), build.le(needed, limit))):
+    # An Ascend kernel has several memories, and claims that each is large enough.
+    if kernel.model is Model.PIPES or not (doubt := prover.doubt((), build.le(needed, limit))):
         return
     buffers, scenario = scratch_buffers(kernel), doubt.scenario
     sizes = scenario.sizes if scenario else {}

@@ -65,6 +65,8 @@ class _Shadows:
         self._coverage = Coverage(prover, touches)
         #: The shadow that each running value is hoped to keep, where that is not `true`.
         self._hoped: dict[Expr, Expr] = {}
+        #: For each running value that does not start as hoped, whether it may yet be so after the first trip.
+        self._late: dict[Expr, bool] = {}
         self._weakenings: dict[Expr, int] = {}
         #: The stores to scratch that may write undefined values.
         self._tainted: dict[Touch, None] = {}
@@ -103,8 +105,12 @@ class _Shadows:
             return False
         site = self._program.definitions[hope.var]
         hoped = self._hoped.get(hope.var, build.TRUE)
-        for frames, value in ((site.frames, hope.init), ((*site.frames, *self._program.inside[site]), hope.next)):
+        ends = ((site.frames, hope.init), ((*site.frames, *self._program.inside[site]), hope.next))
+        for frames, value in ends[self._late.get(hope.var, False) :]:
             if not self._holds(frames, self.of(value), hoped):
+                if isinstance(site.stmt, ops.For) and self._late.get(hope.var, frames is site.frames):
+                    self._late[hope.var] = hope.var not in self._late
+                    return False
                 count = self._weakenings[hope.var] = self._weakenings.get(hope.var, 0) + 1
                 weaker = _both(hoped, self._steady_part(self.of(value), walk.defined_in([site.stmt])))
                 self._hoped[hope.var] = weaker if weaker != hoped and count < 8 else build.FALSE
@@ -148,6 +154,8 @@ class _Shadows:
                 return next((merge.if_true, merge.if_false) for merge in merges if merge.result == expr)
             case ops.For() | ops.While() if (item := self._program.carried(expr)) and item.result == expr:
                 return item.var, item.init, item.next
+            case ops.For() if self._late.get(expr) and (item := self._program.carried(expr)):
+                return (item.init,)
         return expr.operands
 
     def _pointwise(self, expr: Expr) -> Expr:
@@ -237,8 +245,14 @@ class _Shadows:
             return build.TRUE
         if var == item.var:
             self._rely_on(item)
-            return self._hoped.get(var, build.TRUE)
+            hoped = self._hoped.get(var, build.TRUE)
+            if sources and isinstance(stmt, ops.For):
+                return self._chosen(build.gt(stmt.counter, stmt.start), hoped, sources[0])
+            return hoped
         always, first, last = sources
+        if self._late.get(item.var) and isinstance(stmt, ops.For):
+            last = self._hoped.get(item.var, build.TRUE) if walk.depends_on(last, walk.defined_in([stmt])) else last
+            return self._chosen(build.lt(stmt.start, stmt.stop), last, first)
         if always == build.TRUE or not isinstance(stmt, ops.For) or walk.depends_on(last, walk.defined_in([stmt])):
             return always
         return self._chosen(build.lt(stmt.start, stmt.stop), last, first)

@@ -20,6 +20,8 @@ _REMEDIES: dict[Kind, str] = {
     "divergence": "move the barrier to where every thread passes, and mask the work around it",
     "uninit": "give masked loads a fill, write memory before it is read, and keep divisors from zero",
     "overflow": "compute the index in 64 bits",
+    "sync": "pass the tensor through a queue, or pair a SetFlag with a WaitFlag on every path",
+    "capacity": "make the buffers smaller, or bound their sizes under requires",
     "align": "state the divisibility under requires, if the caller keeps it",
 }
 _APART = "give each its own elements, or use an atomic"

@@ -11,10 +11,11 @@ from tilex.ir import arith, build, clauses, walk
 from tilex.ir.arith import NUMPY_DTYPES, Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Trap, interpret
-from tilex.ir.kernel import Buffer, Kernel, Space
+from tilex.ir.kernel import Buffer, Kernel, Model, Space
 from tilex.ir.ops import Claim, Expr, For, Number, Stmt, While
 from tilex.ir.types import BOOL
 from tilex.safety.launches import Sizes
+from tilex.safety.pipes.watching import PipeWatcher
 from tilex.safety.prover import Scenario
 from tilex.safety.verdict import Kind
 from tilex.safety.watcher import Fault, TooLongError, Watcher
@@ -43,7 +44,7 @@ def replay(kernel: Kernel, device: Device, scenario: Scenario, seed: int = 0) ->
             if data is None:
                 return None
             values[buffer.name] = data
-    watcher = Watcher(kernel, device)
+    watcher = (PipeWatcher if kernel.model is Model.PIPES else Watcher)(kernel, device)
     try:
         interpret(_with_steps_counted(kernel), values, watcher, scenario.blocks or _some_blocks(kernel, sizes))
     except Trap as trap:

@@ -133,7 +133,7 @@ class Watcher(Observer):
         is_global = self._kernel.buffers[op.access.buffer].space is Space.GLOBAL
         for earlier in (*self._unordered, *(self._global[: self._earlier_blocks] if is_global else ())):
             self._compare(earlier, event)
-        if self._kernel.model is not Model.SEQUENTIAL:
+        if self._kernel.model not in (Model.SEQUENTIAL, Model.PIPES):
             self._unordered.append(event)
         if is_global:
             self._global.append(event)

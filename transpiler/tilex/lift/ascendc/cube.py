@@ -102,8 +102,7 @@ def _mmad(call: Call) -> Operand:
     height = build.mul(build.cdiv(m, _SIDE), _SIDE)
     place, adds = _result_place(row, column, height), build.eq(params["cmatrixInitVal"], 0)
     if adds != build.FALSE:
-        old = instruction.load(target, place, build.and_(mask, adds), build.const(0, target.dtype))
-        product = build.add(old, product)
+        product = build.add(build.select(adds, instruction.load(target, place, mask), 0), product)
     instruction.store(target, place, mask, product)
     return NOTHING
 

@@ -16,12 +16,15 @@ from tilex.lift.cpp.ctype import SCALARS
 from tilex.lift.cpp.operands import Place
 
 
+_DENSE = build.const(REPEAT_BYTES // BLOCK_BYTES)
+
+
 @dataclass(frozen=True)
 class Strides:
     """From one 32 bytes of a repeat to the next, and from one repeat to the next, in units of 32 bytes."""
 
     block: Expr = build.ONE
-    repeat: Expr = build.const(8)
+    repeat: Expr = _DENSE
 
 
 @dataclass(frozen=True)

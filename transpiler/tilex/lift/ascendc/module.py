@@ -15,7 +15,7 @@ from tilex.lift.cpp.context import guarded
 from tilex.lift.cpp.preprocess import Token, preprocess
 from tilex.lift.cpp.scopes import declare
 
-_EXPLICIT_SYNC = re.compile(r"//\s*tilex:\s*explicit-sync\b")
+_EXPLICIT_SYNC = re.compile(r"^\s*//\s*tilex:\s*explicit-sync\s*$", re.MULTILINE)
 
 
 class AscendModule:

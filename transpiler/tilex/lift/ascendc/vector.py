@@ -85,14 +85,13 @@ def _apply(instruction: Instruction, tensors: list[Tensor], at: int, op: _Op, sc
 def _combine_repeats(
     instruction: Instruction, tensors: list[Tensor], lanes: Lanes, strides: list[Strides], op: str
 ) -> Operand:
-    """Every repeat writes the same place, which is also one of its sources."""
+    """Every repeat writes the same place, which is also its second source."""
     pairs = list(zip(tensors, strides, strict=True))
     target = tensors[0]
-    others = [(t, s) for t, s in pairs[1:] if (t.pointer, t.row, s) != (target.pointer, target.row, strides[0])]
-    if len(others) != 1:
-        raise instruction.call.refused("whose repeats overwrite each other")
-    [(source, steps)] = others
-    forms.require_no_overlap(instruction.call, lanes, pairs[0], others[0])
+    if (tensors[2].pointer, tensors[2].row, strides[2]) != (target.pointer, target.row, strides[0]):
+        raise instruction.call.refused("whose repeats overwrite each other", "make the destination the second source")
+    source, steps = pairs[1]
+    forms.require_no_overlap(instruction.call, lanes, pairs[0], pairs[1])
     identity = build.const(arith.identity(op, source.dtype), source.dtype)
     terms = build.broadcast(instruction.load(source, lanes.index(source, steps), lanes.mask, identity), lanes.shape)
     row = replace(lanes, shape=lanes.shape[1:])

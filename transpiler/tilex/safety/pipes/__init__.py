@@ -1,0 +1,1 @@
+"""The rules of an Ascend core: its pipes, flags, queues and scalar cache."""

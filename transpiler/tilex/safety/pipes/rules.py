@@ -1,0 +1,74 @@
+"""The suspects of an Ascend kernel."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+
+from tilex.ir.devices import Device
+from tilex.ir.kernel import Space
+from tilex.safety.encoding import Encoder
+from tilex.safety.pipes import overlap
+from tilex.safety.pipes.flow import Flow, Trouble
+from tilex.safety.pipes.values import value_form
+from tilex.safety.prover import FIRST, Doubt, Prover, Suspect, block_of
+from tilex.safety.replay import replay
+from tilex.safety.sites import Site
+from tilex.safety.smt import Term
+from tilex.safety.touches import Touch, all_touches
+
+#: Witnesses are sought on the first trip of the loops around a trouble, and on these later ones.
+_TRIPS = (1, 2, 4, 8)
+
+
+def check_pipes(prover: Prover, device: Device, sequential: Callable[[Prover], list[Suspect]]) -> list[Suspect]:
+    """`sequential` checks the rest, on a kernel that has no pipes."""
+    touches = all_touches(prover)
+    flow = Flow(prover, touches)
+    if flow.troubles:
+        for trouble in flow.troubles.values():
+            for doubt in _launches(prover, trouble):
+                if doubt.scenario and replay(prover.kernel, device, doubt.scenario):
+                    return [_suspect(trouble, doubt)]
+        flow = Flow(prover, touches, thorough=True)
+    if flow.troubles:
+        return [_suspect(trouble, Doubt(prover, lambda _: {})) for trouble in flow.troubles.values()]
+    values = value_form(prover.kernel, (prover, flow))
+    if values is None:
+        site = next(site for site, rows in flow.rows.items() if len(rows) > 1)
+        fault = "a tensor holds undefined values: it could not be followed from one trip of the loop to the next"
+        return [Suspect("uninit", site, fault, Doubt(prover, partial(_reached, site, None, 0)))]
+    return [*sequential(Prover(values)), *_shared_lines(prover, touches)]
+
+
+def _suspect(trouble: Trouble, doubt: Doubt) -> Suspect:
+    return Suspect("sync", trouble.site, trouble.fault, doubt, trouble.other.stmt.loc if trouble.other else None)
+
+
+def _launches(prover: Prover, trouble: Trouble) -> Iterator[Doubt]:
+    site = trouble.site
+    yield from [trouble.doubt] if trouble.doubt else []
+    loops = [loop.owner for loop in site.loops]
+    loops = loops or [other for other in prover.program.sites if prover.program.inside[other] and not other.loops]
+    for loop, trip in [(None, 0), *((loop, trip) for trip in _TRIPS for loop in loops[-2:])]:
+        if doubt := prover.ask(partial(_reached, site, loop, trip)):
+            yield doubt
+
+
+def _reached(site: Site, loop: Site | None, trip: int, encoder: Encoder) -> dict[str, list[Term]]:
+    encoder.formula.require(encoder.reached(site.frames, FIRST))
+    for frame in encoder.program.inside[loop][:1] if loop else ():
+        encoder.formula.require(encoder.reached((*frame.owner.frames, frame), FIRST))
+        if frame.is_loop:
+            encoder.formula.require(f"(>= {encoder.position(FIRST, frame.axis)} {trip})")
+    return {"block": block_of(encoder, FIRST)}
+
+
+def _shared_lines(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
+    """No block writes to a cache line that another makes a scalar store to."""
+    writes = [touch for touch in touches if touch.writes and touch.buffer.space is Space.GLOBAL]
+    for first, second in product(writes, [touch for touch in writes if touch.access.pipe == "S"]):
+        if prover.kernel.may_overlap(first.buffer.name, second.buffer.name):
+            if doubt := overlap.lines_of_two_blocks(prover, first, second):
+                fault = f"blocks write to one cache line of {second.buffer.name}, one of them by a scalar store"
+                yield Suspect("race", second.site, fault, doubt, first.stmt.loc)
+                return

@@ -1,0 +1,41 @@
+"""An Ascend kernel as a sequential program on values, which is what its other obligations are proved of."""
+
+from dataclasses import replace
+
+from tilex.ir import walk
+from tilex.ir.facts import Facts
+from tilex.ir.kernel import Kernel
+from tilex.safety.exact import make_exact
+from tilex.safety.pipes.flow import Flow
+from tilex.safety.pipes.forwarding import Forwarder
+from tilex.safety.pipes.tensors import without_queues
+from tilex.safety.pipes.widening import widen_loops
+from tilex.safety.prover import Prover
+from tilex.safety.touches import all_touches
+
+#: The last kernel and its form: raising asks for what the checker has just worked out.
+_latest: list[tuple[Kernel, Kernel | None]] = []
+
+
+def value_form(kernel: Kernel, followed: tuple[Prover, Flow] | None = None) -> Kernel | None:
+    """Every access and claim stays. None if the tensors cannot be followed through the queues."""
+    if not _latest or _latest[0][0] is not kernel:
+        prover = followed[0] if followed else Prover(kernel)
+        flow = followed[1] if followed else Flow(prover, all_touches(prover), hazards=False)
+        plain = without_queues(prover, flow.rows)
+        _latest[:] = [(kernel, plain and _forwarded(plain))]
+    return _latest[0][1]
+
+
+def _forwarded(kernel: Kernel) -> Kernel:
+    facts = Facts(kernel)
+    before = _addresses(kernel := replace(kernel, body=widen_loops(kernel, facts)))
+    kernel = replace(kernel, body=Forwarder(kernel, facts).forwarded(kernel.body))
+    if _addresses(kernel) == before:
+        return kernel
+    exact = make_exact(kernel)  # indices that came through scratch are now plain to see
+    return exact if exact.caps == kernel.caps else kernel
+
+
+def _addresses(kernel: Kernel) -> set[object]:
+    return {op.access.index for op in walk.memory_ops(kernel.body)}
