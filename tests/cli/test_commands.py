@@ -8,6 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tilex.cli import command
+from tilex.lower.targets import TARGETS
+
 
 def test_version(tilex):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
@@ -99,7 +102,8 @@ def test_the_device_decides_capacity(tilex, source):
 
 def test_every_target_is_written_with_its_launch_file(tilex, source):
     assert tilex("lower", source("scale"), "--target", "all", "-o", "out dir").status == 0
-    code = ["ascendc/scale.cpp", "cuda/scale.cu", "msl/scale.metal", "triton/scale.py"]
+    endings = {"ascendc": "cpp", "cuda": "cu", "mojo": "mojo", "msl": "metal", "pto": "pto"}
+    code = [f"{target}/scale.{endings.get(target, 'py')}" for target in TARGETS]
     written = {str(path.relative_to("out dir")) for path in Path("out dir").rglob("*") if path.is_file()}
     assert written == {*code, *(f"{name}.toml" for name in code)}
 
@@ -122,3 +126,19 @@ def test_verify_names_each_route_error_and_tolerance(tilex, source):
     runs = [run for run in kernel["comparisons"] if run["label"] == "cuda"]
     assert len({run["sizes"]["n"] for run in runs}) > 1
     assert all(run["route"] and run["error"] == 0 and run["rtol"] == 0.125 for run in runs)
+
+
+def test_a_missing_toolchain_fails_verify_only_where_its_target_was_named(tilex, source, monkeypatch):
+    tilex("lift", source("scale"), "-o", "k.tile")
+    monkeypatch.setattr(command, "TARGETS", {"msl": TARGETS["msl"]})
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    done = tilex("verify", "k.tile")
+    assert (done.status, "msl       skipped" in done.out) == (0, True)
+    assert tilex("verify", "k.tile", "--target", "msl").status == 2
+
+
+def test_doctor_says_what_was_found_and_how_to_get_the_rest(tilex, monkeypatch):
+    assert tilex("doctor", "--json").json["toolchains"][0]["found"]
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    done = tilex("doctor")
+    assert (done.status, done.out.split()[:2], "install g++" in done.out) == (0, ["C++", "missing"], True)

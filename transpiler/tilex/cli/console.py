@@ -14,7 +14,7 @@ from tilex.safety.verdict import Finding, Verdict
 
 _COLOURS = {
     **dict.fromkeys(("error", "unsafe", "unsupported", "differs", "failed", "rejected"), "red"),
-    **dict.fromkeys(("warning", "unknown", "conditional", "skipped", "incomplete"), "yellow"),
+    **dict.fromkeys(("warning", "unknown", "conditional", "skipped", "incomplete", "missing"), "yellow"),
     **dict.fromkeys(("safe", "agrees", "verified", "compiles"), "green"),
     "note": "cyan",
 }

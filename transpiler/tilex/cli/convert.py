@@ -13,14 +13,18 @@ from tilex.ir.languages import LANGUAGES
 from tilex.ir.launch import format_launches, launch_path
 from tilex.ir.printer import format_kernels
 from tilex.lower.targets import assemble
+from tilex.lower.variants import dispatcher
 
 
-def _code_files(results: Sequence[Result], output: Path) -> dict[Path, bytes]:
+def _code_files(unit: pipeline.Unit, results: Sequence[Result], output: Path) -> dict[Path, bytes]:
     """The code of the kernels that were emitted, and their launch file."""
     emitted = {result.name: result.emitted for result in results if result.emitted}
     if not emitted:
         return {}
-    contents = {output: assemble(list(emitted.values())).encode()}
+    for kernel in dict.fromkeys(unit.source_name(name) for name in emitted if name in unit.variants):
+        own = [(unit.variants[name], item) for name, item in emitted.items() if unit.source_name(name) == kernel]
+        emitted[kernel] = dispatcher(kernel, unit.launches[kernel], own, results[0].target or "")
+    contents = {output: assemble([item for item in emitted.values() if item.text]).encode()}
     if output != STREAM and not files.is_stream(output):
         contents[launch_path(output)] = format_launches({name: item.launch for name, item in emitted.items()}).encode()
     return contents
@@ -54,7 +58,7 @@ class LowerCommand(Command):
         unit = pipeline.open_unit(path, self.options)
         places = {
             (name, each): output / each / (stem + LANGUAGES[each].endings[0]) if target == "all" else output
-            for name, stem in files.file_stems(unit.names).items()
+            for name, stem in files.file_stems(dict.fromkeys(map(unit.source_name, unit.names))).items()
             for each in devices
         }
         written = [place for place in dict.fromkeys(places.values()) if place != STREAM]
@@ -68,8 +72,8 @@ class LowerCommand(Command):
                 result = pipeline.lower_kernel(lifted, each, device, self.options)
                 self.record(result)
                 self.console.conversion(result, with_target=result.verdict is not lifted.verdict)
-                by_place.setdefault(places[name, each], []).append(result)
-        contents = {p: data for place, group in by_place.items() for p, data in _code_files(group, place).items()}
+                by_place.setdefault(places[unit.source_name(name), each], []).append(result)
+        contents = {p: data for place, group in by_place.items() for p, data in _code_files(unit, group, place).items()}
         if STREAM in contents:
             write_code(contents[STREAM].decode())
         else:

@@ -1,5 +1,6 @@
-"""The commands `run` and `verify`."""
+"""The commands `run`, `verify` and `doctor`."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -8,9 +9,10 @@ import click
 
 from tilex.cli import files, pipeline, running
 from tilex.cli.command import STREAM, Command, target_names
-from tilex.cli.console import assignments, coloured
+from tilex.cli.console import Console, assignments, coloured, printable, write_code
 from tilex.cli.records import Record, finite, kernel_record
 from tilex.ir.errors import InputError
+from tilex.run.doctor import toolchains
 from tilex.run.verify import Comparison, Verification
 
 _FAILURES_SHOWN = 3
@@ -45,16 +47,15 @@ class VerifyCommand(Command):
         devices = pipeline.target_devices(target_names(targets), self.options)
         unit = pipeline.open_unit(self.source_path(file), self.options)
         named = "all" not in targets or gpu
-        for name in unit.names:
-            settings = {"gpu": gpu, "rtol": rtol, "atol": atol}
-            verified = running.verify_kernel(unit, name, devices, self.options, named=named, **settings)
+        kernels, settings = [(unit, name) for name in unit.names], {"gpu": gpu, "rtol": rtol, "atol": atol}
+        for verified in running.verify_kernels(kernels, devices, self.options, named=named, **settings):
             self.record(verified.lifted, **_verification_record(verified))
             self.console.conversion(verified.lifted)
             for result in verified.lowered:
                 self.console.diagnostics(result)
                 self.console.conversion(result, with_target=result.verdict is not verified.lifted.verdict)
             if verified.error:
-                self.fail(verified.error, name)
+                self.fail(verified.error, verified.lifted.name)
             self.statuses.append(verified.exit_status)
             if not self.as_json:
                 self.console.answer(self._table(verified))
@@ -92,3 +93,17 @@ def _by_label(verification: Verification) -> list[list[Comparison]]:
     for comparison in verification.comparisons:
         groups.setdefault(comparison.label, []).append(comparison)
     return list(groups.values())
+
+
+def report_toolchains(as_json: bool) -> int:
+    """The command `doctor`. Converting needs none of the toolchains, so a missing one is no failure."""
+    found = toolchains()
+    if as_json:
+        write_code(json.dumps({"toolchains": [asdict(item) for item in found]}, indent=2) + "\n")
+        return 0
+    lines = []
+    for item in found:
+        lines.append(f"{item.name:<10} {printable(item.found) or coloured('missing')}")
+        lines += [] if item.found else [f"{'':<10} needed for {item.use}: {item.remedy}"]
+    Console().answer(lines)
+    return 0

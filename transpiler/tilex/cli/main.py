@@ -55,7 +55,7 @@ def _common_options(command: _F) -> _F:
     return command
 
 
-_gpu_option = click.option("--gpu", is_flag=True, help="Run Triton and CUDA on an NVIDIA GPU.")
+_gpu_option = click.option("--gpu", is_flag=True, help="Run Triton, CUDA, Mojo and TileLang on an NVIDIA GPU.")
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 
 
@@ -143,6 +143,15 @@ def verify(
     from tilex.cli.execute import VerifyCommand
 
     return VerifyCommand(common, as_json).execute(file, targets or ("all",), gpu, rtol, atol)
+
+
+@tilex.command()
+@_json_option
+def doctor(as_json: bool) -> int:
+    """Say which toolchains were found, and how to get the others."""
+    from tilex.cli.execute import report_toolchains
+
+    return report_toolchains(as_json)
 
 
 def _prepare_interpreter() -> None:

@@ -4,8 +4,8 @@ A fault in one kernel ends in its `Result`. Only faults of a whole file or of th
 the checker are imported where they are used, so that checking does not wait for them.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tilex.cli.results import Result, as_tilex_error, worst
@@ -15,6 +15,7 @@ from tilex.ir.errors import CapacityError, InputError, Loc, TilexError, Unsuppor
 from tilex.ir.kernel import Kernel
 from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.launch import Launch
+from tilex.ir.variants import Variant, variants_of
 from tilex.lift.module import Module, open_module
 from tilex.safety import infer
 from tilex.safety.check import check
@@ -31,10 +32,19 @@ class Unit:
     source: Source
     module: Module
     launches: dict[str, Launch]
+    #: The kernels asked for. One that has variants is here under each of their names.
     names: list[str]
+    variants: Mapping[str, Variant] = field(default_factory=dict)
 
     def launch(self, name: str) -> Launch:
-        return self.launches.get(name, Launch())
+        return self.variants[name].launch if name in self.variants else self.launches.get(name, Launch())
+
+    def source_name(self, name: str) -> str:
+        return self.variants[name].kernel if name in self.variants else name
+
+    def lift(self, name: str) -> Iterator[Kernel]:
+        for kernel in self.module.lift(self.source_name(name), self.launch(name)):
+            yield replace(kernel, name=name) if name in self.variants else kernel
 
 
 def _parsed(path: Path, options: Options) -> Unit:
@@ -43,13 +53,25 @@ def _parsed(path: Path, options: Options) -> Unit:
         launches = launches_of(source, options)
         module = open_module(source)
         names = module.kernel_names()
+        varied = [name for name in names if name in launches and launches[name].variants]
+        variants = {variant.name: variant for name in varied for variant in variants_of(name, launches[name])}
     except Exception as error:
         raise as_tilex_error(error, Loc(str(path))) from None
     if not names:
         raise InputError("the file holds no kernel", Loc(str(path)), f"it was read as {source.language}")
     if not options.launch:
         require_known_tables(launches, names, path.name)
-    return Unit(source, module, launches, names)
+    for name in variants.keys() & names:
+        raise InputError(f"a variant would have the name of the kernel {name}", variants[name].launch.loc)
+    return Unit(source, module, launches, names, variants)
+
+
+def _asked_for(unit: Unit, patterns: Sequence[str]) -> list[str]:
+    names = []
+    for name in unit.names:
+        own = [variant.name for variant in unit.variants.values() if variant.kernel == name] or [name]
+        names += own if selected([name], patterns) else selected(own, patterns)
+    return names
 
 
 def open_units(paths: Sequence[Path], options: Options) -> tuple[list[Unit], list[TilexError]]:
@@ -67,8 +89,9 @@ def open_units(paths: Sequence[Path], options: Options) -> tuple[list[Unit], lis
         names = [name for unit in units for name in unit.names]
         if options.launch:
             require_known_tables(units[0].launches, names, ", ".join(path.name for path in paths))
+        names += [name for unit in units for name in unit.variants]
         require_matches(options.kernels, names, Loc(str(paths[0])) if len(paths) == 1 else None)
-    return [replace(unit, names=selected(unit.names, options.kernels)) for unit in units], errors
+    return [replace(unit, names=_asked_for(unit, options.kernels)) for unit in units], errors
 
 
 def open_unit(path: Path, options: Options) -> Unit:
@@ -102,7 +125,7 @@ def _readings(unit: Unit, name: str, device: Device, options: Options) -> Iterat
     """Each of the lifter's guesses, checked."""
     start = Result(name, str(unit.source.path))
     try:
-        for kernel in unit.module.lift(name, unit.launch(name)):
+        for kernel in unit.lift(name):
             yield _checked_source(replace(start, kernel=kernel), kernel, device, options)
     except Exception as error:
         yield start.stopped_by(error)

@@ -1,9 +1,10 @@
 """Running and verifying, as functions that return results and print nothing."""
 
 import io
+import itertools
 import zipfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,15 @@ from tilex.ir.devices import Device
 from tilex.ir.errors import InputError, Loc, TilexError, ToolchainError
 from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.launch import Launch
+from tilex.ir.variants import Variant, variants_of
 from tilex.lower.targets import assemble
 from tilex.run import native, routes
 from tilex.run.job import Outcome
-from tilex.run.verify import Output, Verification, verify
+from tilex.run.resolve import Resolution
+from tilex.run.verify import Output, Settings, Subject, Trial, Verification, prepare
 
 Arrays = dict[str, np.ndarray[Any, Any]]
+_KERNELS_TOGETHER = 8
 
 
 def read_arrays(path: Path) -> Arrays:
@@ -57,14 +61,47 @@ def run_file(path: Path, values: Arrays, options: Options, gpu: bool = False) ->
     if not names:
         raise InputError("the file holds no kernel", loc, f"it was read as {source.language}")
     require_known_tables(launches, names, path.name)
-    require_matches(options.kernels, names, loc)
-    chosen = selected(names, options.kernels)
-    if not options.kernels and len(launches) == 1:
-        chosen = list(launches)
+    families = {name: variants_of(name, launches.get(name, Launch())) for name in (*launches, *names)}
+    members = {
+        variant.name: variant for family in families.values() for variant in family if variant.name != variant.kernel
+    }
+    tables = [name for name in launches if name not in members]
+    require_matches(options.kernels, [*families, *members], loc)
+    whole = [name for name in families if name not in members]
+    chosen = tables if not options.kernels and len(tables) == 1 else selected(whole, options.kernels)
+    chosen = chosen or selected(members, options.kernels)
     if len(chosen) > 1:
         remedy = f"pick one with -k: {', '.join(chosen[:20])}"
         raise InputError(f"run takes one kernel, but {len(chosen)} are selected", loc, remedy)
-    return chosen[0], routes.run(source, chosen[0], launches.get(chosen[0], Launch()), values, gpu=gpu)
+    candidates = [members[chosen[0]]] if chosen[0] in members else families[chosen[0]]
+    # In an output, each variant is a kernel of its own.
+    candidates = [
+        replace(item, kernel=item.name, launch=launches.get(item.name, Launch())) if item.name in names else item
+        for item in candidates
+    ]
+    picked = _admitting([item for item in candidates if item.kernel in names], source, values)
+    return picked.name, routes.run(source, picked.kernel, picked.launch, values, gpu=gpu)
+
+
+def _admitting(variants: Sequence[Variant], source: Source, values: Arrays) -> Variant:
+    """The one variant whose dtypes and clauses the values meet, and whose choices they do not contradict."""
+    if len(variants) == 1:
+        return variants[0]
+    fitting, refusals = [], []
+    for variant in variants:
+        try:
+            Resolution(source, variant.kernel, variant.launch, values)
+        except InputError as error:
+            refusals.append(f"\n{variant.name}: {error.message}")
+        else:
+            given = {key: values[key].tolist() for key in variant.choices if key in values}
+            fitting += [variant] if all(variant.choices[key] == value for key, value in given.items()) else []
+    if len(fitting) == 1:
+        return fitting[0]
+    if fitting:
+        remedy = f"pick one with -k: {', '.join(variant.name for variant in fitting)}"
+        raise InputError(f"{len(fitting)} variants admit the inputs", Loc(str(source.path)), remedy)
+    raise InputError("no variant admits the inputs" + "".join(refusals), Loc(str(source.path)))
 
 
 @dataclass(frozen=True)
@@ -98,26 +135,51 @@ def saved_output(result: Result) -> Output:
     return Output(result.target, Source(path, result.target), result.emitted.launch)
 
 
-def verify_kernel(
-    unit: pipeline.Unit,
-    name: str,
+def subject_of(unit: pipeline.Unit, lifted: Result, lowered: Iterable[Result]) -> Subject:
+    """A kernel that `pipeline.lift_kernel` passed and its conversions, ready for `run.verify`."""
+    assert lifted.checked
+    name, launch = unit.source_name(lifted.name), unit.launch(lifted.name)
+    # A lifter that guesses constants can say which it took.
+    launch = unit.module.completed(name, launch) if hasattr(unit.module, "completed") else launch
+    outputs = [saved_output(result) for result in lowered if result.emitted]
+    return Subject(lifted.checked.kernel, unit.source, launch, lifted.kernel, outputs, source_name=name)
+
+
+def verify_kernels(
+    kernels: Iterable[tuple[pipeline.Unit, str]],
     devices: Mapping[str, Device],
     options: Options,
     *,
     named: bool = False,
     **settings: Any,
-) -> Verified:
-    """Convert a kernel and verify it. `settings` are those of `run.verify.verify`."""
+) -> Iterator[Verified]:
+    """Convert and verify each kernel, a few at a time so that they share builds. `settings` are for `Settings`."""
+    pending = iter(kernels)
+    while batch := list(itertools.islice(pending, _KERNELS_TOGETHER)):
+        converted = [_converted(unit, name, devices, options, Settings(**settings)) for unit, name in batch]
+        prepare([trial for _, trial in converted if trial])
+        for verified, trial in converted:
+            try:
+                yield replace(verified, verification=trial and trial.run(), named=named)
+            except Exception as error:
+                yield replace(verified, error=as_tilex_error(error, Loc(verified.lifted.file)))
+
+
+def _converted(
+    unit: pipeline.Unit, name: str, devices: Mapping[str, Device], options: Options, settings: Settings
+) -> tuple[Verified, Trial | None]:
     lifted = pipeline.lift_kernel(unit, name, options)
     if lifted.checked is None:
-        return Verified(lifted)
+        return Verified(lifted), None
     lowered = tuple(pipeline.lower_kernel(lifted, target, device, options) for target, device in devices.items())
-    written, launch = lifted.checked.kernel, unit.launch(name)
     try:
-        # A lifter that guesses constants can say which it took.
-        launch = unit.module.completed(name, launch) if hasattr(unit.module, "completed") else launch
-        outputs = [saved_output(result) for result in lowered if result.emitted]
-        verification = verify(written, unit.source, launch, lifted.kernel, outputs, **settings)
+        return Verified(lifted, lowered), Trial(subject_of(unit, lifted, lowered), settings)
     except Exception as error:
-        return Verified(lifted, lowered, error=as_tilex_error(error, written.loc))
-    return Verified(lifted, lowered, verification, named=named)
+        return Verified(lifted, lowered, error=as_tilex_error(error, lifted.checked.kernel.loc)), None
+
+
+def verify_kernel(
+    unit: pipeline.Unit, name: str, devices: Mapping[str, Device], options: Options, **settings: Any
+) -> Verified:
+    [verified] = verify_kernels([(unit, name)], devices, options, **settings)
+    return verified

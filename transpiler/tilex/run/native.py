@@ -24,7 +24,16 @@ INCLUDE = Path(__file__).parent / "include"
 BUILD_SECONDS = 600
 DEFAULT_RUN_SECONDS = 120
 #: Arithmetic as the text spells it: signed overflow wraps, casts may pun, and nothing is fused.
-FLAGS = ("-std=gnu++20", "-w", "-g1", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-omit-frame-pointer")
+FLAGS = (
+    "-std=gnu++20",
+    "-w",
+    "-g1",
+    "-gdwarf-4",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-ffp-contract=off",
+    "-fno-omit-frame-pointer",
+)
 _PROBE = "#if __cplusplus < 202002L || !defined(__FLT16_MAX__)\n#error\n#endif\n"
 _MESSAGE = re.compile(r"^(.+?)[:(](\d+)(?::(\d+)|\))?: +(fatal error|error|required from|note: in inst)(.*)$", re.M)
 

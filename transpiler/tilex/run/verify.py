@@ -18,6 +18,7 @@ from tilex.run.inputs import Inputs
 from tilex.run.job import Outcome
 
 Runner = Callable[[Mapping[str, Any]], Outcome]
+_SOURCE = "source"
 
 
 @dataclass(frozen=True)
@@ -71,78 +72,119 @@ class Verification:
         return not self.problem and all(checks)
 
 
+@dataclass(frozen=True)
+class Subject:
+    """A kernel in all its forms. `written` is the checked kernel of `source`, and `launch` the user's table."""
+
+    written: Kernel
+    source: Source
+    launch: Launch
+    raised: Kernel | None = None
+    outputs: Sequence[Output] = ()
+    #: What the source calls the kernel, if not what `written` does.
+    source_name: str = ""
+    #: What all forms must agree with, the source too, if that is not the source.
+    reference: Runner | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    gpu: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    work: int = WORK
+    compile_checks: bool = True
+
+
 def source_launch(written: Kernel, given: Launch) -> Launch:
     """The user's table, with what the checker inferred."""
     return replace(launch_of(written), constants=given.constants, loc=given.loc)
 
 
+class Trial:
+    """The runs that verify one kernel."""
+
+    def __init__(self, subject: Subject, settings: Settings) -> None:
+        self.subject, self.settings = subject, settings
+        written, source = subject.written, subject.source
+        #: The files that a route runs, each with its name for the kernel.
+        self._files = dict[str, tuple[Output, str]]()
+        if source.language != "tile":
+            original = Output(_SOURCE, source, source_launch(written, subject.launch))
+            self._files[_SOURCE] = original, subject.source_name or written.name
+        self._files |= {output.label: (output, written.name) for output in subject.outputs}
+        capable = {label for label, (file, _) in self._files.items() if "gpu" in routes.runs_on(file.source)}
+        self._on_gpu = capable if settings.gpu else set()
+        self._inputs = Inputs(written)
+        self._tolerance = Tolerance(written, settings.rtol, settings.atol, settings.gpu)
+        has_quick_reference = source.language != "tile" or subject.reference is not None
+        self.cases = choose_cases(written, settings.work, gpu=bool(self._on_gpu) and has_quick_reference)
+
+    def requests(self) -> list[routes.Request]:
+        """The runs to come on routes that can share builds."""
+        shared = [(file, name) for file, name in self._files.values() if routes.shares_builds(file.source)]
+        samples = [self._inputs.raw(case.sizes) for case in self.cases if shared and not case.heavy]
+        return [(file.source, name, file.launch, values) for file, name in shared for values in samples]
+
+    def _runners(self) -> dict[str, Runner]:
+        subject = self.subject
+        forms = {_SOURCE if subject.source.language == "tile" else "lifted": subject.written}
+        forms |= {"raised": subject.raised} if subject.raised else {}
+        runners: dict[str, Runner] = {
+            key: partial(tile.run_kernel, form, subject.source) for key, form in forms.items()
+        }
+        for label, (file, name) in self._files.items():
+            runners[label] = partial(routes.run, file.source, name, file.launch, gpu=label in self._on_gpu)
+        return runners
+
+    def run(self) -> Verification:
+        """Raises if the reference cannot be run at all."""
+        runners, result, wrote = self._runners(), Verification(), False
+        reference = self.subject.reference or runners.pop(_SOURCE)
+        for seed, case in enumerate(self.cases):
+            try:
+                result.reference, expected = self._expected(reference, case, seed)
+            except RunError as error:
+                sizes = ", ".join(f"{name} = {value}" for name, value in case.sizes.items())
+                result.problem = f"the source fails at {sizes or 'its one size'}: {error.kind}: {error}"
+                return result
+            wrote |= bool(expected.written)
+            for label, runner in list(runners.items()):
+                if (label in self._on_gpu or not case.heavy) and not _compare(result, label, runner, case, expected):
+                    del runners[label]
+        if not wrote:
+            result.problem = "the source wrote nothing in any run, so there was nothing to compare"
+        if self.settings.compile_checks:
+            values = self._inputs.raw(next(case for case in self.cases[::-1] if not case.heavy).sizes)
+            for output in (output for output in self.subject.outputs if output.label not in self._on_gpu):
+                result.compilations += _compilations(output, self.subject.written.name, values)
+        return result
+
+    def _expected(self, reference: Runner, case: Case, seed: int) -> tuple[str, Expectation]:
+        """Where the reference meets a NaN or overflows, as at the root of a negative, it gets milder inputs."""
+        rerun = None if case.inputs == "ties" or case.heavy else lambda values: reference(values).buffers
+        for positive in (False, True):
+            values = case_values(self._inputs, case, seed, positive=positive)
+            outcome = reference(values)
+            expected = Expectation(self._tolerance, values, outcome.buffers, rerun)
+            if expected.is_finite:
+                break
+        return outcome.route, expected
+
+
+def prepare(trials: Sequence[Trial]) -> None:
+    """Make the builds that these trials can share. They must have the same settings."""
+    if trials:
+        requests, settings = [request for trial in trials for request in trial.requests()], trials[0].settings
+        routes.prepare(requests, gpu=settings.gpu, compile_checks=settings.compile_checks)
+
+
 def verify(
-    written: Kernel,
-    source: Source,
-    launch: Launch,
-    raised: Kernel | None,
-    outputs: Sequence[Output],
-    *,
-    gpu: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
-    work: int = WORK,
-    compile_checks: bool = True,
+    written: Kernel, source: Source, launch: Launch, raised: Kernel | None, outputs: Sequence[Output], **settings: Any
 ) -> Verification:
-    """`written` is the checked kernel of `source`. Raises if the source itself cannot be run."""
-    forms = {"lifted": written} | ({"raised": raised} if raised else {})
-    runners: dict[str, Runner] = {label: partial(tile.run_kernel, form, source) for label, form in forms.items()}
-    original = Output("source", source, source_launch(written, launch))
-    if source.language == "tile":
-        reference = runners.pop("lifted")
-    else:
-        reference = _runner(original, written.name, gpu)
-    runners |= {output.label: _runner(output, written.name, gpu) for output in outputs}
-    on_gpu = {output.label for output in outputs if gpu and "gpu" in routes.runs_on(output.source)}
-
-    result, wrote = Verification(), False
-    inputs, tolerance = Inputs(written), Tolerance(written, rtol, atol, gpu)
-    cases = choose_cases(written, work, gpu=bool(on_gpu) and source.language != "tile")
-    if shared := [file for file in (original, *outputs) if routes.shares_builds(file.source)]:
-        samples = [inputs.raw(case.sizes) for case in cases if not case.heavy]
-        routes.prepare([(f.source, written.name, f.launch, values) for f in shared for values in samples], gpu=gpu)
-    for seed, case in enumerate(cases):
-        try:
-            result.reference, expected = _expected(reference, inputs, tolerance, case, seed)
-        except RunError as error:
-            sizes = ", ".join(f"{name} = {value}" for name, value in case.sizes.items())
-            result.problem = f"the source fails at {sizes or 'its one size'}: {error.kind}: {error}"
-            return result
-        wrote |= bool(expected.written)
-        for label, runner in list(runners.items()):
-            if (label in on_gpu or not case.heavy) and not _compare(result, label, runner, case, expected):
-                del runners[label]
-    if not wrote:
-        result.problem = "the source wrote nothing in any run, so there was nothing to compare"
-    if compile_checks:
-        values = case_values(inputs, next(case for case in cases[::-1] if not case.heavy))
-        for output in outputs:
-            if output.label not in on_gpu:
-                result.compilations += _compilations(output, written.name, values)
-    return result
-
-
-def _runner(output: Output, name: str, gpu: bool) -> Runner:
-    return partial(routes.run, output.source, name, output.launch, gpu=gpu and "gpu" in routes.runs_on(output.source))
-
-
-def _expected(
-    reference: Runner, inputs: Inputs, tolerance: Tolerance, case: Case, seed: int
-) -> tuple[str, Expectation]:
-    """The source's results. Where it meets a NaN or overflows, as at the root of a negative, it gets milder inputs."""
-    rerun = None if case.inputs == "ties" or case.heavy else lambda values: reference(values).buffers
-    for positive in (False, True):
-        values = case_values(inputs, case, seed, positive=positive)
-        outcome = reference(values)
-        expected = Expectation(tolerance, values, outcome.buffers, rerun)
-        if expected.is_finite:
-            break
-    return outcome.route, expected
+    trial = Trial(Subject(written, source, launch, raised, outputs), Settings(**settings))
+    prepare([trial])
+    return trial.run()
 
 
 def _compare(result: Verification, label: str, runner: Runner, case: Case, expected: Expectation) -> bool:

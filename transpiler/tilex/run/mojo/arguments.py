@@ -10,9 +10,8 @@ from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.types import BF16, BOOL, I64, STORED_DTYPES, U64, DType
 from tilex.run.job import Job, Layout, find_name, lookup
 from tilex.run.mojo.outline import Function, Item, Outline
-from tilex.run.ptx.launch import Arguments
+from tilex.run.ptx.launch import Arguments, bytes_read
 from tilex.run.ptx.syntax import Function as Entry
-from tilex.run.ptx.syntax import Instruction
 from tilex.run.ptx.translate import parameter_offsets
 from tilex.run.sizes import Sizes, buffer_terms
 
@@ -63,12 +62,9 @@ def pack(function: Function, outline: Outline, entry: Entry, job: Job) -> Argume
         )
     offsets = parameter_offsets(entry)
     packer = _Packer(outline, job, offsets[-1])
-    used = " ".join(operand for item in entry.body or () if isinstance(item, Instruction) for operand in item.operands)
     for item, parameter, offset in zip(function.arguments, entry.parameters, offsets, strict=False):
-        # What the code never reads needs no value.
-        places = re.findall(rf"(\[?){re.escape(parameter.name)}\b(?:\+(\d+))?", used)
-        packer.is_read = {offset + int(at or 0) for _, at in places} if all(bracket for bracket, _ in places) else None
-        if places:
+        if read := {offset + at for at in bytes_read(entry, parameter)}:
+            packer.read = read
             packer.put(item.name, outline.expanded(item.type), offset, parameter.size)
     return Arguments(bytes(packer.block), packer.pointers)
 
@@ -77,8 +73,8 @@ class _Packer:
     def __init__(self, outline: Outline, job: Job, size: int) -> None:
         self.outline, self.job = outline, job
         self.block, self.pointers = bytearray(size), dict[int, str]()
-        #: The offsets at which reads of the present argument start; None if it may be read anywhere.
-        self.is_read: set[int] | None = None
+        #: The bytes of the present argument that the code reads. The rest need no value.
+        self.read: set[int] = set()
 
     def put(self, name: str, type_text: str, offset: int, size: int) -> None:
         if _POINTER.match(type_text) or _TENSOR.match(type_text):
@@ -116,7 +112,7 @@ class _Packer:
 
     def _put_number(self, name: str, dtype: DType, offset: int) -> None:
         value = self.job.scalar(name)
-        if value is None and self.is_read is not None and not any(0 <= offset - at < 16 for at in self.is_read):
+        if value is None and offset not in self.read:
             return
         if value is None:
             raise InputError(f"the inputs have no value for {name}", self.job.loc)

@@ -1,5 +1,6 @@
 """Launching a PTX entry on a block of packed arguments: in emulation, or through NVIDIA's driver."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,7 +12,8 @@ from tilex.ir.errors import Loc, RunError
 from tilex.ir.types import U8
 from tilex.run import native
 from tilex.run.job import Array, Job, flat_name
-from tilex.run.ptx.syntax import Module, Variable
+from tilex.run.ptx.operands import parts
+from tilex.run.ptx.syntax import Function, Instruction, Module, Variable, bits_of
 from tilex.run.ptx.translate import parameter_offsets, translate
 from tilex.run.threads import program
 
@@ -33,6 +35,19 @@ class Arguments:
 
 def _bytes(data: bytes) -> Array:
     return np.frombuffer(data + b"\0", np.uint8)
+
+
+def bytes_read(entry: Function, parameter: Variable) -> set[int]:
+    """The offsets in a parameter that the code may read."""
+    found: set[int] = set()
+    for item in entry.body or ():
+        if isinstance(item, Instruction) and parameter.name in (last := item.operands[-1] if item.operands else ""):
+            if load := re.fullmatch(rf"\[{re.escape(parameter.name)}(?:\+(\d+))?\]", last):
+                size = len(parts(item.operands[0])) * bits_of(item.words[-1]) // 8
+                found.update(range(int(load[1] or 0), int(load[1] or 0) + size))
+            elif last == parameter.name:
+                return set(range(parameter.size))
+    return found
 
 
 def shared_variables(module: Module) -> list[Variable]:

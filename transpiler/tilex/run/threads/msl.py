@@ -16,13 +16,10 @@ THREADGROUP_BYTES = 32768
 _LIBRARIES = "stdlib array atomic common compute geometric integer limits math matrix pack quadgroup relational"
 _HEADERS = [f"metal_{name}" for name in f"{_LIBRARIES} simdgroup simdgroup_matrix type_traits types".split()]
 _SPACES = ("device", "constant", "threadgroup", "thread")
-_TYPES = dict(
-    zip(
-        "bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32".split(),
-        "bool char short int long uchar ushort uint ulong half bfloat float".split(),
-        strict=True,
-    )
-)
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
+_TYPES = {"f16": "half", "bf16": "bfloat", "f32": "float"} | {
+    f"{sign or 'i'}{bits}": sign + name for sign in ("", "u") for bits, name in _INTEGERS.items()
+}
 _POSITION = re.compile(
     r"(dispatch_)?\w+_(in|per)_(grid|threadgroup|simdgroup|quadgroup)|thread_execution_width|grid_\w+"
 )

@@ -77,7 +77,8 @@ def entry_point(kernel: str, fields: Iterable[str], bindings: Sequence[str], sta
     )
     return (
         '#line 1 "the launcher"\n'
-        f"template <class T> struct tilex::Fields {{\n    static void fill(T& value, const Name& name) {{\n{fills}}}\n}};\n"
+        "template <class T> struct tilex::Fields {\n"
+        f"    static void fill(T& value, const Name& name) {{\n{fills}}}\n}};\n"
         f"static void tilex_launch() {{\n{bound}    {statement}\n}}\n"
         "void tilex::entry() { tilex_launch(); }\n"
     )

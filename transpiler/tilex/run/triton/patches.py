@@ -163,41 +163,9 @@ def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
 
 
 _LIBDEVICE: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(np, name)
-        for name in [
-            "sin",
-            "cos",
-            "tan",
-            "sinh",
-            "cosh",
-            "tanh",
-            "exp",
-            "exp2",
-            "expm1",
-            "log",
-            "log2",
-            "log10",
-            "log1p",
-        ]
-    },
-    **{
-        name: getattr(np, name)
-        for name in [
-            "sqrt",
-            "cbrt",
-            "floor",
-            "ceil",
-            "trunc",
-            "rint",
-            "fmod",
-            "copysign",
-            "hypot",
-            "abs",
-            "fmax",
-            "fmin",
-        ]
-    },
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "copysign", "hypot")},
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt")},
+    **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint", "fmod", "abs", "fmax", "fmin")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ["sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"]},
     **{name: getattr(np, name) for name in ("isnan", "isinf", "signbit")},
     **dict.fromkeys(("pow", "fast_powf"), np.power),

@@ -1,22 +1,16 @@
 """The side of the Triton route that stays in tilex's own process, and imports neither Triton nor PyTorch."""
 
 import ast
-import atexit
 import importlib.util
-import os
-import subprocess
-import sys
-import tempfile
-import threading
-from multiprocessing.connection import Pipe
+from typing import Any
 
-from tilex.ir.errors import InputError, Loc, RunError, ToolchainError, read_text
+from tilex.ir.errors import InputError, Loc, ToolchainError, read_text
 from tilex.ir.languages import Source
-from tilex.run.job import Job, Outcome
-from tilex.run.native import failure, run_seconds
+from tilex.run import workers
+from tilex.run.job import Compiled, Job, Outcome
+from tilex.run.native import BUILD_SECONDS
 
 RUNS_ON = ("cpu", "gpu")
-_START_SECONDS = 300
 
 
 def kernel_names(source: Source) -> list[str]:
@@ -41,79 +35,18 @@ def _launches(function: ast.FunctionDef, kernels: list[str]) -> bool:
     return any(isinstance(node, ast.Subscript) and ast.unparse(node.value) in kernels for node in ast.walk(function))
 
 
-class _Worker:
-    """Importing PyTorch takes seconds, so one process serves many runs."""
-
-    def __init__(self, gpu: bool) -> None:
-        self._connection, theirs = Pipe()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the worker)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-B", "-m", "tilex.run.triton.worker", str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=self._log,
-            stderr=self._log,
-            pass_fds=[theirs.fileno()],
-            env={**os.environ, "TRITON_INTERPRET": "0" if gpu else "1"},
-        )
-        theirs.close()
-        self._started = False
-
-    def stop(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._connection.close()
-        self._log.close()
-
-    def ask(self, job: Job) -> Outcome | tuple[str, str, Loc | None]:
-        """The outcome, or a failure's kind, message and place."""
-        try:
-            if not self._started:
-                self._receive(_START_SECONDS, job)
-                self._started = True
-            self._connection.send(job)
-            return self._receive(run_seconds(), job)
-        except (EOFError, OSError) as error:
-            self._log.seek(0)
-            last_words = " ".join(self._log.read().decode(errors="replace").strip().split("\n")[-1:])[-400:]
-            if not self._started:
-                raise ToolchainError(f"Triton does not start: {last_words}", job.loc) from error
-            raise RunError("crash", f"the kernel's process ended early {last_words}".strip(), job.loc) from error
-
-    def _receive(self, seconds: float, job: Job) -> Outcome | tuple[str, str, Loc | None]:
-        if not self._connection.poll(seconds):
-            raise RunError(
-                "timeout", f"the kernel ran past the limit of {seconds:g} s, which TILEX_TIMEOUT sets", job.loc
-            )
-        reply: Outcome | tuple[str, str, Loc | None] = self._connection.recv()
-        return reply
-
-
-_workers: dict[bool, _Worker] = {}
-_turn = threading.Lock()
-
-
-@atexit.register
-def stop_workers() -> None:
-    while _workers:
-        _workers.popitem()[1].stop()
-
-
-def run(job: Job) -> Outcome:
+def _ask(mode: str, job: Job, extra_seconds: float = 0) -> Any:
     read_text(job.source.path)
     if missing := [package for package in ("triton", "torch") if importlib.util.find_spec(package) is None]:
         raise ToolchainError(f"running Triton needs {' and '.join(missing)}", job.loc, "pip install 'tilex[triton]'")
-    with _turn:
-        worker = _workers.pop(job.gpu, None) or _Worker(job.gpu)
-        try:
-            reply = worker.ask(job)
-        except BaseException:
-            worker.stop()
-            raise
-        # A fault on a GPU leaves its context unusable.
-        if job.gpu and not isinstance(reply, Outcome):
-            worker.stop()
-        else:
-            _workers[job.gpu] = worker
-    if isinstance(reply, Outcome):
-        return reply
-    raise failure(*reply)
+    environment = (("TILEX_TRITON_MODE", mode), ("TRITON_INTERPRET", str(int(mode == "interpret"))))
+    return workers.ask(workers.Service("Triton", "tilex.run.triton.worker", environment), job, job, extra_seconds)
+
+
+def run(job: Job) -> Outcome:
+    outcome: Outcome = _ask("gpu", job, BUILD_SECONDS) if job.gpu else _ask("interpret", job)
+    return outcome
+
+
+def compile_check(job: Job) -> list[Compiled]:
+    return [_ask("compile", job, BUILD_SECONDS)]

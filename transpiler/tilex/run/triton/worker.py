@@ -10,6 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
@@ -24,7 +25,7 @@ from tilex.ir.launch import suggestion
 from tilex.ir.types import STORED_DTYPES, DType
 from tilex.run.job import Array, Job, Layout, Outcome, find_name, lookup
 from tilex.run.sizes import Sizes
-from tilex.run.triton import patches
+from tilex.run.triton import offline, patches
 
 _GAP_BYTES = 64 << 20
 _KINDS = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}
@@ -201,7 +202,8 @@ def _run(job: Job) -> Outcome:
         if not (matters := bool(first.left_out)):
             raise
     if matters:
-        raise InputError(f"the inputs have no value for {', '.join(first.left_out)}")
+        remedy = "add it to the inputs, or to bind or constants in the launch file"
+        raise InputError(f"the inputs have no value for {', '.join(first.left_out)}", remedy=remedy)
     route = f"Triton on {torch.cuda.get_device_name()}" if job.gpu else patches.ROUTE
     return Outcome(buffers, route)
 
@@ -230,15 +232,18 @@ def _failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
 
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
-    if os.environ["TRITON_INTERPRET"] == "1":
+    mode = os.environ["TILEX_TRITON_MODE"]
+    if mode == "interpret":
         torch.set_num_threads(1)
         patches.install()
+    elif mode == "compile":
+        offline.install()
     with contextlib.suppress(EOFError):
         connection.send(None)
         while True:
             job = connection.recv()
             try:
-                connection.send(_run(job))
+                connection.send(offline.report(partial(_run, job)) if mode == "compile" else _run(job))
             except (Exception, SystemExit) as error:
                 connection.send(_failure(error, job))
 
