@@ -190,13 +190,19 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
     if lifted.checked is None or lifted.kernel is None:
         return lifted
     too_big = CapacityError(f"no form of {lifted.name} fits {device.name}")
+    is_proved, unproved = lifted.verdict is not Verdict.UNKNOWN, None
     try:
-        for candidate in fit(lifted.kernel, device):
+        for candidate in fit(lifted.kernel, device, may_regrid=is_proved):
             try:
-                result = _rechecked(lifted, candidate, device, options)
-                return replace(result, emitted=emit(result.checked, target)) if result.checked else result
+                result = _rechecked(lifted, candidate, device, replace(options, allow_unproved=not is_proved))
+                if result.checked:
+                    return replace(result, emitted=emit(result.checked, target))
+                unproved = result
             except CapacityError as error:
-                too_big = error
+                too_big, unproved = error, None
+        if unproved and options.allow_unproved:  # the last form is the raised one, whose grid is the proved source's
+            unproved = _rechecked(lifted, candidate, device, options)
+            return replace(unproved, emitted=unproved.checked and emit(unproved.checked, target))
     except Exception as error:
         return lifted.stopped_by(error)
-    return lifted.stopped_by(too_big)
+    return unproved or lifted.stopped_by(too_big)

@@ -60,6 +60,6 @@ def _fixed(launch: Launch, key: str, value: Constant) -> tuple[Launch, bool]:
 
 
 def _picks(formula: str, value: int) -> str:
-    """The clause that holds where the formula has this value; for a bare `next_pow2`, as bounds that are easy to use."""
+    """The clause that the formula has this value; for a bare `next_pow2`, as bounds that are easy to use."""
     inner = re.fullmatch(r"\s*next_pow2\(([^()]*)\)\s*", formula)
     return f"{value // 2} < {inner[1]} <= {value}" if inner and value.bit_count() == 1 else f"({formula}) == {value}"

@@ -23,6 +23,7 @@ _MODULES = {
     "tilelang": "tilex.run.tilelang.route",
     "triton": "tilex.run.triton.route",
     "ascendc": "tilex.run.ascend",
+    "pto": "tilex.run.pto",
 }
 
 

@@ -30,8 +30,23 @@ def make_portable(tokens: Tokens, found: list[Declaration]) -> None:
             token.spelling += "_"
         elif token.text == '"C"' and tokens[at - 1].text == "extern":
             token.spelling = '"C++"'
+        elif tokens.texts(range(at, at + 3)) == ["=", "{", "["] and tokens[at - 1].text == "]":
+            _fill_range(tokens, at)
         elif token.text in ("goto", "asm", "__asm__") and token.spelling == token.text:
             raise UnsupportedError(f"the CPU emulation cannot run {token.text}", token.loc)
+
+
+def _fill_range(tokens: Tokens, at: int) -> None:
+    """Clang's `a[n] = {[first ... last] = value}`, given the position of its first `=`, becomes a loop."""
+    dots = [k for k in tokens.outer(tokens.inside(at + 2)) if tokens[k].text == "..."]
+    array, closing = tokens[tokens[at - 1].partner - 1], tokens[at + 2].partner
+    if dots and array.is_name:
+        tokens[at + 1].spelling, tokens[at + 2].spelling = "{};", "for (int tilex_at ="
+        tokens[dots[0]].spelling, tokens[closing].spelling = (
+            "; tilex_at <= (",
+            f"); tilex_at++) {array.spelling}[tilex_at]",
+        )
+        tokens[tokens[at + 1].partner].spelling = ""
 
 
 def share_variables(tokens: Tokens, statement: range, is_dynamic: bool = False) -> None:

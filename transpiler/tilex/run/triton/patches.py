@@ -142,7 +142,7 @@ def _counter(*bounds: Any, step: Any = None, **hints: Any) -> Iterator[Any]:
 
 
 def _type_scalars() -> None:
-    """The interpreter leaves float arguments and loop counters as Python's numbers, which promote and divide otherwise."""
+    """The interpreter leaves float arguments and loop counters as Python's, which promote and divide otherwise."""
 
     @_around(interpreter, "_implicit_cvt")
     def argument(original: Any, value: Any) -> Any:
