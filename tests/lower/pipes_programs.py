@@ -125,7 +125,8 @@ def staged(x: f32[rows, 2, 6], y: Out[f32[rows, 2, 6]]):
 def looked_up(ids: i64[rows, 4], x: f32[7, n], y: Out[f32[rows, 4, n]], z: Out[f32[rows, 4]]):
     chosen = index(ids[block(0), 0:4]) % 7
     for j in range(0, n, 128):
-        y[block(0), 0:4, j:j + 128] = load(x[chosen[:, None], j + arange(128)[None, :]], mask=j + arange(128)[None, :] < n)
+        columns = j + arange(128)[None, :]
+        y[block(0), 0:4, j:j + 128] = load(x[chosen[:, None], columns], mask=columns < n)
     z[block(0), 0:4] = load(x[chosen, chosen * 3 % n])
 
 @kernel(grid=1, requires=[p >= 0])

@@ -16,34 +16,27 @@ from tilex.lower.pipes.plan import Dialect
 from tilex.lower.pipes.planner import Thrift, plan, prepared
 from tilex.lower.pipes.scalars import simplest
 from tilex.lower.pipes.sync import synchronised
+from tilex.lower.pipes.words import C_LIBRARY, CPP_KEYWORDS
 from tilex.safety.verdict import Checked
 
-DIALECT = Dialect(gathers_by_bytes=True, pads_loads=True, atomics=frozenset({"add", "min", "max"}), work=work_needed)
+DIALECT = Dialect(
+    gathers_by_bytes=True,
+    pads_loads=True,
+    has_tile_types=False,
+    counts_unsigned=False,
+    atomics=frozenset({"add", "min", "max"}),
+    work=work_needed,
+)
 _THRIFTS = (Thrift(True, 2), Thrift(False, 2), Thrift(False, 0), Thrift(False, 0, stages_sparsely=False))
 _HELPERS = ("Await", "BitCast")
-_RESERVED = frozenset(
+_RESERVED = CPP_KEYWORDS | frozenset(
     """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t char32_t char8_t class compl
-    concept const const_cast consteval constexpr constinit continue co_await co_return co_yield decltype default delete
-    do double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
-    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
-    requires return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
-    true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq main std
-    NULL NAN INFINITY EOF errno linux unix assert stdin stdout stderr size_t half bfloat16_t
-    int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t block_idx block_num pipe cores stream blocks
+    pipe cores stream blocks
     AscendC GM_ADDR TPipe TQue TBuf TPosition GlobalTensor LocalTensor HardEvent RoundMode CMPMODE SELMODE ReduceOrder
     PIPE_V PIPE_MTE2 PIPE_MTE3 PipeBarrier GetBlockIdx GetBlockNum DataCopy DataCopyPad DataCopyExtParams
     DataCopyPadExtParams Add Adds Sub Mul Muls Div Min Mins Max Maxs And Or ShiftLeft ShiftRight Abs Exp Ln Sqrt Cast
     Compare CompareScalar Select Gather Brcb Copy Duplicate CreateVecIndex ReduceSum ReduceMax ReduceMin WholeReduceSum
     WholeReduceMax WholeReduceMin SetAtomicAdd SetAtomicMin SetAtomicMax SetAtomicNone ToFloat ToBfloat16 Await BitCast
-    """.split()  # noqa: SIM905
-)
-#: Functions of the C library, which a kernel of C linkage cannot be named after.
-_LIBRARY = frozenset(
-    """
-    abs acos asin atan atan2 cbrt ceil cos cosh div erf exit exp exp2 expm1 fabs floor fma fmax fmin fmod free gamma
-    index log log10 log1p log2 memcpy memset pow printf rand random read remainder remove rint round select sin sinh
-    sqrt tan tanh time trunc write
     """.split()  # noqa: SIM905
 )
 
@@ -83,7 +76,7 @@ class _Launcher:
 
 def emit(checked: Checked) -> Emitted:
     kernel, known = prepared(checked.kernel, DIALECT)
-    reserved = {*_RESERVED, f"launch_{kernel.name}", *(_LIBRARY & {kernel.name})}
+    reserved = {*_RESERVED, f"launch_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
     planned = plan(kernel, known, checked.device, namer, _THRIFTS)
     interface = planned.interface(known, reserved)

@@ -16,6 +16,8 @@ from tilex.ir.types import DType
 
 #: Bytes that every operand starts on, and that one repeat of a vector instruction covers.
 BLOCK, REPEAT = 32, 256
+#: Elements that fill whole blocks in every dtype.
+GRAIN = 32
 #: Rows in one copy between global memory and UB.
 MAX_COPY_ROWS = 4095
 CORE, CORES = build.block_index(0), build.grid_size(0)
@@ -225,6 +227,11 @@ class Dialect:
     gathers_by_bytes: bool
     #: Whether a load can fill the rest of its last block with any value.
     pads_loads: bool
+    #: Whether operands are typed tiles, not addresses: then only whole ones have a valid part that is set at run
+    #: time, and only those of one type share room.
+    has_tile_types: bool
+    #: Whether a loop compares its limits as unsigned numbers.
+    counts_unsigned: bool
     atomics: frozenset[str]
     #: The elements of work space that an instruction needs.
     work: Callable[[Vector], int]

@@ -80,6 +80,8 @@ class Plan:
     memory: Memory
     #: The most cores that may run it: 1 if it has an atomic that the chip lacks.
     cores: int
+    #: Every `index` scalar that the steps compute, as the IR has it.
+    indices: tuple[Expr, ...]
 
     def interface(self, known: Knowledge, reserved: Collection[str]) -> Interface:
         """The device code takes the scalars that the steps read."""
@@ -234,6 +236,9 @@ class _Planner(Values):
     def _loop(self, loop: For | While) -> None:
         if isinstance(loop, While) and not _is_plain(loop.condition):
             loop = _with_carried_condition(loop)
+        if isinstance(loop, For) and self.known.dialect.counts_unsigned:
+            loop = self._without_negative_limits(loop)
+            self.indices |= dict.fromkeys([build.add(loop.stop, loop.step)])
         variables = [self._mutable(item.var, item.init) for item in loop.carried]
         limits = [self.scalar(item) for item in (loop.start, loop.stop, loop.step)] if isinstance(loop, For) else []
         counter = self.variable(loop.counter.name or "i", INDEX) if isinstance(loop, For) else None
@@ -252,6 +257,19 @@ class _Planner(Values):
         self.emit(Loop(counter, limits[0], limits[1], limits[2], body) if counter else Repeat(limits[0], body))
         for item, variable in zip(loop.carried, variables, strict=True):
             self.bind(item.result, variable)
+
+    def _without_negative_limits(self, loop: For) -> For:
+        def at_least_zero(value: Expr) -> Expr:
+            return self.known.simplify(build.maximum(value, 0))
+
+        if self.known.proves(build.ge(loop.start, 0)):
+            return replace(loop, stop=at_least_zero(loop.stop))
+        counter, stop = build.var_like(loop.counter), at_least_zero(build.sub(loop.stop, loop.start))
+        shifted = walk.Rewriter(replacements={loop.counter: build.add(counter, loop.start)})
+        carried = tuple(replace(item, next=shifted(item.next)) for item in loop.carried)
+        loop = For(counter, build.ZERO, stop, loop.step, walk.map_expressions(loop.body, shifted), carried)
+        self.known.learn((loop,))
+        return loop
 
     def _branch(self, branch: If) -> None:
         condition = self.scalar(branch.condition)
@@ -313,10 +331,10 @@ def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts
         with _deep_recursion():
             planner = _Planner(kernel, known, trial, thrift)
         steps = tidy(planner.scopes[0].steps)
-        memory = allocate(steps, thrift.buffers)
+        memory = allocate(steps, thrift.buffers, known.dialect.has_tile_types)
         if memory.size <= device.scratch_bytes:
             namer.taken = trial.taken
             capped = replace(kernel, caps=(*kernel.caps, *planner.transfers.caps))
-            return Plan(capped, steps, memory, 1 if planner.needs_one_core else device.cores)
+            return Plan(capped, steps, memory, 1 if planner.needs_one_core else device.cores, tuple(planner.indices))
     message = f"{kernel.name} needs {memory.size:,} bytes of UB, and {device.name} has {device.scratch_bytes:,}"
     raise CapacityError(f"{message}: {memory.summary}", memory.largest.loc or kernel.loc, "use smaller tiles")

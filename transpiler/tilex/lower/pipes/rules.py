@@ -28,7 +28,7 @@ def _unary(expr: Unary) -> Expr:
     return maths.FUNCTIONS[op](value) if op in maths.FUNCTIONS else native(op, expr, value)
 
 
-def _instruction(op: str, expr: Expr, a: Expr, b: Expr) -> Expr:
+def _instruction(op: str, expr: Expr, a: Expr, b: Expr, known: Knowledge) -> Expr:
     """Arithmetic that the chip has, with a scalar or a smaller tile second where it takes one."""
     shape = expr.shape
     if op in ops.ASSOCIATIVE and (size_of(a), len(a.shape)) < (size_of(b), len(b.shape)):
@@ -41,7 +41,11 @@ def _instruction(op: str, expr: Expr, a: Expr, b: Expr) -> Expr:
     divisor = build.constant_of(b)
     if op == "div" and divisor and abs(math.frexp(divisor)[0]) == 0.5 and 2**-14 <= abs(divisor) <= 2**14:
         return build.mul(a, 1 / divisor)
-    return native(op, expr, build.broadcast(a, shape), b if op in _WITH_SCALAR else build.broadcast(b, shape))
+    # ptoas limits integer tiles only by tiles.
+    is_refused = known.dialect.has_tile_types and expr.dtype is I32 and op in ("min", "max")
+    return native(
+        op, expr, build.broadcast(a, shape), b if op in _WITH_SCALAR and not is_refused else build.broadcast(b, shape)
+    )
 
 
 def _binary(expr: Binary, known: Knowledge) -> Expr | None:
@@ -62,7 +66,7 @@ def _binary(expr: Binary, known: Knowledge) -> Expr | None:
         return scalars.extreme(op, a, b, known.is_number(a))
     elif op in ("pow", "atan2"):
         return build.broadcast((maths.power if op == "pow" else maths.atan2)(a, b), expr.shape)
-    return None if op == "rem" else _instruction(op, expr, a, b)
+    return None if op == "rem" else _instruction(op, expr, a, b, known)
 
 
 def lowered(expr: Expr, known: Knowledge) -> Expr | ByRows | None:

@@ -8,7 +8,7 @@ from tilex.ir.elements import at, flatten, iotas, unflatten
 from tilex.ir.ops import Broadcast, Dot, Expr, Iota, Reduce, Scan, Take, Transpose
 from tilex.ir.types import F32, I32, INDEX, Shape
 from tilex.lower.pipes.native import ByRows, Knowledge, Native, filled, native, size_of, view
-from tilex.lower.pipes.plan import BLOCK, is_aligned, round_up
+from tilex.lower.pipes.plan import BLOCK, GRAIN, is_aligned, round_up
 
 _REDUCTIONS = {"add": "sum", "max": "largest", "min": "smallest"}
 
@@ -52,7 +52,12 @@ def _gathered(value: Expr, coords: tuple[Expr, ...], shape: Shape, known: Knowle
         places = build.cast(known.simplify(build.mul(position, scale)), I32)
     else:
         places = build.mul(build.minimum(build.maximum(build.cast(position, I32), 0), total - 1), scale)
-    return Native("gather", (value, build.broadcast(places, (count,))), cols=count, dtype=value.dtype, shape=shape)
+    places = build.broadcast(places, (count,))
+    if known.dialect.has_tile_types and count % GRAIN:
+        # Such a gather fills its whole result, so every place must be a valid one.
+        longer = view(places, (round_up(count, GRAIN),))
+        places = native("overlay", longer, longer, build.ONE, build.const(count), build.const(0, I32))
+    return view(native("gather", places, value, places, dtype=value.dtype), shape)
 
 
 def _broadcast(expr: Broadcast, known: Knowledge) -> Expr | ByRows:

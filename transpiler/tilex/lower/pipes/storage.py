@@ -1,6 +1,6 @@
 """Places tiles in UB by when they are alive: streamed ones in queues, the others in slots that they share."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tilex.lower.pipes.plan import REPEAT, Branch, Step, Steps, Storage, Touch, Vector, blocks_of, touches
@@ -144,22 +144,22 @@ def _encloses(outer: Life, inner: Life) -> bool:
     return False
 
 
-def _queue_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], buffers: int) -> Slot | None:
+def _queue_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], buffers: int, most: int) -> Slot | None:
     life = lives[storage]
     queues = [slot for slot in slots if slot.buffers and slot.position == life.position]
     free = [slot for slot in queues if not any(_held_together(storage, other, lives) for other in slot.storages)]
     # Tiles of one loop overlap their copies best from queues of their own.
     apart = [slot for slot in free if all(lives[other].block is not life.block for other in slot.storages)]
-    if not apart and len(queues) < MOST_QUEUES:
+    if not apart and len(queues) < most:
         return Slot(life.position, storage.size, buffers)
     return min(apart or free, key=lambda slot: (slot.size, len(slot.storages)), default=None)
 
 
-def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life]) -> Slot:
+def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], by_type: bool) -> Slot:
     life = lives[storage]
 
     def kind(item: Storage) -> tuple[object, ...]:
-        return lives[item].position, lives[item].is_mask, item.size == REPEAT
+        return lives[item].position, lives[item].is_mask, (item.dtype, item.count) if by_type else item.size == REPEAT
 
     free = [
         slot
@@ -172,14 +172,23 @@ def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life]) -
     return closest or Slot(life.position, storage.size, 0)
 
 
-def allocate(steps: Steps, buffers: int) -> Memory:
+def allocate(steps: Steps, buffers: int, by_type: bool) -> Memory:
     timeline = _Timeline(steps)
     lives = {storage: timeline.life(storage) for storage in timeline.events}
+    memory = _placed(lives, buffers, MOST_QUEUES, by_type)
+    # Each queue buffer holds one of a pipe's eight events, and copies outside the queues need one too.
+    queues = Counter(slot.position for slot in memory.slots if slot.buffers)
+    is_short = any(queues[slot.position] == MOST_QUEUES for slot in memory.slots if not slot.buffers)
+    return _placed(lives, buffers, MOST_QUEUES - 1, by_type) if is_short else memory
+
+
+def _placed(lives: dict[Storage, Life], buffers: int, most_queues: int, by_type: bool) -> Memory:
     slots: list[Slot] = []
     slot_of = {}
     for storage in sorted(lives, key=lambda item: (-item.size, lives[item].first)):
         is_streamed = buffers and lives[storage].handover is not None
-        slot = (_queue_for(storage, slots, lives, buffers) if is_streamed else None) or _slot_for(storage, slots, lives)
+        queue = _queue_for(storage, slots, lives, buffers, most_queues) if is_streamed else None
+        slot = queue or _slot_for(storage, slots, lives, by_type)
         slots += [] if slot.storages else [slot]
         slot.storages.append(storage)
         slot_of[storage] = slot

@@ -166,7 +166,13 @@ class Transfers:
                 part = tile.part(start, height * pitch).viewed_as(unit)
                 padding = values.scalar(fill) if fill and not is_aligned(known.divisor(length), unit) else None
                 where = values.scalar(offset), *valid, values.scalar(build.mul(stride, per_stored))
-                values.emit(Copy(is_load, part, access.buffer, *where, pitch * per_element, padding, atomic))
+                is_relayed = known.dialect.has_tile_types and part.count * unit.size < tile.count * tile.dtype.size
+                near = values.fresh(unit, part.count) if is_relayed else part
+                if is_relayed and not is_load:
+                    values.move(near, part)
+                values.emit(Copy(is_load, near, access.buffer, *where, pitch * per_element, padding, atomic))
+                if is_relayed and is_load:
+                    values.move(part, near)
             for step in [Branch(condition, body)] if tests else body:
                 values.emit(step)
             if fill and valid != (build.const(height), build.const(pitch)):

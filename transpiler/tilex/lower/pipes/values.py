@@ -23,10 +23,10 @@ from tilex.ir.ops import (
     While,
 )
 from tilex.ir.schedule import Namer, inline_nodes
-from tilex.ir.types import INDEX, DType, Shape
+from tilex.ir.types import I32, INDEX, DType, Shape
 from tilex.lower.pipes import rules, scalars
 from tilex.lower.pipes.native import SHAPE_OPS, ByRows, Knowledge, Native, size_of
-from tilex.lower.pipes.plan import Get, Let, Loop, Put, Step, Steps, Storage, Tile, Vector
+from tilex.lower.pipes.plan import Branch, Get, Let, Loop, Put, Step, Steps, Storage, Tile, Vector
 
 #: A scalar of more nodes than this is given a name.
 _LONGEST_INLINE = 14
@@ -65,6 +65,7 @@ class Values:
         self.loc: Loc | None = None
         #: Loads that wait until something uses their result.
         self.postponed: dict[Expr, Load] = {}
+        self.indices: dict[Expr, None] = {}
         self._depths: dict[Expr, int] = {}
         self._elements = _Elements()
 
@@ -159,6 +160,8 @@ class Values:
 
     def scalar(self, expr: Expr, hint: str = "") -> Expr:
         """With a `hint`, a constant or a name."""
+        if expr.dtype is INDEX:
+            self.indices[expr] = None
         if isinstance(expr, Const | Symbol):
             return expr
         value = self._value(expr)
@@ -209,11 +212,15 @@ class Values:
         elif expr.op == "overlay":
             sources[1:3] = self.scalar(expr.inputs[1], "rows"), self.scalar(expr.inputs[2], "count")
             under = sources.pop()
+            if self.known.dialect.has_tile_types and isinstance(sources[0], Tile):
+                sources[0] = self._whole(sources[0])
             self.emit(Vector("move" if isinstance(under, Tile) else "fill", result, (under,), cols=result.count))
         step = Vector(expr.op, result, tuple(sources), expr.mode, expr.rows, expr.cols)
         if count := self.known.dialect.work(step):
-            step = replace(step, work=self.fresh(result.dtype, count))
-        self.emit(step)
+            step = replace(step, work=self.fresh(I32 if expr.op == "gather" else result.dtype, count))
+        valid = expr.inputs[1:3] if expr.op == "overlay" else ()
+        tests = [build.gt(count, 0) for count in valid if not self.known.proves(build.gt(count, 0))]
+        self.emit(Branch(self.scalar(build.all_of(tests)), [step]) if tests else step)
         return result
 
     def _whole(self, tile: Tile) -> Tile:

@@ -1,0 +1,159 @@
+"""Scalars as ops of MLIR's arith dialect, each computed once in a region."""
+
+import math
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilex.ir import arith, build
+from tilex.ir.ops import Binary, Bitcast, Cast, Compare, Const, Expr, Select, Symbol, Unary
+from tilex.ir.schedule import Namer
+from tilex.ir.types import BOOL, F32, I64, INDEX, DType
+from tilex.lower.interface import Argument
+from tilex.lower.pipes.plan import CORE, CORES
+
+_SIGNLESS = frozenset({"add", "sub", "mul", "and", "or", "xor", "shl"})
+
+
+@dataclass(frozen=True)
+class Op:
+    """`results = text`, then its regions, each after the words that lead to it."""
+
+    results: tuple[str, ...]
+    text: str
+    regions: list[tuple[str, list["Op"]]] = field(default_factory=list)
+
+
+def element_type(dtype: DType) -> str:
+    """MLIR's integers have no sign; its ops do. A bool in memory is a byte."""
+    return str(dtype) if dtype.is_float else f"i{dtype.bits}"
+
+
+class Arith:
+    def __init__(self, arguments: tuple[Argument, ...], namer: Namer, is_wide: bool) -> None:
+        """`is_wide` keeps `index` values in i64, as ptoas gives MLIR's index only 32 bits."""
+        self.namer, self._index_type = namer, "i64" if is_wide else "index"
+        #: What opens the function, and the region being written.
+        self.head: list[Op] = []
+        self.ops: list[Op] = []
+        #: The current value of each of the plan's variables.
+        self.names: dict[Expr, str] = {}
+        self._arguments = {argument.key: argument for argument in arguments}
+        self._done: ChainMap[str, str] = ChainMap()
+        self._temporaries = 0
+
+    def type_of(self, dtype: DType) -> str:
+        return "i1" if dtype is BOOL else self._index_type if dtype is INDEX else element_type(dtype)
+
+    def fresh(self, hint: str = "") -> str:
+        self._temporaries += not hint
+        return f"%{self.namer.fresh(hint) if hint else self._temporaries - 1}"
+
+    @contextmanager
+    def region(self) -> Iterator[list[Op]]:
+        outer, self.ops, self._done = self.ops, [], self._done.new_child()
+        yield self.ops
+        self.ops, self._done = outer, self._done.parents
+
+    def effect(self, text: str, result: str = "") -> None:
+        self.ops.append(Op((result,) if result else (), text))
+
+    def pure(self, text: str, name: str = "", *, in_head: bool = False) -> str:
+        """The result of an op that has no effect. `name` is an identifier that nothing else has."""
+        if text not in self._done:
+            result = self._done.maps[-1 if in_head else 0][text] = f"%{name}" if name else self.fresh()
+            (self.head if in_head else self.ops).append(Op((result,), text))
+        return self._done[text]
+
+    def _constant(self, expr: Const, kind: str) -> str:
+        value, dtype = expr.value, expr.dtype
+        if dtype is BOOL:
+            text = hint = str(value).lower()
+        elif dtype.is_float:
+            bits = np.asarray(value, arith.NUMPY_DTYPES[dtype]).view(f"u{dtype.size}")
+            digits = np.format_float_scientific(np.float32(value), trim="0") if math.isfinite(value) else f"0x{bits:X}"
+            text, hint = f"{digits} : {kind}", "cst"
+        else:
+            number = int(value) - (1 << dtype.bits) * (not dtype.is_signed and value >= 1 << dtype.bits - 1)
+            text, hint = (
+                f"{number} : {kind}",
+                f"c{str(number).replace('-', 'm')}{'' if kind == 'index' else '_' + kind}",
+            )
+        text = f"arith.constant {text}"
+        return self._done.get(text) or self.pure(text, self.namer.fresh(hint), in_head=True)
+
+    def index(self, expr: Expr | int) -> str:
+        """As MLIR's index, which loops, views and positions take."""
+        expr = build.as_expr(expr)
+        if isinstance(expr, Const):
+            return self._constant(expr, "index")
+        return self.resized(self.value(expr), self._index_type, "index", True)
+
+    def resized(
+        self, value: str, source: str, kind: str, is_signed: bool, name: str = "", in_head: bool = False
+    ) -> str:
+        if source == kind:
+            return value
+        if "index" in (source, kind):
+            if not is_signed:
+                value, source = self.resized(value, source, "i64", False, in_head=in_head), "i64"
+            op = "index_cast"
+        else:
+            op = "trunci" if int(kind[1:]) < int(source[1:]) else "extsi" if is_signed else "extui"
+        return self.pure(f"arith.{op} {value} : {source} to {kind}", name, in_head=in_head)
+
+    def value(self, expr: Expr, name: str = "") -> str:
+        dtype, kind = expr.dtype, self.type_of(expr.dtype)
+        match expr:
+            case Const():
+                return self._constant(expr, kind)
+            case Symbol(key) if dtype is INDEX:
+                given = self._arguments[key]
+                return self.resized(
+                    f"%{given.name}", element_type(given.dtype), kind, given.dtype.is_signed, in_head=True
+                )
+            case Symbol(key):
+                return f"%{self._arguments[key].name}"
+            case Cast(value):
+                return self._cast(self.value(value), value.dtype, dtype, name)
+            case Bitcast(value):
+                return self.pure(f"arith.bitcast {self.value(value)} : {self.type_of(value.dtype)} to {kind}", name)
+            case Unary("neg", value) if dtype.is_float:
+                return self.pure(f"arith.negf {self.value(value)} : {kind}", name)
+            case Unary(op, value):
+                other = build.sub(0, value) if op == "neg" else build.binary("xor", value, -1)
+                return self.value(other, name)
+            case Select():
+                return self.pure(f"arith.select {', '.join(map(self.value, expr.operands))} : {kind}", name)
+            case Compare(op, a, b):
+                if a.dtype.is_float:
+                    test = f"cmpf {'u' if op == 'ne' else 'o'}{op}"
+                else:
+                    test = f"cmpi {'' if op in ('eq', 'ne') else 's' if a.dtype.is_signed else 'u'}{op}"
+                return self.pure(f"arith.{test}, {self.value(a)}, {self.value(b)} : {self.type_of(a.dtype)}", name)
+            case Binary("add", a, b) if dtype.is_float:  # ptoas does not lower arith.addf
+                return self.value(build.sub(a, build.unary("neg", b)), name)
+            case Binary(op, a, b):
+                suffix = "f" if dtype.is_float else "i" if op in _SIGNLESS else "si" if dtype.is_signed else "ui"
+                return self.pure(f"arith.{op}{suffix} {self.value(a)}, {self.value(b)} : {kind}", name)
+        if expr in (CORE, CORES):
+            return self._cast(self.pure(f"pto.get_block_{'idx' if expr == CORE else 'num'}"), I64, INDEX, name)
+        return self.names[expr]
+
+    def _cast(self, value: str, source: DType, dtype: DType, name: str = "") -> str:
+        have, want = self.type_of(source), self.type_of(dtype)
+        if not (source.is_float or dtype.is_float) or have == want:
+            return self.resized(value, have, want, source.is_signed, name)
+        if F32 not in (source, dtype):
+            return self._cast(self._cast(value, source, F32), F32, dtype, name)
+        integer = dtype if source.is_float else source
+        if not integer.is_float and self.type_of(integer) != "i64" and str(integer) != "i32":
+            return self._cast(self._cast(value, source, I64), I64, dtype, name)
+        if source.is_float and dtype.is_float:
+            op = "extf" if dtype is F32 else "truncf"
+        else:
+            op = "fptosi" if source.is_float else "sitofp"
+        return self.pure(f"arith.{op} {value} : {have} to {want}", name)

@@ -1,0 +1,257 @@
+"""The steps of a plan as the body of a function in the pto, scf and arith dialects."""
+
+from dataclasses import replace
+
+from tilex.ir import build
+from tilex.ir.errors import UnsupportedError
+from tilex.ir.ops import Const, Expr, Var
+from tilex.ir.types import BOOL, I16, I32, I64, INDEX, DType
+from tilex.lower.interface import Interface
+from tilex.lower.pipes import plan
+from tilex.lower.pipes.plan import BLOCK, GRAIN, REPEAT, Steps, Tile, Vector, round_up
+from tilex.lower.pipes.planner import Plan
+from tilex.lower.pto.arith import Arith, Op, element_type
+from tilex.lower.pto.tiles import Tiles, Typed
+
+_REDUCTIONS = {"sum": "sum", "largest": "max", "smallest": "min"}
+
+
+def work_needed(step: Vector) -> int:
+    unit = BLOCK // step.result.dtype.size
+    if step.op == "gather":
+        return step.cols
+    if step.op in _REDUCTIONS and step.mode == "across":
+        return step.rows * round_up(step.cols, unit)
+    return unit if step.op == "select" else 0
+
+
+def _cell_type(var: Var) -> DType:
+    return I64 if var.dtype in (INDEX, BOOL) else var.dtype
+
+
+def _assigned(*blocks: Steps) -> list[Var]:
+    """The variables from outside that these blocks change."""
+    steps = [step for block in blocks for step in plan.flattened(block)]
+    inner = {step.var for step in steps if isinstance(step, plan.Let)}
+    return list(dict.fromkeys(step.var for step in steps if isinstance(step, plan.Assign) and step.var not in inner))
+
+
+class Function:
+    def __init__(self, planned: Plan, interface: Interface, arith: Arith) -> None:
+        self._buffers, self._pointers = planned.kernel.buffers, interface.names
+        self._arith, self._tiles = arith, Tiles(planned.steps, planned.memory, arith)
+        self._cells: dict[Var, int] = {}
+        self._block(planned.steps)
+        self.size = self._tiles.size
+        self.ops = [*sorted(arith.head, key=lambda op: not op.text.startswith("arith.constant")), *arith.ops]
+
+    def _block(self, steps: Steps) -> None:
+        arith = self._arith
+        for step in steps:
+            match step:
+                case Vector():
+                    self._vector(step)
+                case plan.Copy():
+                    self._copy(step)
+                case plan.Get(var, Tile() as tile, position):
+                    self._get(var, self._tiles.row(tile), position, f"%{var.name}")
+                case plan.Get(var, str() as buffer, position):
+                    pointer, arith.names[var] = self._pointer(buffer), f"%{var.name}"
+                    where = f"{pointer.name}[{arith.index(position)}] : {pointer.type}"
+                    arith.effect(f"pto.load_scalar {where} -> {element_type(var.dtype)}", arith.names[var])
+                case plan.Put(tile, position, value):
+                    self._op(
+                        "tsetval", [Typed(arith.index(position), "index"), self._scalar(value)], self._tiles.row(tile)
+                    )
+                case plan.Let(var, value, mutable):
+                    arith.names[var] = arith.value(value, "" if mutable else var.name)
+                case plan.Assign(var, value):
+                    arith.names[var] = arith.value(value)
+                case plan.Loop():
+                    self._loop(step)
+                case plan.Repeat():
+                    self._repeat(step)
+                case plan.Branch():
+                    self._branch(step)
+
+    def _types(self, variables: list[Var]) -> str:
+        return ", ".join(self._arith.type_of(var.dtype) for var in variables)
+
+    def _renamed(self, variables: list[Var]) -> tuple[str, ...]:
+        self._arith.names |= {var: self._arith.fresh(var.name) for var in variables}
+        return tuple(self._arith.names[var] for var in variables)
+
+    def _current(self, variables: list[Var]) -> str:
+        values = ", ".join(self._arith.names[var] for var in variables)
+        return f" {values} : {self._types(variables)}" if variables else ""
+
+    def _entered(self, variables: list[Var]) -> str:
+        """Binds a region's arguments to the variables' values."""
+        before = [self._arith.names[var] for var in variables]
+        return ", ".join(f"{new} = {old}" for new, old in zip(self._renamed(variables), before, strict=True))
+
+    def _loop(self, loop: plan.Loop) -> None:
+        arith, variables = self._arith, _assigned(loop.body)
+        start, stop, step = map(arith.index, (loop.start, loop.stop, loop.step))
+        head = f"scf.for %{loop.counter.name} = {start} to {stop} step {step}"
+        head += f" iter_args({self._entered(variables)}) -> ({self._types(variables)})" if variables else ""
+        with arith.region() as body:
+            arith.names[loop.counter] = arith.resized(f"%{loop.counter.name}", "index", arith.type_of(INDEX), True)
+            self._block(loop.body)
+            if variables:
+                arith.effect(f"scf.yield{self._current(variables)}")
+        arith.ops.append(Op(self._renamed(variables), head, [("", body)]))
+
+    def _repeat(self, loop: plan.Repeat) -> None:
+        """ptoas fails on many a while that carries values, so its scalars pass through cells of UB."""
+        arith, variables = self._arith, _assigned(loop.body)
+        cells = {
+            var: self._cells.setdefault(var, len(self._cells)) * I64.size // _cell_type(var).size for var in variables
+        }
+        if len(self._cells) > REPEAT // I64.size:
+            message = f"in PTO, the while loops of a kernel may change at most {REPEAT // I64.size} scalars"
+            raise UnsupportedError(message, loop.loc, "use a for loop")
+
+        def save() -> None:
+            for var, position in cells.items():
+                value = build.cast(var, _cell_type(var))
+                self._op(
+                    "tsetval",
+                    [Typed(arith.index(position), "index"), self._scalar(value)],
+                    self._tiles.cells(value.dtype),
+                )
+
+        def restore() -> None:
+            for var, position in cells.items():
+                self._get(
+                    cell := build.var(_cell_type(var)), self._tiles.cells(cell.dtype), position, arith.fresh(var.name)
+                )
+                arith.names[var] = arith.value(build.cast(cell, var.dtype))
+
+        save()
+        with arith.region() as test:
+            restore()
+            arith.effect(f"scf.condition({arith.value(loop.condition)})")
+        with arith.region() as body:
+            restore()
+            self._block(loop.body)
+            save()
+            arith.effect("scf.yield")
+        arith.ops.append(Op((), "scf.while : () -> ()", [("", test), ("do", body)]))
+        restore()
+
+    def _get(self, var: Var, source: Typed, position: Expr | int, name: str) -> None:
+        where, self._arith.names[var] = f"{source.name}, {self._arith.index(position)} : {source.type}, index", name
+        self._arith.effect(f"pto.tgetval ins({where}) outs : {element_type(var.dtype)}", name)
+
+    def _branch(self, branch: plan.Branch) -> None:
+        arith, variables = self._arith, _assigned(branch.body, branch.otherwise)
+        head = f"scf.if {arith.value(branch.condition)}" + (f" -> ({self._types(variables)})" if variables else "")
+        before, regions = {var: arith.names[var] for var in variables}, []
+        for word, side in (("", branch.body), ("else", branch.otherwise)):
+            arith.names |= before
+            with arith.region() as body:
+                self._block(side)
+                if variables:
+                    arith.effect(f"scf.yield{self._current(variables)}")
+            regions += [(word, body)] if body or not word else []
+        arith.ops.append(Op(self._renamed(variables), head, regions))
+
+    def _pointer(self, buffer: str) -> Typed:
+        return Typed(f"%{self._pointers[buffer]}", f"!pto.ptr<{element_type(self._buffers[buffer].dtype)}>")
+
+    def _scalar(self, value: Expr) -> Typed:
+        return Typed(self._arith.value(value), self._arith.type_of(value.dtype))
+
+    def _op(self, name: str, sources: list[Typed], result: Typed, inside: str = "", after: str = "") -> None:
+        names, types = (", ".join(parts) for parts in zip(*((item.name, item.type) for item in sources), strict=True))
+        self._arith.effect(f"pto.{name} ins({names}{inside} : {types}) outs({result.name} : {result.type}){after}")
+
+    def _copy(self, copy: plan.Copy) -> None:
+        arith, pointer, element = self._arith, self._pointer(copy.buffer), element_type(copy.tile.dtype)
+        stored = self._buffers[copy.buffer].dtype
+        if stored.size != copy.tile.dtype.size:
+            message = f"PTO cannot access {copy.buffer}, a buffer of {stored}, as {copy.tile.dtype}"
+            raise UnsupportedError(message, copy.loc, "declare the buffer in its narrowest type")
+        start, element = pointer.name, element_type(stored)
+        if copy.offset != build.ZERO:
+            start = arith.pure(f"pto.addptr {start}, {arith.index(copy.offset)} : {pointer.type} -> {pointer.type}")
+        sizes = f"[{arith.index(copy.rows)}, {arith.index(copy.cols)}]"
+        strides = f"[{arith.index(copy.pitch if copy.rows == build.ONE else copy.stride)}, {arith.index(1)}]"
+        whole = f"!pto.tensor_view<?x?x{element}>"
+        view = arith.pure(
+            f"pto.make_tensor_view {start}, shape = {sizes}, strides = {strides} {{layout = #pto.layout<nd>}} : {whole}"
+        )
+        extents = "x".join(str(size.value) if isinstance(size, Const) else "?" for size in (copy.rows, copy.cols))
+        kind, origin = f"!pto.partition_tensor_view<{extents}x{element}>", f"[{arith.index(0)}, {arith.index(0)}]"
+        far = Typed(
+            arith.pure(f"pto.partition_view {view}, offsets = {origin}, sizes = {sizes} : {whole} -> {kind}"), kind
+        )
+        near = self._tiles.region(copy.tile.viewed_as(stored), copy.pitch, copy.rows, copy.cols)
+        if copy.is_load:
+            self._op("tload", [far], near)
+        else:
+            self._op("tstore", [near], far, after=" {atomicType = #pto<atomic_type atomic_add>}" if copy.atomic else "")
+
+    def _vector(self, step: Vector) -> None:
+        tiles, op, result = self._tiles, step.op, step.result
+        if step.mode in ("down", "across"):
+            self._along_axis(step)
+            return
+        if op == "overlay":
+            self._overlay(step)
+            return
+        if op in ("and", "or"):
+            words = [item for item in (result, *step.sources) if isinstance(item, Tile)]
+            halves = [tiles.row(replace(item, count=round_up(item.count, GRAIN)).viewed_as(I16)) for item in words]
+            self._op(f"t{op}", halves[1:], halves[0])
+            return
+
+        def typed(item: Tile | Expr) -> Typed:
+            if isinstance(item, Expr):
+                return self._scalar(item)
+            return tiles.row(item, is_signed=op != "convert")
+
+        sources, last_is_scalar = list(map(typed, step.sources)), isinstance((result, *step.sources)[-1], Expr)
+        match op:
+            case "fill":
+                self._op("texpands", sources, typed(result))
+            case "index":
+                self._op("tci", [self._scalar(build.const(0, I32))], typed(result))
+            case "move":
+                self._op("tmov", sources, typed(result))
+            case "convert":
+                self._op("tcvt", sources, typed(result), f" {{rmode = #pto<round_mode {step.mode.upper()}>}}")
+            case "compare":
+                self._op("tcmp" + "s" * last_is_scalar, sources, typed(result), f" {{cmpMode = #pto<cmp {step.mode}>}}")
+            case "select" if step.work:
+                sources.insert(2 if last_is_scalar else 3, typed(step.work))
+                self._op("tsel" + "s" * last_is_scalar, sources, typed(result))
+            case "gather" if step.work:
+                self._op("tgather", [*sources, typed(step.work)], typed(result))
+            case _:
+                self._op(f"t{op}" + "s" * last_is_scalar, sources, typed(result))
+
+    def _overlay(self, step: Vector) -> None:
+        """Arithmetic that changes nothing, since it keeps to the valid part where a move takes whole blocks."""
+        source, rows, cols = step.sources
+        assert isinstance(source, Tile) and isinstance(rows, Expr) and isinstance(cols, Expr)
+        name, neutral = ("tadds", 0) if source.dtype is I32 else ("tmuls", 1)
+        parts = [self._tiles.region(tile, step.cols, rows, cols) for tile in (source, step.result)]
+        self._op(name, [parts[0], self._scalar(build.const(neutral, source.dtype))], parts[1])
+
+    def _along_axis(self, step: Vector) -> None:
+        """A broadcast, arithmetic with one, or a reduction."""
+        tiles, rows, cols, across = self._tiles, step.rows, step.cols, step.mode == "across"
+        *others, last = (item for item in step.sources if isinstance(item, Tile))
+        stem = "trow" if across else "tcol"
+
+        def line(tile: Tile) -> Typed:
+            return tiles.column(tile, rows) if across else tiles.line(tile)
+
+        if step.op in _REDUCTIONS:
+            sources = [tiles.matrix(tile, rows, cols) for tile in (last, step.work) if tile]
+            self._op(stem + _REDUCTIONS[step.op], sources, line(step.result))
+        else:
+            sources = [*(tiles.matrix(tile, rows, cols) for tile in others), line(last)]
+            self._op(f"{stem}expand{step.op if others else ''}", sources, tiles.matrix(step.result, rows, cols))
