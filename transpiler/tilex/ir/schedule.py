@@ -121,6 +121,8 @@ class _Scheduler:
         roots = list(walk.all_inputs(body))
         self.uses = Counter(roots)
         self.roots = set(roots)
+        #: What every block computes sooner or later.
+        self.certain = set(walk.postorder(walk.all_inputs(stmt for stmt in body if not walk.bodies(stmt))))
         #: The names of the counters of finished loops, by the name that each asked for.
         self.spare_counters: dict[str, str] = {}
         self.hints: dict[Expr, str] = {}
@@ -153,13 +155,16 @@ class _Scheduler:
                 self.scopes[home].steps.append(Define(named, loc=expr.loc))
                 self.own(expr, _Placed(named, home))
             else:
-                self.own(expr, _Placed(new, home if _may_trap(expr) else depth, size))
+                self.own(expr, _Placed(new, home if self.may_trap(expr) else depth, size))
         return self.placed[root].expr
+
+    def may_trap(self, expr: Expr) -> bool:
+        return _may_trap(expr) and expr not in self.certain
 
     def home(self, expr: Expr, depth: int) -> int:
         """The outermost scope that is no higher than `depth` and that only loops separate from here."""
         home = len(self.scopes) - 1
-        while home > depth and self.scopes[home].is_loop and not _may_trap(expr):
+        while home > depth and self.scopes[home].is_loop and not self.may_trap(expr):
             home -= 1
         return home
 

@@ -60,8 +60,17 @@ class Splitter:
         index = self.facts.split(read.index[0], buffer)
         if index is None:
             return read
-        split = replace(read, index=index, flat=False)
+        split = replace(read, index=self._carried(list(index), buffer, inside), flat=False)
         return split if inside.proves(in_bounds(split, buffer)) else read
+
+    def _carried(self, index: list[Expr], buffer: Buffer, inside: NestFacts) -> tuple[Expr, ...]:
+        """Where one number counts several outer axes of a dense buffer, such as batch and head, its digits."""
+        for k in reversed(range(1, len(index) if buffer.strides is None else 0)):
+            is_outermost = all(item == build.ZERO for item in index[:k]) and not nest.free_axes(index[k])
+            if is_outermost and not inside.proves(build.lt(index[k], buffer.extents[k])):
+                digits = build.floordiv(index[k], buffer.extents[k]), build.mod(index[k], buffer.extents[k])
+                index[k - 1 : k + 1] = map(self.facts.simplify, digits)
+        return tuple(index)
 
     def sweep(self, sweep: Sweep, condition: Expr) -> Sweep:
         inside = build.and_(condition, sweep.guard)

@@ -40,10 +40,10 @@ def tidy(domain: Domain, facts: NestFacts, inner: Callable[[Expr], Expr] = lambd
         domain = refined(before, facts)
         if domain.axes == before.axes:
             break
-    domain = replace(domain, guard=_without_implied(domain.guard, facts))
-    while (merged := next(_merges(domain, facts), None)) is not None:
-        domain = replace(merged, guard=facts.simplify(merged.guard))
-    domain = solved(replace(domain, guard=_without_implied(domain.guard, facts)), facts).simplified(facts)
+    domain = replace(domain, guard=without_implied(domain.guard, facts))
+    while (fewer := next(_merges(domain, facts), None)) is not None:
+        domain = fewer
+    domain = solved(replace(domain, guard=without_implied(domain.guard, facts)), facts).simplified(facts)
     return replace(domain, axes=facts.ordered(domain.axes, domain.values))
 
 
@@ -119,7 +119,7 @@ def _pinned(test: Compare, axes: list[Axis], rest: Domain, facts: NestFacts) -> 
                 yield rest.changed({item: bounded}, (bounded,))
 
 
-def _without_implied(guard: Expr, facts: NestFacts) -> Expr:
+def without_implied(guard: Expr, facts: NestFacts) -> Expr:
     parts = build.conjuncts(guard)
     for part in sorted(parts, key=lambda part: len(free_axes(part))) if 1 < len(parts) <= 12 else ():
         others = [other for other in parts if other is not part]
@@ -153,25 +153,30 @@ def merge_candidates(axes: Axes, roots: tuple[Expr, ...], facts: NestFacts) -> I
 
 
 def _merges(domain: Domain, facts: NestFacts) -> Iterator[Domain]:
-    for low, high, ratio in merge_candidates(domain.axes, (*domain.values, domain.guard), facts):
-        size, guard = facts.expr(ratio), domain.guard
-        if ratio != (low.extent or 0):
-            if low.extent is not None and not facts.proves(build.le(size, low.extent)):
-                continue
-            if not (facts.proves(build.ge(size, 1)) and facts.given(guard).proves(build.lt(low, size))):
-                continue
-            below = facts.given(build.lt(low, size))
-            guard = build.all_of(part for part in build.conjuncts(guard) if not below.proves(part))
-        extent = high.extent and ratio.constant and high.extent * ratio.offset
-        both = nest.axis(extent or None, high.step * (ratio.constant or low.step))
-        merge = Merger(low, high, ratio, both, facts)
-        try:
-            guard, values = merge(guard), tuple(map(merge, domain.values))
-        except _ApartError:
-            continue
-        if high.extent and not extent:
-            guard = build.and_(guard, build.lt(both, build.mul(size, high.extent)))
-        yield Domain((*(item for item in domain.axes if item not in (low, high)), both), guard, values)
+    candidates = merge_candidates(domain.axes, (*domain.values, domain.guard), facts)
+    return (found for candidate in candidates if (found := merged(domain, *candidate, facts)))
+
+
+def merged(domain: Domain, low: Axis, high: Axis, ratio: Poly, facts: NestFacts) -> Domain | None:
+    """With one last axis in place of two, if `low` runs up to `ratio` and they are never used apart."""
+    size, guard = facts.expr(ratio), domain.guard
+    if ratio != (low.extent or 0):
+        if low.extent is not None and not facts.proves(build.le(size, low.extent)):
+            return None
+        if not (facts.proves(build.ge(size, 1)) and facts.given(guard).proves(build.lt(low, size))):
+            return None
+        below = facts.given(build.lt(low, size))
+        guard = build.all_of(part for part in build.conjuncts(guard) if not below.proves(part))
+    extent = high.extent and ratio.constant and high.extent * ratio.offset
+    both = nest.axis(extent or None, high.step * (low.step if high.step == 1 else ratio.constant or low.step))
+    merge = Merger(low, high, ratio, both, facts)
+    try:
+        guard, values = merge(guard), tuple(map(merge, domain.values))
+    except _ApartError:
+        return None
+    if high.extent and not extent:
+        guard = build.and_(guard, build.lt(both, build.mul(size, high.extent)))
+    return Domain((*(item for item in domain.axes if item not in (low, high)), both), facts.simplify(guard), values)
 
 
 class Merger:

@@ -1,10 +1,79 @@
 """Fitting: the forms of a raised kernel that suit a device, best first."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+from tilex.ir import ops, walk
 from tilex.ir.devices import Device
-from tilex.ir.kernel import Kernel
+from tilex.ir.kernel import SIMD_WIDTH, Kernel
+from tilex.ir.types import next_pow2
+from tilex.rewrite.blocks import Regridder
+from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled
+from tilex.rewrite.sizing import Sizing
 
 
-def fit(kernel: Kernel, device: Device) -> Iterator[Kernel]:
-    yield kernel
+@dataclass(frozen=True)
+class Schedule:
+    """What suits a family of devices. docs/benchmarks.md has the measurements behind the NVIDIA figures."""
+
+    sizing: Sizing
+    #: The elements of a tile that one thread holds, and the most threads to use; 0 on a chip that has none.
+    per_thread: int = 0
+    most_threads: int = 0
+    #: The pipeline depth of a loop of matrix products, where the source gave none.
+    stages: int = 0
+
+
+SCHEDULES = {
+    "nvidia": Schedule(Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True), 8, 256, stages=3),
+    "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 8, 256),
+    "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(64, 64, 64))),
+}
+_SMALLEST_TILE = 64
+
+
+def fit(
+    kernel: Kernel, device: Device, schedule: Schedule | None = None, *, may_regrid: bool = True
+) -> Iterator[Kernel]:
+    """Each form has smaller tiles than the one before. The last is the kernel as it was raised.
+
+    A form with another grid is right only if the checker proves it, so a kernel that is not proved may not have one.
+    """
+    schedule = schedule or SCHEDULES[device.family]
+    seen = set()
+    for candidate in attempts(kernel, lambda pinned: _forms(nested(kernel, pinned), schedule.sizing, may_regrid)):
+        if (summary := _summary(candidate)) not in seen:
+            seen.add(summary)
+            yield _with_hints(candidate, schedule)
+    yield _with_hints(kernel, schedule)
+
+
+def _forms(form: Kernel, sizing: Sizing, may_regrid: bool) -> Iterator[Kernel]:
+    for regrids in (True, False) if may_regrid else (False,):
+        smaller = sizing
+        try:
+            regridder = Regridder(form) if regrids else None
+            while smaller.elements >= _SMALLEST_TILE and (cut := regridder.cut(smaller) if regridder else form):
+                yield tiled(cut, smaller)
+                smaller = smaller.halved()
+        except GIVES_UP:
+            continue
+
+
+def _summary(kernel: Kernel) -> tuple[object, ...]:
+    """Equal for forms that differ only in the names of their variables."""
+    accesses = tuple((op.access.buffer, op.access.shape) for op in walk.memory_ops(kernel.body))
+    return kernel.grid, accesses, len(list(walk.statements(kernel.body)))
+
+
+def _with_hints(kernel: Kernel, schedule: Schedule) -> Kernel:
+    if not schedule.per_thread:
+        return replace(kernel, threads=())
+    nodes = list(walk.postorder(walk.all_inputs(kernel.body)))
+    if products := [math.prod(node.shape) for node in nodes if isinstance(node, ops.Dot)]:
+        threads = 256 if max(products) > 128 * 128 // 2 else 128
+        return replace(kernel, threads=(threads,), stages=kernel.stages or schedule.stages)
+    largest = next_pow2(max((math.prod(op.access.shape) for op in walk.memory_ops(kernel.body)), default=1))
+    threads = max(largest // schedule.per_thread, min(largest, 4 * SIMD_WIDTH), SIMD_WIDTH)
+    return replace(kernel, threads=(min(threads, max(schedule.most_threads, min(largest // 32, 1024))),))

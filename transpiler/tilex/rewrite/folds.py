@@ -61,7 +61,7 @@ class Normaliser:
             isinstance(leaf, Fold | Take) or leaf.operands and nest.reads([leaf]) for leaf in normal
         ):
             flat = [part for leaf in normal for part in nest.terms_of(op, leaf)]
-            terms = self._rolled([_Term((), build.TRUE, part) for part in flat], ())
+            terms = self._rolled([_Term((), build.TRUE, part) for part in flat])
             parts = [part for term in terms for part in (self._folds(op, term) if term.axes else [term.value])]
             if len(joined := self._joined(op, parts)) < len(flat):
                 return self._combined(op, joined, expr)
@@ -69,7 +69,7 @@ class Normaliser:
 
     def _folds(self, op: str, whole: _Term) -> list[Expr]:
         """Folds whose combination is `whole`."""
-        terms = self._rolled(list(self._terms(op, build.TRUE, whole.value, whole.axes)), whole.axes)
+        terms = self._rolled(list(self._terms(op, build.TRUE, whole.value, whole.axes)), whole)
         plain: dict[Expr, list[Expr]] = {}
         result = []
         for term in terms:
@@ -99,14 +99,14 @@ class Normaliser:
             elif part != neutral or (part.dtype.is_float and op in ("min", "max") and nest.is_static(axes)):
                 yield _Term((), guard, part)
 
-    def _rolled(self, terms: list[_Term], outer: Axes) -> list[_Term]:
+    def _rolled(self, terms: list[_Term], outer: _Term | None = None) -> list[_Term]:
         groups: dict[tuple[object, ...], list[_Term]] = {}
         for term in terms:
             key = signature(term.value), tuple(item.extent for item in term.axes), term.unit
             groups.setdefault(key, []).append(term)
         return [term for group in groups.values() for term in self._rolled_group(group, outer) or group]
 
-    def _rolled_group(self, group: list[_Term], outer: Axes) -> list[_Term] | None:
+    def _rolled_group(self, group: list[_Term], outer: _Term | None) -> list[_Term] | None:
         first = group[0]
         nodes = list(walk.postorder([first.value]))
         has_tiles = bool(first.axes) or any(isinstance(node, Fold | Take) for node in nodes)
@@ -116,8 +116,8 @@ class Normaliser:
         for term in group:
             rename = nest.substitution(dict(zip(term.axes, first.axes, strict=True)))
             rows.append([self.facts.simplify(rename(part)) for part in (term.value, term.guard)])
-        which = nest.axis(len(group))
-        rolled = roll(sorted(rows, key=lambda row: address_order(row[0], self.facts)), which, self.facts)
+        which, inside = nest.axis(len(group)), self.facts.given(outer.guard if outer else build.TRUE)
+        rolled = roll(sorted(rows, key=lambda row: address_order(row[0], self.facts)), which, inside)
         if rolled is None or which not in free_axes(rolled[0]) or self._overlaps(rolled[0], rolled[1], which):
             return None
         return [_Term((*first.axes, which), rolled[1], rolled[0], first.unit)]

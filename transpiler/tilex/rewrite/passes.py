@@ -1,6 +1,6 @@
 """The way into the nest form and back out, which raising and fitting share."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from tilex.ir import walk
@@ -41,12 +41,12 @@ def tiled(kernel: Kernel, sizing: Sizing) -> Kernel:
     return with_body(kernel, to_tiles(kernel.body, facts, sizing))
 
 
-def attempts(kernel: Kernel, rewrite: Callable[[Collection[str]], Kernel]) -> Iterator[Kernel]:
+def attempts(kernel: Kernel, rewrite: Callable[[Collection[str]], Iterable[Kernel]]) -> Iterator[Kernel]:
     """`rewrite` with every load free to move, then with those that may not be pinned."""
     strided = {name for name, buffer in kernel.buffers.items() if buffer.strides}
     doubtful = (changing_buffers(kernel) | strided) & walk.read_buffers(kernel.body)
     for pinned in ((), doubtful) if doubtful else ((),):
         try:
-            yield rewrite(pinned)
+            yield from rewrite(pinned)
         except GIVES_UP:
             continue

@@ -1,6 +1,7 @@
 """Raising: from a kernel as written to the tile program that it computes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from tilex.ir import walk
@@ -8,8 +9,9 @@ from tilex.ir.cleanup import prune
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Model
 from tilex.ir.ops import Barrier, Claim, For, While
+from tilex.rewrite.blocks import loops_as_blocks
 from tilex.rewrite.extrema import with_extrema
-from tilex.rewrite.passes import attempts, nested, tiled
+from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled
 from tilex.rewrite.scratch import promote_scratch
 from tilex.rewrite.sizing import Sizing
 from tilex.rewrite.unrolling import unroll_fills
@@ -38,14 +40,17 @@ def sequential(kernel: Kernel) -> Kernel:
     return replace(kernel, body=prune(body, keep_loads=False), model=Model.SEQUENTIAL)
 
 
-def _raised(kernel: Kernel, pinned: Collection[str]) -> Kernel:
+def _raised(kernel: Kernel, pinned: Collection[str]) -> Iterator[Kernel]:
     facts = Facts(kernel)
     kernel = replace(kernel, body=unroll_fills(kernel, facts))
     kernel = replace(kernel, body=with_extrema(prune(promote_scratch(kernel, facts), keep_loads=False)))
     once = tiled(form := nested(kernel, pinned), _AS_WRITTEN)
     if _carried_count(once) < _carried_count(form):  # a loop that carried only dead values may now dissolve
-        return tiled(nested(once, pinned), _AS_WRITTEN)
-    return once
+        once = tiled(form := nested(once, pinned), _AS_WRITTEN)
+    with suppress(*GIVES_UP):
+        if wider := loops_as_blocks(form):
+            yield tiled(wider, _AS_WRITTEN)
+    yield once
 
 
 def _carried_count(kernel: Kernel) -> int:

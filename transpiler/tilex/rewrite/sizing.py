@@ -1,18 +1,18 @@
 """How much of each axis one tile takes."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from tilex.ir import walk
 from tilex.ir.ops import Binary, Expr
-from tilex.ir.types import F32, I32
-from tilex.rewrite.nest import Axes, Axis, Fold, free_axes
+from tilex.ir.types import F32, I32, next_pow2
+from tilex.rewrite.nest import Axes, Axis, Fold, Read, free_axes
 
-#: What an axis with no end is given at least, when an outer one shares the tile with it.
-_LEAST_RUN = 256
-#: The least side at which a sum of products is worth a matrix unit.
-_LEAST_SIDE = 16
+#: The least side at which a sum of products is worth a matrix unit, and the least step of a loop worth keeping.
+_LEAST_SIDE, _LEAST_STEP = 16, 32
 
 
 @dataclass(frozen=True)
@@ -21,58 +21,100 @@ class Sizing:
     elements: int
     #: A nest with no more points than this is one tile, with no loop.
     whole: int
-    #: The elements of the result of a matrix product, and the length that it sums in one step.
-    matrix: int = 1 << 16
-    depth: int = 0
+    #: What a long fold is given, when an outer axis shares the tile with it.
+    run: int = 256
+    #: The rows, columns and depth of a matrix product.
+    matrix: tuple[int, int, int] = (256, 256, 32)
     #: Whether a loop steps as far as the source's did, where that was a useful length.
     keeps_steps: bool = False
     #: Whether a sum is kept element by element until its loop ends, as suits threads.
     defers_sums: bool = False
 
+    def halved(self) -> Sizing:
+        sides = list(self.matrix)
+        sides[sides.index(max(sides))] = max(max(sides) // 2, _LEAST_SIDE)
+        elements = self.elements // 2
+        matrix = sides[0], sides[1], sides[2]
+        return replace(self, elements=elements, whole=self.whole // 2, run=min(self.run, elements), matrix=matrix)
+
     def sizes(self, axes: Axes, outer: int, roots: Iterable[Expr]) -> dict[Axis, int]:
         """Each axis's share of a tile that has `outer` elements for every point. The innermost is served first."""
-        roots = list(roots)
-        inner = self._demand(axes, roots)
-        whole, elements = self.whole, self.elements
-        if any(
-            isinstance(node, Fold) and matrix_sides(node) and free_axes(node) & set(axes)
-            for node in walk.postorder(roots)
-        ):
-            whole = elements = self.matrix
-        if math.prod(item.extent or math.inf for item in axes) * outer * inner <= whole:
+        nodes = list(walk.postorder(roots))
+        contiguous = {item for node in nodes if isinstance(node, Read) for item in _fastest(node, axes)}
+        folds = [node for node in nodes if isinstance(node, Fold) and free_axes(node).intersection(axes)]
+        for fold in folds:
+            if (sides := matrix_sides(fold)) and (sizes := self._matrix_sizes(axes, sides)):
+                return sizes
+        demands = [(frozenset(axes), 1), *((free_axes(f), self._demand(f)) for f in folds if not matrix_sides(f))]
+
+        def largest(sizes: Mapping[Axis, float]) -> float:
+            return outer * max(need * math.prod(n for item, n in sizes.items() if item in own) for own, need in demands)
+
+        if largest({item: item.extent or math.inf for item in axes}) <= self.whole:
             return {item: item.size for item in axes}
         steps = {item: min(item.step, item.extent or item.step) for item in axes}
-        if (
-            self.keeps_steps
-            and _LEAST_RUN // 8 <= math.prod(steps.values())
-            and math.prod(steps.values()) * outer * inner <= whole
-        ):
+        if self.keeps_steps and math.prod(steps.values()) >= _LEAST_STEP and largest(steps) <= self.whole:
             return steps
-        room, sizes = max(elements // (outer * inner), 1), {}
+        demands = [(own, min(need, _LEAST_SIDE) if own & contiguous else need) for own, need in demands]
+        side = next_pow2(math.isqrt(self.elements // outer) or 1) if len(contiguous) > 1 else self.elements
+        sizes = {}
         for item in reversed(axes):
-            sizes[item] = item.size if (item.extent or math.inf) <= room else _share(item, room)
-            room = max(room // sizes[item], 1)
+            taken = max(
+                need * math.prod(n for a, n in sizes.items() if a in own) for own, need in demands if item in own
+            )
+            sizes[item] = _share(
+                item, min(self.elements // (outer * taken), side if item in contiguous else self.elements)
+            )
+        return sizes
+
+    def _matrix_sizes(self, axes: Axes, sides: tuple[Expr, Expr]) -> dict[Axis, int] | None:
+        left, right = (
+            [item for item in axes if item in free_axes(a) and item not in free_axes(b)]
+            for a, b in (sides, sides[::-1])
+        )
+        if not (left and right):
+            return None
+        sizes = dict.fromkeys(axes, 1)
+        rows, columns = sorted((left, right), key=lambda side: axes.index(side[-1]))
+        for side, room in ((rows, self.matrix[0]), (columns, self.matrix[1])):
+            for item in reversed(side):
+                sizes[item] = _share(item, room)
+                room //= sizes[item]
+        room = self.matrix[0] * self.matrix[1] // math.prod(sizes.values())
+        for item in reversed(axes):
+            if item not in (*rows, *columns) and item.extent and item.extent <= room:
+                sizes[item], room = item.extent, room // item.extent
         return sizes
 
     def matrix_depths(self, axes: Axes) -> dict[Axis, int]:
         steps = {item: min(item.step, item.extent or item.step) for item in axes}
-        if not self.depth and math.prod(steps.values()) >= _LEAST_SIDE:
+        if self.keeps_steps and math.prod(steps.values()) >= _LEAST_SIDE:
             return steps
-        return Sizing(self.depth or 32, self.depth or 32).sizes(axes, 1, ())
+        return Sizing(self.matrix[2], 2 * self.matrix[2]).sizes(axes, 1, ())
 
-    def _demand(self, axes: Iterable[Axis], roots: list[Expr]) -> int:
-        """The elements that the folds inside need for each point of `axes`."""
-        most = 1
-        for node in walk.postorder(roots):
-            if isinstance(node, Fold) and not free_axes(node).isdisjoint(axes) and not matrix_sides(node):
-                own = math.prod(item.extent or _LEAST_RUN for item in node.axes)
-                most = max(most, min(own * self._demand(node.axes, [node.value]), max(self.elements, _LEAST_RUN)))
-        return most
+    def _demand(self, fold: Fold) -> int:
+        """The elements that a fold needs for each point outside it."""
+        inner = [
+            node
+            for node in walk.postorder([fold.value])
+            if isinstance(node, Fold) and free_axes(node).intersection(fold.axes)
+        ]
+        own = math.prod(item.extent or self.run for item in fold.axes) * max(map(self._demand, inner), default=1)
+        return own if own <= self.elements else self.run
+
+
+def _fastest(read: Read, axes: Axes) -> list[Axis]:
+    """The axis along which a read of several axes is contiguous, if it is one of `axes`."""
+    if len(free_axes(read)) < 2 or read.flat:
+        return []
+    return [item for item in axes if free_axes(read.index[-1]) == {item}]
 
 
 def _share(item: Axis, room: int) -> int:
-    """A power of two within `room`; one that divides the axis, if that is not much smaller."""
-    size = 1 << room.bit_length() - 1
+    """All of the axis, or a power of two within `room`: one that divides it, if that is not much smaller."""
+    if item.extent and item.extent <= room:
+        return item.extent
+    size = next_pow2(max(room, 1) + 1) // 2
     even = math.gcd(size, item.extent or size)
     return even if even * 4 >= size else size
 
@@ -83,7 +125,7 @@ def matrix_sides(fold: Fold) -> tuple[Expr, Expr] | None:
     if fold.op != "add" or not (isinstance(value, Binary) and value.op == "mul") or value.dtype not in (F32, I32):
         return None
     left, right = free_axes(value.left), free_axes(value.right)
-    if not (left & right).issuperset(fold.axes) or any(not free_axes(fold.guard) <= side for side in [left | right]):
+    if not (left & right).issuperset(fold.axes) or not free_axes(fold.guard) <= left | right:
         return None
     sides = [math.prod(item.extent or _LEAST_SIDE for item in own) for own in (left - right, right - left, fold.axes)]
     least = 2 if fold.unit else _LEAST_SIDE if value.dtype is F32 else math.inf

@@ -176,7 +176,7 @@ class _Tiler:
         self.emit(replace(loop, body=body, carried=tuple(carried)))
 
     def sweep(self, sweep: Sweep) -> None:
-        sizes = self.sizing.sizes(sweep.axes, 1, nest.nest_inputs([sweep]))
+        sizes = self.sizing.sizes(sweep.axes, 1, (sweep.guard, *sweep.values))
         is_looped = any(sizes[item] != item.extent for item in sweep.axes)
         if is_looped and changing_reads(sweep) and not Dependences(self.facts).has_independent_points(sweep):
             raise NotRewrittenError
@@ -287,9 +287,14 @@ class _Tiler:
         """The value of an earlier load of the same elements, if it has all that are wanted."""
         if (earlier := self.recall(key)) is None or self.loads[earlier] == (mask, fill):
             return earlier
-        if self.facts.assuming(mask).proves(self.loads[earlier][0]):
-            return build.select(mask, earlier, fill)
-        return None
+        its_mask, its_fill = self.loads[earlier]
+        if not self.facts.assuming(mask).proves(its_mask):
+            return None
+        return (
+            earlier
+            if fill == its_fill and self.facts.assuming(its_mask).proves(mask)
+            else build.select(mask, earlier, fill)
+        )
 
     # Folds
 
@@ -410,8 +415,10 @@ class _Tiler:
         return tuple(parts.get(item, item) for item in self.interleaved(dims, axes, fold.value))
 
     def interleaved(self, dims: Axes, axes: Axes, value: Expr) -> Axes:
-        order = self.facts.ordered((*dims, *axes), [value])
-        return order if tuple(item for item in order if item in dims) == dims else (*dims, *axes)
+        """The axes in the order of a read that has them all, so that it needs no transpose."""
+        whole = [read for read in nest.reads([value]) if free_axes(read).issuperset((*dims, *axes))]
+        order = self.facts.ordered((*dims, *axes), whole)
+        return order if whole and tuple(item for item in order if item in dims) == dims else (*dims, *axes)
 
     def strips(
         self,
