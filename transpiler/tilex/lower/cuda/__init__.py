@@ -5,7 +5,7 @@ from tilex.ir.types import BF16, F16, F32, I64, INDEX, U32, DType
 from tilex.lower.output import Emitted
 from tilex.lower.threads import emitter
 from tilex.lower.threads.cfamily import HOST_TYPES, RESERVED, CSpeller
-from tilex.lower.threads.plan import Abilities, Element, Home, Set, Shuffle, ThreadIndex, Update
+from tilex.lower.threads.plan import Abilities, Element, Set, Shuffle, ThreadIndex, Update
 from tilex.lower.threads.spelling import ATOM, Spelled
 from tilex.lower.threads.units import TENSOR_CORE
 from tilex.safety.verdict import Checked
@@ -75,7 +75,8 @@ def _is_packed(dtype: DType, lanes: int) -> bool:
     return dtype.size < U32.size <= dtype.size * lanes
 
 
-def _has_atomic(op: str, dtype: DType, home: Home) -> bool:
+def _has_atomic(update: Update) -> bool:
+    op, dtype = update.op, update.target.dtype
     if dtype.is_float:
         return op == "add" or (op == "exchange" and dtype is F32)
     return dtype.size >= 4
@@ -85,7 +86,7 @@ CUDA = emitter.Language(
     Abilities(
         RESERVED | {*_WORDS.split(), *_FUNCTIONS.values(), *_ATOMICS.values()},
         max_lanes=16,
-        reduces_simd=False,
+        simd_reductions=frozenset(),
         has_atomic=_has_atomic,
         matrix_unit=TENSOR_CORE,
     ),

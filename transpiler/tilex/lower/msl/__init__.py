@@ -23,10 +23,8 @@ _TYPES |= {U64: "ulong", F16: "half", BF16: "bfloat", F32: "float"}
 _FUNCTIONS = {op: op for op in FLOAT_UNARY} | {op: f"precise::{op}" for op in ("sin", "cos", "tanh", "pow", "atan2")}
 _FUNCTIONS |= {"abs": "fabs", "min": "fmin", "max": "fmax", "rem": "precise::fmod", "erf": "tx_erf"}
 _SHUFFLES = {"index": "simd_shuffle", "xor": "simd_shuffle_xor", "up": "simd_shuffle_up"}
-_REDUCTIONS = {op: f"simd_{op}" for op in ("min", "max", "and", "or", "xor")} | {
-    "add": "simd_sum",
-    "mul": "simd_product",
-}
+_REDUCTIONS = {op: f"simd_{op}" for op in ("min", "max", "and", "or", "xor")}
+_REDUCTIONS |= {"add": "simd_sum", "mul": "simd_product"}
 _SPACES = {Home.GLOBAL: "device", Home.SHARED: "threadgroup", Home.TABLE: "constant"}
 _WORDS = """kernel vertex fragment visible device constant thread threadgroup threadgroup_imageblock ray_data object_data
     metal precise fast as_type popcount clz vec atomic mem_flags threadgroup_barrier memory_order_relaxed M_PI_F M_E_F
@@ -71,7 +69,9 @@ class _Speller(CSpeller):
         return f"{function}({self.atomic_pointer(update.target)}, {self(update.value)}, memory_order_relaxed)"
 
 
-def _has_atomic(op: str, dtype: DType, home: Home) -> bool:
+def _has_atomic(update: Update) -> bool:
+    assert isinstance(update.target, Element)
+    op, dtype, home = update.op, update.target.dtype, update.target.array.home
     return dtype in (I32, U32) or (dtype is F32 and home is Home.GLOBAL and op in ("add", "exchange"))
 
 
@@ -81,7 +81,7 @@ MSL = emitter.Language(
         | {*_WORDS.split(), *_FUNCTIONS.values(), *_SHUFFLES.values(), *_REDUCTIONS.values()}
         | {f"{name}{lanes}" for name in _TYPES.values() for lanes in ("", 2, 3, 4, 8, 16)},
         max_lanes=4,
-        reduces_simd=True,
+        simd_reductions=frozenset(_REDUCTIONS),
         has_atomic=_has_atomic,
         matrix_unit=SIMD_MATRIX,
     ),

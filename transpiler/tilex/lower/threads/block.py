@@ -31,6 +31,7 @@ from tilex.lower.threads.plan import (
     Statement,
 )
 from tilex.lower.threads.scalars import Read, Scalars
+from tilex.lower.threads.units import PAIR
 
 #: One thread's share of one tile, past which the stack that it spills to may not hold it.
 _MOST_THREAD_BYTES = 32 << 10
@@ -106,6 +107,8 @@ class Block:
         self._staged: dict[Var, tuple[Staged, int]] = {}
         #: Loads that are made only when a matrix unit needs their elements, with the arrays that they read.
         self.deferred: dict[Var, tuple[Load, Array]] = {}
+        #: The sums of a matrix unit, which it takes as vectors.
+        self.paired: set[Var] = set()
 
     def scope(self, fill: Callable[[], None]) -> Code:
         self._forget(lambda tile, _: tile in self.scalars.mutable)
@@ -155,6 +158,7 @@ class Block:
     def hold(self, tile: Var, lanes: int = 1) -> Held:
         """The registers of a variable that is about to be set; they are chosen the first time."""
         self._staged.pop(tile, None)
+        lanes = PAIR if tile in self.paired else lanes
         if tile not in self._held:
             self._held[tile] = self.registers(tile.name, tile.dtype, self.layouts[tile], lanes), len(self._scopes) - 1
         return self._held[tile][0]

@@ -62,9 +62,6 @@ class CSpeller(Speller):
                 return self.call(name, *expr.operands)
         raise TypeError(expr)
 
-    def call(self, function: str, *arguments: Expr) -> Spelled:
-        return f"{function}({', '.join(map(self, arguments))})", ATOM
-
     def _constant(self, constant: Const) -> Spelled:
         value, dtype = constant.value, constant.dtype
         binding = PREFIX if self.is_negative(constant) else ATOM
@@ -91,9 +88,6 @@ class CSpeller(Speller):
         if left.dtype is I64 and isinstance(right, Cast) and right.value.dtype is I32 and not isinstance(left, Const):
             return f"{self(left, least[0])} {symbol} {self(right.value, least[1])}", binding  # it widens by itself
         return super().joined(symbol, expr, binding, *least)
-
-    def arguments(self, *groups: tuple[Expr, ...]) -> str:
-        return ", ".join(self(item) for group in groups for item in group)
 
     def space(self, array: Array) -> str:
         """What qualifies a pointer into an array."""

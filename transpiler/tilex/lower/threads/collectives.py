@@ -67,7 +67,7 @@ class _Groups:
 
 
 def _across_lanes(block: Block, op: str, place: Element, axis: Axis) -> Code:
-    if axis.lanes == SIMD_WIDTH and place.dtype.size == 4 and block.abilities.reduces_simd:
+    if axis.lanes == SIMD_WIDTH and place.dtype.size == 4 and op in block.abilities.simd_reductions:
         return (Set(place, SimdReduce(op, place, dtype=place.dtype)),)
     return _doubling(block, axis, lambda d: (_fold(op, place, Shuffle("xor", place, d, dtype=place.dtype)),))
 

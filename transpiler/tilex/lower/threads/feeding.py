@@ -85,11 +85,14 @@ class Pipeline:
         """The loads that a product's operands are computed from, and that give zeros where masked."""
         needed: set[Expr] = set()
         for stmt in reversed(self.loop.body):
-            if (isinstance(stmt, Compute) and isinstance(stmt.value, Dot)) or (isinstance(stmt, Compute) and stmt.target in needed and not isinstance(stmt.value, ops.Reduce)):
-                needed.update(walk.leaves(stmt.value))
+            if isinstance(stmt, Compute):
+                feeds = isinstance(stmt.value, Dot) or (
+                    stmt.target in needed and not isinstance(stmt.value, ops.Reduce)
+                )
+                needed.update(walk.leaves(stmt.value) if feeds else ())
             elif isinstance(stmt, Load) and stmt.result in needed and _is_unchanging(stmt, self.block):
-                if isinstance(stmt.fill, ops.Undef) or stmt.fill == build.const(0, stmt.fill.dtype):
-                    yield stmt
+                fills = (build.undef(stmt.fill.dtype), build.const(0, stmt.fill.dtype))
+                yield from [stmt] if stmt.fill in fills else []
 
     def _issue(self, position: Expr, slot: Expr) -> Code:
         scalars = self.block.scalars

@@ -62,8 +62,8 @@ class Launcher:
             for clause in clauses
             if clause != build.TRUE
         ]
-        #: The bytes that each buffer spans, and the alignment that the kernel relies on.
-        self.spans = {self._names[b.name]: self.host(build.mul(b.span, b.dtype.size)) for b in buffers}
+        #: The elements that each buffer spans, and the alignment that the kernel relies on.
+        self.spans = {self._names[b.name]: self.host(b.span) for b in buffers}
         self.alignments = _alignments(program)
 
     @staticmethod

@@ -34,10 +34,10 @@ class Abilities:
     reserved: frozenset[str]
     #: Elements in its longest vector.
     max_lanes: int
-    #: Whether it has reductions over a whole SIMD group, for 32-bit types.
-    reduces_simd: bool
-    #: Whether it has an atomic op on a type in a memory. All have `or` and compare-and-swap on u32.
-    has_atomic: Callable[[str, DType, Home], bool]
+    #: The ops that it can reduce a whole SIMD group's 32-bit values by.
+    simd_reductions: frozenset[str]
+    #: Whether it has this atomic. It has compare-and-swap on each unsigned type that it can add to.
+    has_atomic: Callable[[Update], bool]
     matrix_unit: MatrixUnit
 
 

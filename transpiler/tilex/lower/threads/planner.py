@@ -123,6 +123,9 @@ class _Planner:
         self.block = Block(kernel, scalars, layouts, abilities, frugal=not stages)
         for load in () if self.unit.is_tensor_core else direct_loads(self.body, self.block, self.unit.takes):
             self.block.deferred[load.result] = load, self.arrays[load.access.buffer]
+        for stmt in walk.statements(self.body):
+            if isinstance(stmt, Compute) and isinstance(stmt.value, Dot) and self.unit.takes(stmt.value):
+                self.block.paired.add(stmt.target)
         #: The loads that are made elsewhere than they stand.
         self.moved: set[Expr] = set(self.block.deferred)
 

@@ -38,7 +38,7 @@ class Speller:
     logical: ClassVar[tuple[str, str]]
 
     def __init__(self, program: Program) -> None:
-        self.program = program
+        self.declared = {stmt.array for stmt in plan.statements(program.body) if isinstance(stmt, plan.Declare)}
         self.assigned = {place.array for stmt in plan.statements(program.body) for place in plan.targets(stmt)}
 
     def __call__(self, expr: Expr, least: int = CHOICE) -> str:
@@ -86,6 +86,12 @@ class Speller:
         if constant.dtype.is_float:
             return None
         return str(constant.value) if constant.dtype is not BOOL and abs(constant.value) < 1 << 31 else None
+
+    def arguments(self, *groups: tuple[Expr, ...]) -> str:
+        return ", ".join(self(item) for group in groups for item in group)
+
+    def call(self, function: str, *arguments: Expr) -> Spelled:
+        return f"{function}({self.arguments(arguments)})", ATOM
 
     def assignment(self, stmt: Set) -> str:
         value, symbol = stmt.value, "="
