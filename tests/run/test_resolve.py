@@ -39,8 +39,10 @@ def test_strided_buffers_are_spread_out_and_come_back_in_shape():
 
 
 def test_names_for_one_memory_share_it():
-    buffers = resolved({"x": X, "y": X, "z": X}, same=[["mask", "x"]], aliases=[["x", "y"]]).job.buffers
-    assert buffers["x"] is buffers["y"] is buffers["mask"] is not buffers["z"]
+    buffers = resolved(
+        dict.fromkeys(["x", "y", "z", "mask", "bias"], X), same=[["mask", "x"], ["bias", "x"]], aliases=[["x", "y"]]
+    ).job.buffers
+    assert buffers["x"] is buffers["y"] is buffers["mask"] is buffers["bias"] is not buffers["z"]
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tilex.ir import walk
-from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Atomic, Binary, Cast, Dot, For, Reduce, Scan, Unary, While
+from tilex.ir.kernel import Kernel, Space
+from tilex.ir.ops import Atomic, Binary, Cast, Dot, Expr, For, Load, Reduce, Scan, Unary, Var, While
 from tilex.ir.types import BF16, F16, F32, DType
 from tilex.run.inputs import global_buffers, stored
 from tilex.run.job import Array, as_numbers, lookup
@@ -46,7 +46,8 @@ class Tolerance:
         nodes = list(walk.postorder(walk.all_inputs(kernel.body)))
         statements = list(walk.statements(kernel.body))
         atomics = [stmt for stmt in statements if isinstance(stmt, Atomic)]
-        rounded = [node.dtype for node in nodes if isinstance(node, Unary | Binary | Cast)]
+        computed = _computed(kernel, nodes)
+        rounded = [node.dtype for node in nodes if isinstance(node, Unary | Binary | Cast) and node in computed]
         summed = [node.dtype for node in nodes if isinstance(node, Reduce | Scan) and node.op in ("add", "mul")]
         summed += [node.dtype for node in nodes if isinstance(node, Dot)]
         summed += [atomic.access.dtype for atomic in atomics if atomic.op == "add"]
@@ -64,6 +65,17 @@ class Tolerance:
 
     def relative(self, dtype: DType) -> float:
         return max(RTOL[dtype], self._level) if self.rtol is None else self.rtol
+
+
+def _computed(kernel: Kernel, nodes: list[Expr]) -> set[Expr]:
+    """The floats that may carry a rounding error. A cast of any other comes out the same everywhere."""
+    loads = (op for op in walk.memory_ops(kernel.body) if isinstance(op, Load))
+    given = {load.result for load in loads if kernel.buffers[load.access.buffer].space is not Space.SCRATCH}
+    found: set[Expr] = set()
+    for node in (node for node in nodes if node.dtype.is_float and node not in given):
+        if isinstance(node, Var | Unary | Binary | Reduce | Scan | Dot) or not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
 
 
 class Expectation:
@@ -91,13 +103,20 @@ class Expectation:
         moved: dict[str, Array] = {}
         random = np.random.default_rng(0)
         floats = {name: dtype for name, dtype in self.dtypes.items() if dtype.is_float}
+        kernel = self.tolerance.kernel
+        constrained = {symbol.key for symbol in walk.symbols(walk.launch_expressions(kernel))}
+        free = [
+            s.name for s in kernel.scalars.values() if s.dtype is F32 and s.bound is None and s.name not in constrained
+        ]
         for _ in range(_NUDGES):
             nudged = {}
             for name, dtype in floats.items():
                 factors = 1 + random.choice([-_NUDGE, _NUDGE], self.before[name].shape)
                 nudged[id(self.before[name])] = stored(as_numbers(self.before[name], dtype) * factors, dtype)
             assert self._rerun
-            after = self._rerun({name: nudged.get(id(value), value) for name, value in self.before.items()})
+            values = {name: nudged.get(id(value), value) for name, value in self.before.items()}
+            values |= {name: values[name] * (1 + random.uniform(-_NUDGE, _NUDGE)) for name in free if name in values}
+            after = self._rerun(values)
             for name in floats.keys() & after.keys():
                 change = np.abs(as_numbers(after[name], floats[name]) - as_numbers(self.after[name], floats[name]))
                 moved[name] = np.maximum(moved.get(name, 0), np.nan_to_num(change.ravel(), posinf=0) / _NUDGE)

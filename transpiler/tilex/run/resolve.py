@@ -80,7 +80,11 @@ class Resolution:
 
     def _group(self, name: str) -> list[str]:
         """The names that are the same memory as this one, itself first."""
-        return [name, *(other for group in self._launch.same if name in group for other in group if other != name)]
+        names = [name]
+        for known in names:
+            linked = (other for group in self._launch.same if known in group for other in group)
+            names += [other for other in dict.fromkeys(linked) if other not in names]
+        return names
 
     def _measure(self) -> None:
         """Solve for every size that the arrays' shapes and contents settle."""
@@ -146,11 +150,12 @@ class Resolution:
         for name, terms in self._launch.contents.items():
             if name not in buffers and (numbers := self._sizes.integers(terms)) is not None:
                 buffers[name] = np.array(numbers).astype(storage_dtype(self._dtypes.setdefault(name, I32)))
-        for group in self._launch.aliases:
-            for first in (name for name in group if name in self._given):
-                buffers.update({name: buffers[first] for name in group if self._given.get(name) is self._given[first]})
-        for group in self._launch.same:
-            present = [name for name in group if name in buffers]
+        aliased = {name for group in self._launch.aliases for name in group}
+        shared: dict[int, Array] = {}
+        for name in sorted(aliased & self._given.keys()):
+            buffers[name] = shared.setdefault(id(self._given[name]), buffers[name])
+        for group in (self._group(names[0]) for names in self._launch.same):
+            present = sorted((name for name in group if name in buffers), key=lambda name: name not in aliased)
             if any(buffers[name].tobytes() != buffers[present[0]].tobytes() for name in present):
                 problem = f"{' and '.join(present)} are the same memory, but hold different values"
                 raise InputError(problem, self._loc, "give only one of them")

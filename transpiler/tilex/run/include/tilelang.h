@@ -56,6 +56,8 @@ V make_vec(E first, Rest... rest) {
     return tilex::bits_as<V>(all);
 }
 
+inline float2 __tl_cvt_bf16x2_to_f32x2(__nv_bfloat162 pair) { return {pair.x, pair.y}; }
+
 #define TILEX_COMBINER(name, ...) struct name { template <class T> T operator()(T a, T b) const { return __VA_ARGS__; } };
 TILEX_COMBINER(SumOp, a + b) TILEX_COMBINER(MaxOp, max(a, b)) TILEX_COMBINER(MinOp, min(a, b))
 TILEX_COMBINER(BitAndOp, a & b) TILEX_COMBINER(BitOrOp, a | b) TILEX_COMBINER(BitXorOp, a ^ b)
