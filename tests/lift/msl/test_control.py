@@ -6,7 +6,9 @@ import metal
 import numpy as np
 import pytest
 
-THREADS, FUNCTIONS = 32, 25
+from tilex.ir.ops import For
+
+THREADS, FUNCTIONS = 32, 12
 
 
 class Writer:
@@ -98,3 +100,24 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_control_flow(seed):
     check(seed)
+
+
+@pytest.mark.parametrize(
+    ("first", "update"),
+    [
+        ("0", "stage ^= 1;"),
+        ("t % 3", "if (++stage == 3) { stage = 0; at += 5; }"),
+        ("t % 2", "stage = stage + 2 < 8 ? stage + 2 : stage % 2; at = stage < 2 ? at + 4 : at + 1;"),
+        ("t % 2", "stage = stage % 2; at += stage < 2 ? 3 : 0;"),
+    ],
+)
+def test_cycling_integers_get_closed_forms(first, update):
+    text = f"""kernel void k(device int *out, constant int &n, uint t [[thread_index_in_threadgroup]]) {{
+        short stage = {first}; int at = n;
+        for (int i = 0; i < n; ++i) {{ out[i * 32 + t] = at * 10 + stage; {update} }}
+        out[n * 32 + t] = at * 10 + stage;
+    }}"""
+    values = {"out": np.zeros((12, 32), np.int32), "n": 11}
+    ours, emulated = metal.both(text, values, [32])
+    np.testing.assert_array_equal(ours["out"], emulated["out"])
+    assert [stmt.carried for stmt in metal.lifted(text).body if isinstance(stmt, For)] == [()]

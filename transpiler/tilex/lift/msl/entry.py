@@ -25,6 +25,7 @@ from tilex.lift.msl.dialect import Metal
 from tilex.lift.msl.positions import POSITIONS, highest_axis, hints_from, position
 from tilex.lift.threads import swaps
 from tilex.lift.threads.builder import Builder
+from tilex.lift.threads.cycles import close_cycles
 from tilex.lift.threads.guesses import Hints
 from tilex.lift.threads.memory import Memory, RetypedError
 from tilex.lift.threads.pointers import NULL, Pointer
@@ -242,7 +243,7 @@ class Lifting:
                 cx.at(parameter.node)
                 scope.names[parameter.name] = self._bound(cx, parameter, attribute, memories)
             calls.run_body(cx, declared, scope, VOID)
-        body = swaps.resolve(cleanup.prune(tuple(cx.b.body)))
+        body = close_cycles(swaps.resolve(cleanup.prune(tuple(cx.b.body))))
         if cx.starts:
             addresses.require_none(body)
         params: list[Buffer | str] = []
