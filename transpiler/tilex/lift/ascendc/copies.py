@@ -30,7 +30,9 @@ class _Blocks:
     target_pitch: Expr
     written: Expr
     left: Expr = build.ZERO
-    fill: Expr | None = None
+    #: Whether the elements around a run are `fill`, rather than undefined.
+    pads: Expr = build.FALSE
+    fill: Expr = build.ZERO
 
 
 def copy_out(instruction: Instruction, target: Tensor, index: Expr, mask: Expr, value: Expr) -> None:
@@ -85,8 +87,13 @@ def _copy(instruction: Instruction, target: Tensor, source: Tensor, blocks: _Blo
     in_rows = below(row, blocks.count)
     data = below(build.sub(column, blocks.left), blocks.length)
     data = data if blocks.left == build.ZERO else build.and_(data, build.ge(column, blocks.left))
-    value = instruction.load(source, read, build.and_(in_rows, data), blocks.fill)
-    copy_out(instruction, target, written, build.and_(in_rows, below(column, blocks.written)), value)
+    value = instruction.load(source, read, build.and_(in_rows, data))
+    if blocks.written != blocks.length:
+        whole = build.and_(in_rows, below(column, blocks.written))
+        instruction.store(target, written, whole, build.undef(target.dtype))
+        if blocks.pads != build.FALSE:
+            instruction.store(target, written, build.and_(whole, blocks.pads), blocks.fill)
+    copy_out(instruction, target, written, build.and_(in_rows, data), value)
     return NOTHING
 
 
@@ -121,18 +128,17 @@ def _data_copy_pad(call: Call) -> Operand | None:
     for amount in (params["blockLen"], *([pitch] if build.int_of(count) != 1 else [])):
         whole = build.eq(build.mod(amount, size), 0)
         b.claim(whole, "align", f"a length or stride of DataCopyPad is no whole number of {target.dtype}")
-    left, right, fill = _padding(call, target, is_short) if target.areas else (build.ZERO, build.ZERO, None)
+    left, right, *filler = _padding(call, target, is_short) if target.areas else (build.ZERO, build.ZERO)
     rounded = build.mul(build.cdiv(build.total([left, length, right]), per_block), per_block)
     pitch, local_pitch = build.floordiv(pitch, size), build.add(rounded, build.mul(local_gap, per_block))
     if not target.areas:
         return _copy(instruction, target, source, _Blocks(count, length, local_pitch, pitch, length))
-    padded = build.ZERO if left == right == build.ZERO else build.ONE
-    written = rounded if padded == build.ZERO else build.select(build.gt(length, 0), rounded, 0)
-    return _copy(instruction, target, source, _Blocks(count, length, pitch, local_pitch, written, left, fill))
+    written = rounded if left == right == build.ZERO else build.select(build.gt(length, 0), rounded, 0)
+    return _copy(instruction, target, source, _Blocks(count, length, pitch, local_pitch, written, left, *filler))
 
 
-def _padding(call: Call, target: Tensor, is_short: bool) -> tuple[Expr, Expr, Expr]:
-    """Elements to the left and right, and what fills them and the rest of the last 32 bytes."""
+def _padding(call: Call, target: Tensor, is_short: bool) -> tuple[Expr, ...]:
+    """Elements to the left and right; and whether a value fills them and the rest of the last 32 bytes, and which."""
     kind = call.kind(3) or ("DataCopyPadParams" if is_short else "DataCopyPadExtParams")
     if kind not in ("DataCopyPadParams", "DataCopyPadExtParams"):
         raise call.refused()
@@ -144,7 +150,7 @@ def _padding(call: Call, target: Tensor, is_short: bool) -> tuple[Expr, Expr, Ex
     if kind == "DataCopyPadParams":
         value = bits.reinterpret(build.cast(value, bits.UNSIGNED[dtype.size]), dtype)
     pads = build.and_(build.ne(params["isPad"], 0), build.gt(build.add(left, right), 0))
-    return left, right, build.select(pads, build.cast(value, dtype), build.undef(dtype))
+    return left, right, pads, build.cast(value, dtype)
 
 
 def _to_fractals(instruction: Instruction, target: Tensor, source: Tensor) -> Operand:

@@ -53,6 +53,7 @@ def _bit_cast(call: Call) -> Operand:
 _FUNCTIONS: dict[str, Function] = {
     **{name: partial(_scalar_maths, op) for op in ("sqrt", "abs") for name in (op, f"{op}f")},
     "fabsf": partial(_scalar_maths, "abs"),
+    "__bit_cast": _bit_cast,
     "ScalarCast": _scalar_cast,
     "GetScalarBitcodeValue": lambda call: _bit_cast(Call(call.core, call.name, call.explicit[1:], call.arguments)),
     "__limit": lambda call: scalar(numbers.limit(_type_argument(call, 0).dtype, call.choice(0, "the limit"))),

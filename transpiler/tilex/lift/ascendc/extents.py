@@ -1,6 +1,7 @@
 """Estimates of run-time counts, from which an instruction's tile gets its shape. Claims make the estimates safe."""
 
 from tilex.ir import build, walk
+from tilex.ir.enumeration import tight_bounds
 from tilex.ir.facts import Facts
 from tilex.ir.ops import Binary, Cast, Compare, Const, Expr, Select
 from tilex.ir.ranges import Interval
@@ -21,7 +22,7 @@ class Estimator:
     def bounds(self, count: Expr) -> Interval:
         for node in walk.postorder([count], self._ideal):
             self._ideal[node] = self._idealised(node, [self._ideal[operand] for operand in node.operands])
-        return self._facts.bounds(self._ideal[count])
+        return tight_bounds(self._ideal[count], self._facts, floor=0)
 
     def _idealised(self, node: Expr, operands: list[Expr]) -> Expr:
         if isinstance(node, Compare) and node.left.dtype.is_int:

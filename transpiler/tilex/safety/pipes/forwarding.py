@@ -9,15 +9,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
-from tilex.ir import build, views, walk
+from tilex.ir import build, walk
 from tilex.ir.elements import iotas
 from tilex.ir.facts import Facts
-from tilex.ir.kernel import Kernel, Space
+from tilex.ir.kernel import Space
 from tilex.ir.ops import Access, Atomic, Body, Carried, Expr, For, If, Load, Merge, Select, Stmt, Undef, While
 from tilex.ir.types import BOOL
 from tilex.lift.threads import bits
+from tilex.safety.pipes.cases import Cases, within
 from tilex.safety.pipes.layouts import Layout, Reindexer, layout_of
 
 
@@ -66,10 +67,9 @@ class _Point:
 
 
 class Forwarder:
-    def __init__(self, kernel: Kernel, facts: Facts) -> None:
-        self._buffers, self._facts = kernel.buffers, facts
+    def __init__(self, cases: Cases) -> None:
+        self._cases, self._buffers, self._facts = cases, cases.kernel.buffers, cases.facts
         self._known = walk.Rewriter()
-        self._local: dict[Expr, Facts] = {}
 
     def forwarded(self, body: Body, *, blank: bool = True, context: Expr = build.TRUE) -> Body:
         """Unless `blank`, scratch starts with contents that are not known."""
@@ -81,21 +81,9 @@ class Forwarder:
         self._visit(body, point)
         return point.body()
 
-    def facts_for(self, *conditions: Expr) -> Facts:
-        if (
-            key := build.all_of(part for condition in conditions for part in build.conjuncts(condition))
-        ) not in self._local:
-            self._local[key] = self._facts.assuming(key)
-        return self._local[key]
-
-    def flat(self, access: Access) -> Access:
-        offset = views.flat_offset(access, self._buffers[access.buffer], self._facts)
-        mask = self._facts.simplify(self._facts.pointwise(access.mask))
-        return replace(access, index=(offset,), mask=build.spread(mask, access.shape), flat=True)
-
     def _layer(self, access: Access, context: Expr, value: Callable[[], Expr] | None, below: _Layer | None) -> _Layer:
         width = access.dtype.size // self._buffers[access.buffer].dtype.size
-        return _Layer(access, self.facts_for(context, access.mask), value, below, width)
+        return _Layer(access, self._cases.facts_for(context, access.mask), value, below, width)
 
     def _visit(self, body: Body, point: _Point) -> None:
         for written in body:
@@ -109,7 +97,7 @@ class Forwarder:
                     self._memory_op(stmt, point)
 
     def _memory_op(self, op: walk.MemoryOp, point: _Point) -> None:
-        access, name = self.flat(op.access), op.access.buffer
+        access, name = self._cases.flat(op.access), op.access.buffer
         if isinstance(op, Load):
             if (value := self._traced(access, point.state[name], point.context)) is not None:
                 value = value if isinstance(op.fill, Undef) else build.select(op.access.mask, value, op.fill)
@@ -132,7 +120,7 @@ class Forwarder:
 
     def _read(self, access: Access, layer: _Layer | None, given: Expr) -> Expr:
         """What an access finds, at the elements where `given` holds."""
-        facts = self.facts_for(given)
+        facts = self._cases.facts_for(given)
         offset = facts.simplify(access.index[0])
         for atom in facts.poly(offset).atoms:
             if isinstance(atom, Select) and atom.shape and not (test := atom.condition).shape:
@@ -144,28 +132,31 @@ class Forwarder:
         high += access.dtype.size // unit - 1
         indexer = Reindexer(facts, access.shape)
         choices: list[tuple[Expr, Expr]] = []
-        rest = build.undef(access.dtype)
+        rest, missed, never = build.undef(access.dtype), given, self._cases.never
         while layer is not None:
             if layer.reach[0] <= high and low <= layer.reach[1]:
                 if layer.layout is None or layer.value is None:
                     raise _UntracedError
                 if layer.access.dtype.size < access.dtype.size:
-                    rest = self._assembled(access, layer, given)
+                    rest = self._assembled(access, layer, missed)
                     break
                 inside, coords = layer.layout.inverse(build.floordiv(offset, layer.width), facts)
                 hit = facts.simplify(build.and_(inside, indexer.element(layer.access.mask, coords)))
-                if build.constant_of(hit) is not False:
+                if build.constant_of(hit) or not never(missed, hit):
                     value = indexer.element(layer.value(), coords)
                     value = _part(value, facts.simplify(build.mul(build.mod(offset, layer.width), unit)), access)
-                    if build.constant_of(hit):
+                    if (isinstance(value, Undef) and layer.below is None) or never(missed, build.not_(hit)):
                         rest = value
                         break
                     choices.append((hit, value))
-                    if len(build.conjuncts(hit)) == 1 and len(choices) < 4:
-                        rest = self._read(access, layer.below, build.and_(given, build.not_(hit)))
-                        break
+                    missed = build.and_(missed, build.not_(hit))
             layer = layer.below
-        return reduce(lambda later, choice: build.select(*choice, later), reversed(choices), rest)
+        result, kept = rest, list[Expr]()
+        for hit, value in reversed(choices):  # padding that is written in pieces needs no test of its own
+            if value != rest or not all(never(given, hit, other) for other in kept):
+                result = build.select(hit, value, result)
+                kept.append(hit)
+        return result
 
     def _assembled(self, access: Access, layer: _Layer, given: Expr) -> Expr:
         """A value that is wider than those of a layer, from its pieces."""
@@ -194,7 +185,7 @@ class Forwarder:
                     moving.append(op.access)
                     continue
                 parts = [part for part in build.conjuncts(op.access.mask) if not walk.depends_on(part, inner)]
-                access = self.flat(walk.map_access(replace(op.access, mask=build.all_of(parts)), self._known))
+                access = self._cases.flat(walk.map_access(replace(op.access, mask=build.all_of(parts)), self._known))
                 parts, key = build.conjuncts(access.mask), replace(access, mask=build.TRUE)
                 garbage |= {key} if isinstance(op.value, Undef) and key not in masks else set()
                 garbage -= set() if isinstance(op.value, Undef) else {key}
@@ -203,7 +194,7 @@ class Forwarder:
             access = replace(key, mask=build.all_of(masks[key]))
             state[key.buffer] = self._layer(access, point.context, partial(snapshot, access), state[key.buffer])
         for access in moving:
-            state[access.buffer] = self._layer(self.flat(access), point.context, None, state[access.buffer])
+            state[access.buffer] = self._layer(self._cases.flat(access), point.context, None, state[access.buffer])
         return state
 
     def _branch(self, branch: If, point: _Point) -> None:
@@ -252,7 +243,7 @@ class Forwarder:
                     close()
             return carried[access]
 
-        inside = _Point(self._changed(loop, point, lambda access: carry(access).var), point.context)
+        inside = _Point(self._changed(loop, point, lambda access: carry(access).var), within(loop, point.context))
         self._visit(loop.body, inside)
         is_open = False
         close()

@@ -168,7 +168,7 @@ class Steering:
         counted = loop.counter in self.tested or (self.thorough and site in self.holders)
         period = self.periods.get(loop.counter, 1)
         trips = self._facts.bounds(build.cdiv(build.sub(loop.stop, loop.start), loop.step))[1]
-        if (counted or period > 1 or site in self.holders and loop.counter in self.followed) and trips <= _MAX_CASES:
+        if (counted or period > 1 or (site in self.holders and loop.counter in self.followed)) and trips <= _MAX_CASES:
             return max(int(trips), 0), 1
         return _MAX_PERIOD - 1 if counted else 0, period
 

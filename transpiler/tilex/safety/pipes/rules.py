@@ -8,6 +8,7 @@ from tilex.ir.devices import Device
 from tilex.ir.kernel import Space
 from tilex.safety.encoding import Encoder
 from tilex.safety.pipes import overlap
+from tilex.safety.pipes.cases import with_settled_strides
 from tilex.safety.pipes.flow import Flow, Trouble
 from tilex.safety.pipes.values import value_form
 from tilex.safety.prover import FIRST, Doubt, Prover, Suspect, block_of
@@ -22,17 +23,18 @@ _TRIPS = (1, 2, 4, 8)
 
 def check_pipes(prover: Prover, device: Device, sequential: Callable[[Prover], list[Suspect]]) -> list[Suspect]:
     """`sequential` checks the rest, on a kernel that has no pipes."""
+    source, prover = prover.kernel, with_settled_strides(prover)
     touches = all_touches(prover)
     flow = Flow(prover, touches)
     if flow.troubles:
         for trouble in flow.troubles.values():
             for doubt in _launches(prover, trouble):
-                if doubt.scenario and replay(prover.kernel, device, doubt.scenario):
+                if doubt.scenario and replay(source, device, doubt.scenario):
                     return [_suspect(trouble, doubt)]
         flow = Flow(prover, touches, thorough=True)
     if flow.troubles:
         return [_suspect(trouble, Doubt(prover, lambda _: {})) for trouble in flow.troubles.values()]
-    values = value_form(prover.kernel, (prover, flow))
+    values = value_form(source, (prover, flow))
     if values is None:
         site = next(site for site, rows in flow.rows.items() if len(rows) > 1)
         fault = "a tensor holds undefined values: it could not be followed from one trip of the loop to the next"

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from tilex.ir import walk
-from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.safety.exact import make_exact
+from tilex.safety.pipes.cases import Cases, with_settled_strides
 from tilex.safety.pipes.flow import Flow
 from tilex.safety.pipes.forwarding import Forwarder
 from tilex.safety.pipes.tensors import without_queues
@@ -20,7 +20,7 @@ _latest: list[tuple[Kernel, Kernel | None]] = []
 def value_form(kernel: Kernel, followed: tuple[Prover, Flow] | None = None) -> Kernel | None:
     """Every access and claim stays. None if the tensors cannot be followed through the queues."""
     if not _latest or _latest[0][0] is not kernel:
-        prover = followed[0] if followed else Prover(kernel)
+        prover = followed[0] if followed else with_settled_strides(Prover(kernel))
         flow = followed[1] if followed else Flow(prover, all_touches(prover), hazards=False)
         plain = without_queues(prover, flow.rows)
         _latest[:] = [(kernel, plain and _forwarded(plain))]
@@ -28,9 +28,9 @@ def value_form(kernel: Kernel, followed: tuple[Prover, Flow] | None = None) -> K
 
 
 def _forwarded(kernel: Kernel) -> Kernel:
-    facts = Facts(kernel)
-    before = _addresses(kernel := replace(kernel, body=widen_loops(kernel, facts)))
-    kernel = replace(kernel, body=Forwarder(kernel, facts).forwarded(kernel.body))
+    cases = Cases(kernel)
+    before = _addresses(kernel := replace(kernel, body=widen_loops(cases)))
+    kernel = replace(kernel, body=Forwarder(cases).forwarded(kernel.body))
     if _addresses(kernel) == before:
         return kernel
     exact = make_exact(kernel)  # indices that came through scratch are now plain to see

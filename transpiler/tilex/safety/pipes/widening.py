@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from tilex.ir import build, ops, walk
 from tilex.ir.elements import iotas
-from tilex.ir.facts import Facts
+from tilex.ir.enumeration import tight_bounds
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Access, Body, Claim, Expr, For, If, Load, Stmt, Store
 from tilex.ir.types import Shape
+from tilex.safety.pipes.cases import Cases, within
 from tilex.safety.pipes.forwarding import Forwarder
 from tilex.safety.pipes.layouts import Reindexer, layout_of
 
@@ -18,24 +20,44 @@ from tilex.safety.pipes.layouts import Reindexer, layout_of
 _MAX_TILE, _MAX_LOADED = 1 << 18, 1 << 16
 
 
-def widen_loops(kernel: Kernel, facts: Facts) -> Body:
+def widen_loops(cases: Cases) -> Body:
     def visit(body: Body, context: Expr) -> Body:
         out: list[Stmt] = []
         for stmt in body:
             if isinstance(stmt, If):
                 then = visit(stmt.then, build.and_(context, stmt.condition))
-                stmt = replace(
-                    stmt, then=then, otherwise=visit(stmt.otherwise, build.and_(context, build.not_(stmt.condition)))
-                )
-            else:
-                stmt = walk.map_bodies(stmt, lambda inner: visit(inner, context))
-            out += (isinstance(stmt, For) and _widened(stmt, kernel, facts, context)) or [stmt]
+                otherwise = visit(stmt.otherwise, build.and_(context, build.not_(stmt.condition)))
+                branch = replace(stmt, then=then, otherwise=otherwise)
+                out += _masked(branch, cases.kernel) if not walk.read_buffers([branch]) else [branch]
+                continue
+            stmt = walk.map_bodies(stmt, partial(visit, context=within(stmt, context)))
+            out += (isinstance(stmt, For) and _widened(stmt, cases, context)) or [stmt]
         return tuple(out)
 
-    return visit(kernel.body, build.TRUE)
+    return visit(cases.kernel.body, build.TRUE)
 
 
-def _widened(loop: For, kernel: Kernel, facts: Facts, context: Expr) -> list[Stmt] | None:
+def _masked(branch: Stmt, kernel: Kernel) -> list[Stmt]:
+    """A branch that only changes scratch, as masked statements."""
+    if not isinstance(branch, If) or branch.merges:
+        return [branch]
+    out: list[Stmt] = []
+    for body, test in ((branch.then, branch.condition), (branch.otherwise, build.not_(branch.condition))):
+        for stmt in body:
+            if isinstance(stmt, Claim):
+                out.append(replace(stmt, condition=build.implies(test, stmt.condition)))
+            elif isinstance(stmt, Load) or (
+                isinstance(stmt, Store) and kernel.buffers[stmt.access.buffer].space is Space.SCRATCH
+            ):
+                out.append(replace(stmt, access=replace(stmt.access, mask=build.and_(test, stmt.access.mask))))
+            else:
+                return [branch]
+    return out
+
+
+def _widened(loop: For, cases: Cases, context: Expr) -> list[Stmt] | None:
+    kernel, facts = cases.kernel, cases.facts
+    loop = replace(loop, body=walk.map_statements(loop.body, partial(_masked, kernel=kernel)))
     stores = [stmt for stmt in loop.body if isinstance(stmt, Store)]
     if loop.carried or not all(isinstance(stmt, Load | Store | Claim) for stmt in loop.body):
         return None
@@ -44,13 +66,12 @@ def _widened(loop: For, kernel: Kernel, facts: Facts, context: Expr) -> list[Stm
     if not any(walk.depends_on(index, {loop.counter}) for store in stores for index in store.access.index):
         return None
     trips = facts.simplify(build.cdiv(build.sub(loop.stop, loop.start), loop.step))
-    most = facts.assuming(context).bounds(trips)[1]
+    most = tight_bounds(trips, cases.facts_for(context))[1]
     sizes = [(op.access.buffer, math.prod(op.access.shape) * most) for op in walk.memory_ops(loop.body)]
     loaded = sum(size for name, size in sizes if kernel.buffers[name].space is Space.GLOBAL)
-    if not 1 <= most or max(size for _, size in sizes) > _MAX_TILE or loaded > _MAX_LOADED:
+    if not most >= 1 or max(size for _, size in sizes) > _MAX_TILE or loaded > _MAX_LOADED:
         return None
-    forwarder = Forwarder(kernel, facts)
-    body = forwarder.forwarded(loop.body, blank=False, context=context)
+    body = Forwarder(cases).forwarded(loop.body, blank=False, context=within(loop, context))
     used = set(walk.leaves(*walk.all_inputs(body)))
     batch = _Batch(loop, trips, int(most))
     out: list[Stmt] = []
@@ -63,7 +84,7 @@ def _widened(loop: For, kernel: Kernel, facts: Facts, context: Expr) -> list[Stm
             )
             continue
         assert isinstance(stmt, Load | Store)
-        access = forwarder.flat(batch.access(stmt.access)) if stmt.access.flat else batch.access(stmt.access)
+        access = cases.flat(batch.access(stmt.access)) if stmt.access.flat else batch.access(stmt.access)
         result = build.var(access.dtype, access.shape, loc=stmt.loc)
         if isinstance(stmt, Load):
             out.append(Load(result, access, batch.aligned(stmt.fill, stmt.access.shape), loc=stmt.loc))
@@ -81,12 +102,10 @@ def _widened(loop: For, kernel: Kernel, facts: Facts, context: Expr) -> list[Stm
             shared.append(access)
         else:
             return None
-    apart = all(_apart(read, write, forwarder, context) for read in reads for write in shared)
+    apart = all(_apart(read, write, cases, context) for read in reads for write in shared)
     others = [*reads, *spread, *shared]
     return (
-        out
-        if apart and all(_own_trip(other, write, kernel, forwarder, context) for write in spread for other in others)
-        else None
+        out if apart and all(_own_trip(other, write, cases, context) for write in spread for other in others) else None
     )
 
 
@@ -94,28 +113,28 @@ def _reads(body: Body, buffer: str) -> int:
     return sum(isinstance(op, Load) and op.access.buffer == buffer for op in walk.memory_ops(body))
 
 
-def _apart(first: Access, second: Access, forwarder: Forwarder, context: Expr) -> bool:
+def _apart(first: Access, second: Access, cases: Cases, context: Expr) -> bool:
     if first.buffer != second.buffer:
         return True
-    flat = [forwarder.flat(access) for access in (first, second)]
-    (low, high), (least, most) = (forwarder.facts_for(context, item.mask).bounds(item.index[0]) for item in flat)
+    flat = [cases.flat(access) for access in (first, second)]
+    (low, high), (least, most) = (cases.facts_for(context, item.mask).bounds(item.index[0]) for item in flat)
     return high < least or most < low
 
 
-def _own_trip(other: Access, write: Access, kernel: Kernel, forwarder: Forwarder, context: Expr) -> bool:
+def _own_trip(other: Access, write: Access, cases: Cases, context: Expr) -> bool:
     """Whether `other` meets `write` only where both are on one trip."""
-    if other is not write and _apart(other, write, forwarder, context):
+    if other is not write and _apart(other, write, cases, context):
         return True
-    other, write = forwarder.flat(other), forwarder.flat(write)
-    width = write.dtype.size // kernel.buffers[write.buffer].dtype.size
-    facts = forwarder.facts_for(context, write.mask)
+    other, write = cases.flat(other), cases.flat(write)
+    width = write.dtype.size // cases.kernel.buffers[write.buffer].dtype.size
+    facts = cases.facts_for(context, write.mask)
     layout = layout_of(facts.poly(build.floordiv(write.index[0], width)), write.shape, facts)
     if layout is None or other.dtype.size > write.dtype.size or other is write:
         return layout is not None and other is write
-    facts = forwarder.facts_for(context, other.mask)
+    facts = cases.facts_for(context, other.mask)
     inside, coords = layout.inverse(build.floordiv(other.index[0], width), facts)
     hit = build.and_(inside, Reindexer(facts, other.shape).element(write.mask, coords))
-    return facts.proves(build.eq(coords[0], iotas(other.shape)[0])) or build.constant_of(facts.simplify(hit)) is False
+    return cases.never(context, other.mask, hit, facts.simplify(build.ne(coords[0], iotas(other.shape)[0])))
 
 
 class _Batch:
