@@ -110,9 +110,12 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     def _with_probes_answered(self, line: list[Token]) -> list[Token]:
         """A directive with each `__has_include(...)` replaced by its answer."""
         values = [token.value for token in line]
-        if "__has_include" not in values or "defined" in values or ")" not in values[values.index("__has_include") :]:
+        uses = [
+            at for at, value in enumerate(values) if value == "__has_include" and "defined" not in values[at - 3 : at]
+        ]
+        if not uses or ")" not in values[uses[0] :]:
             return line
-        start = values.index("__has_include")
+        start = uses[0]
         end = values.index(")", start)
         name = "".join(values[start + 1 : end]).strip("( ")
         found = self._find(name) is not None or name.startswith("<metal_")

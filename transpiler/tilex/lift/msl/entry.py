@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ from tilex.lift.threads.private import Private, SeveralError
 
 #: An argument passed by reference is a buffer if it has more scalars than this.
 _MAX_FIELDS = 512
+_TEXTURE = re.compile(r"(texture|depth)(1d|2d|3d|cube|_buffer)\w*")
 
 
 def attributes_of(declared: Declared) -> dict[str, Attribute]:
@@ -51,6 +53,7 @@ class Entry:
         declared = self.naming
         cx.at(declared.node)
         if declared.node.kind != "template_instantiation":
+            _refuse_graphics(cx, declared)
             given = {name: _constant(cx, launch, name) for name in map(templates.parameter_name, declared.parameters)}
             try:
                 return overloads.instantiate(cx, declared, (), {k: v for k, v in given.items() if v is not None})
@@ -82,6 +85,13 @@ class Entry:
 
 
 _GIVE_CONSTANT = "give it under constants in the launch file"
+
+
+def _refuse_graphics(cx: Context, declared: Declared) -> None:
+    for node in overloads.parameter_nodes(cx, declared):
+        if node.attributes().keys() & {"texture", "sampler"} or any(map(_TEXTURE.fullmatch, node["type"].words)):
+            cx.at(node)
+            raise cx.unsupported("a texture or sampler", "pass the image in a buffer")
 
 
 def _constant(cx: Context, launch: Launch, name: str) -> TemplateArgument | None:

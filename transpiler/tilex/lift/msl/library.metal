@@ -132,6 +132,8 @@ template <typename T, int N> T distance(vec<T, N> a, vec<T, N> b) { return sqrt(
 template <typename T, int N> vec<T, N> normalize(vec<T, N> v) { return v * rsqrt(dot(v, v)); }
 template <typename T, int N> vec<T, N> reflect(vec<T, N> i, vec<T, N> n) { return i - T(2) * dot(n, i) * n; }
 template <typename T> vec<T, 3> cross(vec<T, 3> a, vec<T, 3> b) { return a.yzx * b.zxy - a.zxy * b.yzx; }
+template <typename T> T determinant(matrix<T, 2, 2> m) { return m[0].x * m[1].y - m[1].x * m[0].y; }
+template <typename T> T determinant(matrix<T, 3, 3> m) { return dot(m[0], cross(m[1], m[2])); }
 
 uint pack_float_to_unorm4x8(float4 v) { return as_type<uint>(uchar4(rint(saturate(v) * 255.0f))); }
 uint pack_float_to_snorm4x8(float4 v) { return as_type<uint>(char4(rint(clamp(v, -1.0f, 1.0f) * 127.0f))); }

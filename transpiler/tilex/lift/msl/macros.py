@@ -42,6 +42,7 @@ MACROS = {
     "__METAL_VERSION__": "320",
     "__HAVE_BFLOAT__": "1",
     "__cplusplus": "201402L",
+    "__has_include(name)": "0",
     "METAL_FUNC": "inline",
     "METAL_ASM": "",
     "NULL": "nullptr",

@@ -114,7 +114,8 @@ def _named_types() -> dict[str, CType]:
     found: list[CType] = [*scalars, *map(Fragment, floats), *map(Atomic, scalars)]
     found += [Vector(item, n, packed) for item in scalars for n in (2, 3, 4) for packed in (False, True)]
     found += [Matrix(Vector(item, rows), n) for item in floats for rows in (2, 3, 4) for n in (2, 3, 4)]
-    return STANDARD_TYPES | {str(ctype): ctype for ctype in found}
+    aliases = {f"simd_{ctype}": ctype for ctype in found if isinstance(ctype, Vector | Matrix)}
+    return STANDARD_TYPES | aliases | {str(ctype): ctype for ctype in found}
 
 
 TYPES = _named_types()

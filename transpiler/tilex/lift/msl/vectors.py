@@ -10,7 +10,7 @@ from tilex.ir import build, types
 from tilex.ir.ops import Expr
 from tilex.lift.cpp import conversions, objects, operators
 from tilex.lift.cpp.context import Context
-from tilex.lift.cpp.ctype import SCALARS, CType, Scalar
+from tilex.lift.cpp.ctype import SCALARS, Array, CType, Scalar
 from tilex.lift.cpp.operands import Operand, Place, Value, scalar
 from tilex.lift.msl.typeset import Matrix, Vector, element_of
 from tilex.lift.threads.values import choose
@@ -128,6 +128,8 @@ def _on_matrices(cx: Context, op: str, operands: Sequence[Value]) -> Value | Non
 def member(owner: Value | Place, name: str) -> Operand | None:
     """A swizzle, or a matrix's columns."""
     ctype = owner.type
+    if isinstance(ctype, Matrix) and name == "columns":
+        return replace(owner, type=Array(ctype.column, ctype.columns))
     letters = next((letters for letters in ("xyzw", "rgba") if set(name) <= set(letters)), "")
     if not isinstance(ctype, Vector) or not letters or len(name) > 4:
         return None
