@@ -152,6 +152,8 @@ def unary(op: str, value: Expr) -> Expr:
     if not fits or (dtype is BOOL and op != "not"):
         raise TypeMismatchError(f"{op} does not take {dtype}", value.loc)
     match value:
+        case Const(number) if op == "neg" and dtype is INDEX:  # which may pass 64 bits
+            return const(-number)
         case Const():
             return _from_array(arith.unary(op, _array(value), dtype), dtype)
         case Broadcast(inner):
