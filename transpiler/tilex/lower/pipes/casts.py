@@ -134,7 +134,7 @@ def _low_word(value: Expr, known: Knowledge) -> Expr | None:
         case _ if isinstance(value, (*SHAPE_OPS, Select)):
             return computed_in(value, I32)
         case Reduce("argmin" | "argmax"):
-            return cast(shapes.position_of_extreme(value), I32)
+            return cast(shapes.position_of_extreme(value, known), I32)
         case Cast(inner) if inner.dtype.is_float and dtype not in SMALL:
             return _stored_word(converted(cast(inner, F32), I64), known)
         case Cast(inner):

@@ -122,23 +122,27 @@ def without_nans(expr: Reduce) -> Expr:
     return build.reduce(op, value, expr.axis)
 
 
-def position_of_extreme(expr: Reduce) -> Expr:
+def position_of_extreme(expr: Reduce, known: Knowledge) -> Expr:
     """`argmin` or `argmax`, as f32."""
     value, axis = expr.value, expr.axis
     extent = value.shape[axis]
     best = without_nans(expr)
     is_best = build.eq(value, build.expand_dims(best, axis))
     positions = build.select(is_best, build.cast(build.iota(extent, axis, len(value.shape)), F32), extent)
-    first = native_reduction("min", positions, axis) or build.reduce("min", positions, axis)
+    first = native_reduction("min", positions, axis, known) or build.reduce("min", positions, axis)
     return build.select(build.lt(first, extent), first, 0) if value.dtype.is_float else first
 
 
-def native_reduction(op: str, value: Expr, axis: int) -> Expr | None:
+def native_reduction(op: str, value: Expr, axis: int, known: Knowledge) -> Expr | None:
     """One instruction, for a tile that holds no NaN."""
     outer, extent, inner = math.prod(value.shape[:axis]), value.shape[axis], math.prod(value.shape[axis + 1 :])
     shape = value.shape[:axis] + value.shape[axis + 1 :]
     if op in _REDUCTIONS and inner == 1 and value.dtype is F32 and (outer == 1 or is_aligned(extent, F32)):
-        return Native(_REDUCTIONS[op], (value,), "across", outer, extent, dtype=F32, shape=shape)
+        # A column that is no whole number of blocks is not a tile, so there each result starts a block.
+        is_sparse = known.dialect.has_tile_types and outer > 1 and not is_aligned(outer, F32)
+        wide = (outer, BLOCK // F32.size) if is_sparse else shape
+        result = Native(_REDUCTIONS[op], (value,), "across", outer, extent, dtype=F32, shape=wide)
+        return build.reshape(build.take(result, [build.iota(outer), build.ZERO]), shape) if is_sparse else result
     if op in _REDUCTIONS and outer == 1 and is_aligned(inner, value.dtype):
         return Native(_REDUCTIONS[op], (value,), "down", extent, inner, dtype=value.dtype, shape=shape)
     return None
@@ -147,7 +151,7 @@ def native_reduction(op: str, value: Expr, axis: int) -> Expr | None:
 def reduced_tile(expr: Reduce, known: Knowledge) -> Expr | ByRows:
     op, value, axis = expr.op, expr.value, expr.axis
     outer, inner = math.prod(value.shape[:axis]), math.prod(value.shape[axis + 1 :])
-    if whole := native_reduction(op, value, axis):
+    if whole := native_reduction(op, value, axis, known):
         if op == "add" or known.is_number(value):
             return whole
         has_number = build.reduce("max", build.cast(build.eq(value, value), value.dtype), axis)

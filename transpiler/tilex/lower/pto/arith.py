@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilex.ir import arith, build
+from tilex.ir import build
 from tilex.ir.ops import Binary, Bitcast, Cast, Compare, Const, Expr, Select, Symbol, Unary
 from tilex.ir.schedule import Namer
-from tilex.ir.types import BOOL, F32, I64, INDEX, DType
+from tilex.ir.types import BOOL, F32, I32, I64, INDEX, DType
 from tilex.lower.interface import Argument
 from tilex.lower.pipes.plan import CORE, CORES
 
@@ -73,8 +73,7 @@ class Arith:
         if dtype is BOOL:
             text = hint = str(value).lower()
         elif dtype.is_float:
-            bits = np.asarray(value, arith.NUMPY_DTYPES[dtype]).view(f"u{dtype.size}")
-            digits = np.format_float_scientific(np.float32(value), trim="0") if math.isfinite(value) else f"0x{bits:X}"
+            digits = np.format_float_scientific(np.float32(value), trim="0")
             text, hint = f"{digits} : {kind}", "cst"
         else:
             number = int(value) - (1 << dtype.bits) * (not dtype.is_signed and value >= 1 << dtype.bits - 1)
@@ -84,6 +83,18 @@ class Arith:
             )
         text = f"arith.constant {text}"
         return self._done.get(text) or self.pure(text, self.namer.fresh(hint), in_head=True)
+
+    def _not_finite(self, expr: Const) -> str:
+        """ptoas prints such a constant as a word that C++ lacks, so its bits are made in a way that it cannot fold."""
+        bits = int(np.float32(expr.value).view(np.int32))
+        cores = self.resized(self.pure("pto.get_block_num", in_head=True), "i64", "i32", True, in_head=True)
+        zero = self.pure(f"arith.shrui {cores}, {self.value(build.const(31, I32))} : i32", in_head=True)
+        word = self.pure(f"arith.ori {zero}, {self.value(build.const(bits, I32))} : i32", in_head=True)
+        text = f"arith.bitcast {word} : i32 to f32"
+        name = self._done.get(text) or self.pure(
+            text, self.namer.fresh(str(expr.value).replace("-", "minus_")), in_head=True
+        )
+        return self._cast(name, F32, expr.dtype)
 
     def index(self, expr: Expr | int) -> str:
         """As MLIR's index, which loops, views and positions take."""
@@ -108,6 +119,8 @@ class Arith:
     def value(self, expr: Expr, name: str = "") -> str:
         dtype, kind = expr.dtype, self.type_of(expr.dtype)
         match expr:
+            case Const(number) if not math.isfinite(number):
+                return self._not_finite(expr)
             case Const():
                 return self._constant(expr, kind)
             case Symbol(key) if dtype is INDEX:
@@ -140,7 +153,9 @@ class Arith:
                 suffix = "f" if dtype.is_float else "i" if op in _SIGNLESS else "si" if dtype.is_signed else "ui"
                 return self.pure(f"arith.{op}{suffix} {self.value(a)}, {self.value(b)} : {kind}", name)
         if expr in (CORE, CORES):
-            return self._cast(self.pure(f"pto.get_block_{'idx' if expr == CORE else 'num'}"), I64, INDEX, name)
+            return self._cast(
+                self.pure(f"pto.get_block_{'idx' if expr == CORE else 'num'}", in_head=True), I64, INDEX, name
+            )
         return self.names[expr]
 
     def _cast(self, value: str, source: DType, dtype: DType, name: str = "") -> str:

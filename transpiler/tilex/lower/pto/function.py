@@ -5,15 +5,17 @@ from dataclasses import replace
 from tilex.ir import build
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.ops import Const, Expr, Var
-from tilex.ir.types import BOOL, I16, I32, I64, INDEX, DType
+from tilex.ir.types import I16, I32, INDEX
 from tilex.lower.interface import Interface
 from tilex.lower.pipes import plan
-from tilex.lower.pipes.plan import BLOCK, GRAIN, REPEAT, Steps, Tile, Vector, round_up
+from tilex.lower.pipes.plan import BLOCK, GRAIN, Steps, Tile, Vector, round_up
 from tilex.lower.pipes.planner import Plan
 from tilex.lower.pto.arith import Arith, Op, element_type
 from tilex.lower.pto.tiles import Tiles, Typed
 
 _REDUCTIONS = {"sum": "sum", "largest": "max", "smallest": "min"}
+#: A while loop makes at most 256 ** 4 trips.
+_WHILE_TRIPS, _WHILE_LEVELS = 256, 4
 
 
 def work_needed(step: Vector) -> int:
@@ -23,10 +25,6 @@ def work_needed(step: Vector) -> int:
     if step.op in _REDUCTIONS and step.mode == "across":
         return step.rows * round_up(step.cols, unit)
     return unit if step.op == "select" else 0
-
-
-def _cell_type(var: Var) -> DType:
-    return I64 if var.dtype in (INDEX, BOOL) else var.dtype
 
 
 def _assigned(*blocks: Steps) -> list[Var]:
@@ -40,7 +38,6 @@ class Function:
     def __init__(self, planned: Plan, interface: Interface, arith: Arith) -> None:
         self._buffers, self._pointers = planned.kernel.buffers, interface.names
         self._arith, self._tiles = arith, Tiles(planned.steps, planned.memory, arith)
-        self._cells: dict[Var, int] = {}
         self._block(planned.steps)
         self.size = self._tiles.size
         self.ops = [*sorted(arith.head, key=lambda op: not op.text.startswith("arith.constant")), *arith.ops]
@@ -103,42 +100,16 @@ class Function:
         arith.ops.append(Op(self._renamed(variables), head, [("", body)]))
 
     def _repeat(self, loop: plan.Repeat) -> None:
-        """ptoas fails on many a while that carries values, so its scalars pass through cells of UB."""
-        arith, variables = self._arith, _assigned(loop.body)
-        cells = {
-            var: self._cells.setdefault(var, len(self._cells)) * I64.size // _cell_type(var).size for var in variables
-        }
-        if len(self._cells) > REPEAT // I64.size:
-            message = f"in PTO, the while loops of a kernel may change at most {REPEAT // I64.size} scalars"
-            raise UnsupportedError(message, loop.loc, "use a for loop")
-
-        def save() -> None:
-            for var, position in cells.items():
-                value = build.cast(var, _cell_type(var))
-                self._op(
-                    "tsetval",
-                    [Typed(arith.index(position), "index"), self._scalar(value)],
-                    self._tiles.cells(value.dtype),
+        """ptoas crashes on a scf.while with control flow in it. Guarded loops, one inside another, soon run out."""
+        body = loop.body
+        for _ in range(_WHILE_LEVELS):
+            counter = build.var(INDEX, name=self._arith.namer.fresh("trip"))
+            body = [
+                plan.Loop(
+                    counter, build.ZERO, build.const(_WHILE_TRIPS), build.ONE, [plan.Branch(loop.condition, body)]
                 )
-
-        def restore() -> None:
-            for var, position in cells.items():
-                self._get(
-                    cell := build.var(_cell_type(var)), self._tiles.cells(cell.dtype), position, arith.fresh(var.name)
-                )
-                arith.names[var] = arith.value(build.cast(cell, var.dtype))
-
-        save()
-        with arith.region() as test:
-            restore()
-            arith.effect(f"scf.condition({arith.value(loop.condition)})")
-        with arith.region() as body:
-            restore()
-            self._block(loop.body)
-            save()
-            arith.effect("scf.yield")
-        arith.ops.append(Op((), "scf.while : () -> ()", [("", test), ("do", body)]))
-        restore()
+            ]
+        self._block(body)
 
     def _get(self, var: Var, source: Typed, position: Expr | int, name: str) -> None:
         where, self._arith.names[var] = f"{source.name}, {self._arith.index(position)} : {source.type}, index", name
@@ -210,7 +181,7 @@ class Function:
         def typed(item: Tile | Expr) -> Typed:
             if isinstance(item, Expr):
                 return self._scalar(item)
-            return tiles.row(item, is_signed=op != "convert")
+            return tiles.row(item, is_signed=op not in ("convert", "compare", "select"))
 
         sources, last_is_scalar = list(map(typed, step.sources)), isinstance((result, *step.sources)[-1], Expr)
         match op:
@@ -251,7 +222,8 @@ class Function:
 
         if step.op in _REDUCTIONS:
             sources = [tiles.matrix(tile, rows, cols) for tile in (last, step.work) if tile]
-            self._op(stem + _REDUCTIONS[step.op], sources, line(step.result))
+            result = tiles.row_results(step.result, rows) if across else tiles.line(step.result)
+            self._op(stem + _REDUCTIONS[step.op], sources, result)
         else:
             sources = [*(tiles.matrix(tile, rows, cols) for tile in others), line(last)]
             self._op(f"{stem}expand{step.op if others else ''}", sources, tiles.matrix(step.result, rows, cols))

@@ -11,8 +11,8 @@ from itertools import pairwise
 
 from tilex.ir import build
 from tilex.ir.ops import Const, Expr
-from tilex.ir.types import U8, DType
-from tilex.lower.pipes.plan import GRAIN, REPEAT, Copy, Steps, Tile, Vector, flattened, round_up, touches
+from tilex.ir.types import U8
+from tilex.lower.pipes.plan import GRAIN, Copy, Steps, Tile, Vector, flattened, round_up, touches
 from tilex.lower.pipes.storage import Memory, Slot
 from tilex.lower.pto.arith import Arith, Op, element_type
 
@@ -42,6 +42,7 @@ class Tiles:
     def __init__(self, steps: Steps, memory: Memory, arith: Arith) -> None:
         self._memory, self._arith = memory, arith
         self._allocated: dict[Slot, Typed] = {}
+        self._elements: dict[Slot, str] = {}
         self._tiles: dict[Slot, set[Tile]] = defaultdict(set)
         pitches: dict[Slot, int] = defaultdict(lambda: GRAIN)
         for step in flattened(steps):
@@ -51,7 +52,6 @@ class Tiles:
                 if (isinstance(step, Copy) or getattr(step, "op", "") == "overlay") and tile.count > pitch:
                     pitches[slot] = math.lcm(pitches[slot], pitch * tile.dtype.size)
         self._sizes = {slot: round_up(max(map(_reach, tiles)), pitches[slot]) for slot, tiles in self._tiles.items()}
-        self._cells: Typed | None = None
 
     @property
     def size(self) -> int:
@@ -70,7 +70,14 @@ class Tiles:
                 (tile.offset, tile.count, tile.dtype) == (build.ZERO, first.count, first.dtype)
                 for tile in self._tiles[slot]
             )
-            kind = tile_type(element_type(first.dtype), 1, cols, (1, first.count) if is_plain else None)
+            # Views are reshaped first and bitcast last, so a slot that is seen as several types is an integer one.
+            element = (
+                element_type(first.dtype)
+                if {tile.dtype for tile in self._tiles[slot]} == {first.dtype}
+                else f"i{first.dtype.bits}"
+            )
+            self._elements[slot] = "ui8" if self._memory.lives[first].is_mask else element
+            kind = tile_type(self._elements[slot], 1, cols, (1, first.count) if is_plain else None)
             self._allocated[slot] = self._allocate((len(labels) == 1 and first.label) or "t", kind)
         return self._allocated[slot]
 
@@ -91,7 +98,7 @@ class Tiles:
         if count * tile.dtype.size < self._sizes[slot]:
             cols, start = count * tile.dtype.size // stored.size, arith.index(tile.viewed_as(stored).offset)
             text = f"pto.subset {source.name}[{arith.index(0)}, {start}] sizes [1, {cols}] : {source.type}"
-            part = tile_type(element_type(stored), 1, cols, (1, cols if is_fixed else "?"))
+            part = tile_type(self._elements[slot], 1, cols, (1, cols if is_fixed else "?"))
             source = Typed(arith.pure(text, in_head=is_fixed), part)
         return self._reshaped(source, kind, is_fixed)
 
@@ -111,6 +118,12 @@ class Tiles:
         height = round_up(rows, GRAIN)
         return self._view(tile, height, tile_type(element_type(tile.dtype), height, 1, (rows, 1)))
 
+    def row_results(self, tile: Tile, rows: int) -> Typed:
+        """Where a reduction puts one result a row, with exactly as many rows as its source."""
+        if rows == 1:
+            return self.row(tile)
+        return self._view(tile, tile.count, tile_type(element_type(tile.dtype), rows, tile.count // rows, (rows, 1)))
+
     def matrix(self, tile: Tile, rows: int, cols: int) -> Typed:
         return self.region(tile.part(build.ZERO, rows * cols), cols, build.const(rows), build.const(cols))
 
@@ -119,7 +132,7 @@ class Tiles:
         total = self._sizes[self._memory.slot_of[tile.storage]] // tile.dtype.size
         is_fixed = isinstance(rows, Const) and isinstance(cols, Const)
         height, width = (tile.count // pitch, pitch) if tile.count > pitch else (1, round_up(pitch, GRAIN))
-        if tile.offset == build.ZERO and height > 1 and total % pitch == 0:
+        if not is_fixed and height > 1:
             height = total // pitch
         elif not is_fixed:
             width = total
@@ -129,8 +142,3 @@ class Tiles:
             sizes = f"{self._arith.index(rows)}, {self._arith.index(cols)}"
             self._arith.effect(f"pto.set_validshape {view.name}, {sizes} : {view.type}")
         return view
-
-    def cells(self, dtype: DType) -> Typed:
-        """The 256 bytes that the budget leaves below the scratch of the chip's library, for scalars to pass through."""
-        self._cells = self._cells or self._allocate("cells", tile_type("i64", 1, REPEAT // 8))
-        return self._reshaped(self._cells, tile_type(element_type(dtype), 1, REPEAT // dtype.size))
