@@ -53,6 +53,8 @@ class LowerCommand(Command):
         output = output or STREAM
         if target == "all" and (output == STREAM or (output.exists() and not output.is_dir())):
             raise InputError("--target all writes several files", remedy="name a folder for them with -o")
+        if self.as_json and output == STREAM:
+            raise InputError("--json and the code would both go to standard output", remedy="name a file with -o")
         devices = pipeline.target_devices(target_names([target]), self.options)
         path = self.source_path(file)
         unit = pipeline.open_unit(path, self.options)
@@ -71,7 +73,8 @@ class LowerCommand(Command):
             for each, device in devices.items():
                 result = pipeline.lower_kernel(lifted, each, device, self.options)
                 self.record(result)
-                self.console.conversion(result, with_target=result.verdict is not lifted.verdict)
+                if not self.as_json:
+                    self.console.conversion(result, with_target=result.verdict is not lifted.verdict)
                 by_place.setdefault(places[unit.source_name(name), each], []).append(result)
         contents = {p: data for place, group in by_place.items() for p, data in _code_files(unit, group, place).items()}
         if STREAM in contents:

@@ -86,15 +86,16 @@ def lift(file: Path, output: Path | None, **common: Any) -> int:
 @click.argument("file", type=_PATH, default="-")
 @click.option("-t", "--target", type=_TARGETS, required=True, help="The language to write.")
 @click.option("-o", "--output", type=_PATH, metavar="OUT", help="Write OUT and OUT.toml; a folder with --target all.")
+@_json_option
 @_common_options
-def lower(file: Path, target: str, output: Path | None, **common: Any) -> int:
+def lower(file: Path, target: str, output: Path | None, as_json: bool, **common: Any) -> int:
     """Write .tile text, or any source, in a target language.
 
     With no FILE, reads .tile text from standard input.
     """
     from tilex.cli.convert import LowerCommand
 
-    return LowerCommand(common).execute(file, target, output)
+    return LowerCommand(common, as_json).execute(file, target, output)
 
 
 @tilex.command()

@@ -18,7 +18,7 @@ class Schedule:
     """What suits a family of devices. docs/benchmarks.md has the measurements behind the NVIDIA figures."""
 
     sizing: Sizing
-    #: The elements of a tile that one thread holds, and the most threads to use; 0 on a chip that has none.
+    #: The bytes of a loaded tile that one thread holds, and the most threads to use; 0 on a chip that has none.
     per_thread: int = 0
     most_threads: int = 0
     #: The pipeline depth of a loop of matrix products, where the source gave none.
@@ -26,8 +26,8 @@ class Schedule:
 
 
 SCHEDULES = {
-    "nvidia": Schedule(Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True), 8, 256, stages=3),
-    "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 8, 256),
+    "nvidia": Schedule(Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True), 32, 256, stages=3),
+    "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
     "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(64, 64, 64))),
 }
 _SMALLEST_TILE = 64
@@ -72,8 +72,10 @@ def _with_hints(kernel: Kernel, schedule: Schedule) -> Kernel:
         return replace(kernel, threads=())
     nodes = list(walk.postorder(walk.all_inputs(kernel.body)))
     if products := [math.prod(node.shape) for node in nodes if isinstance(node, ops.Dot)]:
-        threads = 256 if max(products) > 128 * 128 // 2 else 128
+        threads = 256 if max(products) > 128 * 128 else 128
         return replace(kernel, threads=(threads,), stages=kernel.stages or schedule.stages)
-    largest = next_pow2(max((math.prod(op.access.shape) for op in walk.memory_ops(kernel.body)), default=1))
-    threads = max(largest // schedule.per_thread, min(largest, 4 * SIMD_WIDTH), SIMD_WIDTH)
+    accesses = [op.access for op in walk.memory_ops(kernel.body)]
+    largest = next_pow2(max((math.prod(access.shape) for access in accesses), default=1))
+    moved = next_pow2(max((math.prod(access.shape) * access.dtype.size for access in accesses), default=1))
+    threads = max(moved // schedule.per_thread, min(largest, 4 * SIMD_WIDTH), SIMD_WIDTH)
     return replace(kernel, threads=(min(threads, max(schedule.most_threads, min(largest // 32, 1024))),))
