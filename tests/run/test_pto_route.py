@@ -92,11 +92,11 @@ VALUES = {
     "%s = pto.tgetval ins(%a, %c3) outs : f32 pto.texpands ins(%s) outs(%c)": X[0, 3],
     "%s = scf.for %n = %c0 to %c8 step %c3 iter_args(%sum = %half) -> (f32) { "
     "%v = pto.load_scalar %x[%n] : !pto.ptr<f32> -> f32 %up = arith.cmpi ugt, %n, %c0 : index "
-    "%next = scf.if %up -> (f32) { %t = arith.addf %sum, %v : f32 scf.yield %t : f32 } else { scf.yield %sum : f32 } "
-    "scf.yield %next : f32 } pto.texpands ins(%s) outs(%c)": 0.5 + X[0, 3] + X[0, 6],
+    "%next = scf.if %up -> (f32) { %t = arith.subf %sum, %v : f32 scf.yield %t : f32 } else { scf.yield %sum : f32 } "
+    "scf.yield %next : f32 } pto.texpands ins(%s) outs(%c)": 0.5 - X[0, 3] - X[0, 6],
     "%r:2 = scf.while (%n = %c21, %v = %half) : (index, f32) -> (index, f32) { %more = arith.cmpi sgt, %n, %c0 : index "
     "scf.condition(%more) %n, %v : index, f32 } do { ^bb0(%m: index, %u: f32): %less = arith.divsi %m, %c3 : index "
-    "%twice = arith.addf %u, %u : f32 scf.yield %less, %twice : index, f32 } pto.texpands ins(%r#1 : f32) outs(%c)": 4,
+    "%twice = arith.divf %u, %half : f32 scf.yield %less, %twice : index, f32 } pto.texpands ins(%r#1 : f32) outs(%c)": 4,
     "%m = arith.constant -7 : i32 %q = arith.remsi %m, %five : i32 %u = arith.shrui %q, %five : i32 "
     "%t = arith.trunci %u : i32 to i8 %s = arith.uitofp %t : i8 to f32 pto.texpands ins(%s) outs(%c)": 255,
 }
@@ -130,6 +130,7 @@ FAULTS = [
     ("type", "pto.tcmp ins(%i, %j {cmpMode = #pto<cmp lt>}) outs(%bits)"),
     ("type", "pto.tload ins(%px) outs(%part)"),
     ("type", "%t = arith.addi %c0, %five : index"),
+    ("type", "%t = arith.addf %half, %half : f32"),
     ("align", "%t = pto.alloc_tile : !pto.tile_buf<vec, 4x12xf32>"),
     ("capacity", large(4, together=True)),
     ("bounds", f"%p = pto.partition_view %vx, offsets = [%c1, %c0], sizes = [%c8, %c64] : {VIEW}"),

@@ -1,6 +1,6 @@
 """What the tile operations share: their table, and the checks on their operands' types."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,8 @@ class Use:
     op: Op
     types: list[Type]
     core: Core
+    #: The values of the constants defined so far.
+    constants: Mapping[str, Any]
 
     def takes(self, *counts: int) -> None:
         require(

@@ -76,6 +76,7 @@ class Program:
         #: For each loop being read: its position, and the outer tiles that it uses.
         self._loops: list[tuple[int, list[_Lifetime]]] = []
         self._position = 0
+        self._constants: Values = {}
         self._sides: set[bool] = set()
         with blamed(function):
             require(len(function.operands) == len(function.types), "input", "needs a type for each argument")
@@ -113,6 +114,8 @@ class Program:
         steps = []
         for op in ops[: len(ops) - ends]:
             with blamed(op):
+                for name in op.results:
+                    self._constants.pop(name, None)
                 step, results = self._operation(op, scope)
                 require(len(results) == len(op.results), "input", f"gives {len(results)} results")
                 self._define(scope, list(zip(op.results, results, strict=True)))
@@ -162,6 +165,7 @@ class Program:
         if op.name.startswith("arith."):
             wanted, result, compute = scalars.arithmetic(op)
             require(types == wanted, "type", f"needs operands of type {', '.join(wanted)}")
+            self._constants.update(zip(op.results, [] if wanted else [compute()], strict=False))
             return self._step(op, lambda *numbers: None if None in numbers else compute(*numbers)), [result]
         if op.name in _POSITIONS:
             function, results = lambda: (self.core.block, self.core.blocks, 0, 1)[_POSITIONS.index(op.name)], ["i64"]
@@ -169,7 +173,7 @@ class Program:
             function = partial(self._synchronise, op)
         else:
             require(op.name in BUILDERS, "unsupported", "is not interpreted")
-            function, results = self._instruction(Use(op, types, self.core), results)
+            function, results = self._instruction(Use(op, types, self.core, self._constants), results)
         return self._step(op, function), results
 
     def _instruction(self, use: Use, results: list[Type]) -> tuple[Callable[..., Any], list[Type]]:
@@ -234,6 +238,7 @@ class Program:
         def step(values: Values) -> None:
             start, stop, stride = (_defined(values[name]) for name in bounds)
             require(stride > 0, "bounds", f"has the step {stride}")
+            require(min(start, stop) >= 0, "overflow", "has a negative bound, which ptoas reads as unsigned")
             state = [values[name] for name in starts]
             for values[counter] in range(start, stop, stride):
                 self._check_time()

@@ -1,27 +1,25 @@
-"""Running a `.pto` function, and showing the file to ptoas where that is installed."""
+"""Running a `.pto` function, in the interpreter and then on whatever real tools are installed."""
 
 import math
-import re
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
+from copy import deepcopy
+from dataclasses import replace
 from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from tilex.ir.errors import InputError, Loc, RunError, ToolchainError, read_text
+from tilex.ir.errors import InputError, RunError, read_text
 from tilex.ir.languages import Source
 from tilex.run import native
 from tilex.run.job import Compiled, Job, Outcome, find_name
-from tilex.run.pto import scalars, syntax
+from tilex.run.pto import scalars, syntax, toolchain
 from tilex.run.pto.memory import Buffer, View
 from tilex.run.pto.program import Program
 from tilex.run.pto.types import DTYPES, GlobalType, Type, is_float
 from tilex.run.threads.program import choose
 
 ROUTE = "PTO emulation (NumPy interpreter)"
+SIMULATION = "ptoas and pto-isa's CPU simulation"
 MAX_BLOCKS = 65535
 
 
@@ -63,54 +61,39 @@ def _argument(job: Job, name: str, kind: Type, buffers: dict[int, Buffer]) -> An
     return None if value is None else scalars.fitted(value, kind)
 
 
+def _arguments(job: Job, program: Program) -> dict[str, Any]:
+    buffers: dict[int, Buffer] = {}
+    return {name: _argument(job, name[1:], kind, buffers) for name, kind in program.arguments.items()}
+
+
+def _interpret(job: Job, function: syntax.Op, blocks: int) -> Program:
+    program = Program(function, monotonic() + native.run_seconds())
+    arguments = _arguments(job, program)
+    try:
+        program.run(arguments, blocks)
+    except RunError as error:
+        if error.kind == "uninit" and (missing := [name[1:] for name, value in arguments.items() if value is None]):
+            raise InputError(f"the inputs have no value for {', '.join(missing)}", error.loc) from None
+        raise
+    return program
+
+
 def run(job: Job) -> Outcome:
+    """The interpreter runs first even where the real simulation is at hand, since that finds few faults."""
     functions = _functions(job.source)
-    function = functions[choose(job.name, functions, job)]
-    blocks, *others = job.required_grid()
-    if blocks * math.prod(others) and (math.prod(others) != 1 or blocks > MAX_BLOCKS):
+    name = choose(job.name, functions, job)
+    grid = job.required_grid()
+    blocks = math.prod(grid)
+    if blocks and (blocks != grid[0] or blocks > MAX_BLOCKS):
         raise InputError(f"a PTO grid has one axis, of at most {MAX_BLOCKS} blocks", job.launch.loc or job.loc)
-    route = f"{ROUTE}, accepted by {compile_check(job)[0].route}" if shutil.which("ptoas") else ROUTE
+    untouched = replace(job, buffers=deepcopy(job.buffers)) if toolchain.has_simulator() else None
     with np.errstate(all="ignore"):
-        program, buffers = Program(function, monotonic() + native.run_seconds()), dict[int, Buffer]()
-        arguments = {name: _argument(job, name[1:], kind, buffers) for name, kind in program.arguments.items()}
-        try:
-            program.run(arguments, blocks * math.prod(others))
-        except RunError as error:
-            if error.kind == "uninit" and (missing := [name[1:] for name, value in arguments.items() if value is None]):
-                raise InputError(f"the inputs have no value for {', '.join(missing)}", error.loc) from None
-            raise
-    return Outcome(job.buffers, route)
+        program = _interpret(job, functions[name], blocks)
+        if untouched:
+            return Outcome(toolchain.simulate(untouched, name, _arguments(untouched, program), blocks), SIMULATION)
+    accepted = f", accepted by {toolchain.assemble(job)[1].route}" if toolchain.has_assembler() else ""
+    return Outcome(job.buffers, ROUTE + accepted)
 
 
 def compile_check(job: Job) -> list[Compiled]:
-    tool = shutil.which("ptoas")
-    if tool is None:
-        raise ToolchainError(
-            "ptoas was not found", remedy="build it from github.com/hw-native-sys/PTOAS and put it on PATH"
-        )
-    text = read_text(job.source.path)
-    # Only this level takes tiles with addresses, and it takes no others.
-    level = ["--pto-level=level3"] if re.search(r"\balloc_tile\s+addr\b", text) else []
-    with tempfile.TemporaryDirectory(prefix="tilex-") as folder:
-        unit = Path(folder, "kernel.pto")
-        unit.write_text(text, encoding="utf-8")
-        command = [
-            tool,
-            str(unit),
-            "--pto-arch=a3",
-            "--enable-insert-sync",
-            *level,
-            "-o",
-            str(unit.with_suffix(".cpp")),
-        ]
-        try:
-            done = native.call(command, native.BUILD_SECONDS)
-        except subprocess.TimeoutExpired as error:
-            raise InputError(f"ptoas ran past the limit of {native.BUILD_SECONDS} s", job.loc) from error
-    complaint = re.search(r"^(?:.*?:(\d+):\d+\)?: )?error: (.*)$", done.stderr, re.M)
-    if done.returncode or complaint:
-        cause = complaint[2] if complaint else done.stderr.strip()[-600:]
-        raise InputError(
-            f"ptoas rejects the kernel: {cause}", Loc(job.loc.file, int(complaint[1] or 0) if complaint else 0)
-        )
-    return [Compiled("ptoas for a3", tuple(re.findall(r"warning: (.*)", done.stderr)))]
+    return [toolchain.assemble(job)[1]]

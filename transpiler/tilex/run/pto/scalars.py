@@ -57,7 +57,6 @@ _UNSIGNED = {
     name.replace("si", "ui"): _SIGNED[name] for name in ("divsi", "remsi", "ceildivsi", "maxsi", "minsi", "shrsi")
 }
 _REAL: dict[str, Function] = {
-    "addf": np.add,
     "subf": np.subtract,
     "mulf": np.multiply,
     "divf": np.divide,
@@ -133,6 +132,7 @@ def arithmetic(op: Op) -> tuple[list[str], str, Function]:
     name = op.name.removeprefix("arith.")
     kind = op.types[0] if op.types else "i1"
     require(all(each in DTYPES or each in ("index", "i1") for each in op.types), "unsupported", f"takes {op.types}")
+    require(name != "addf", "type", "is not lowered by ptoas: subtract the negation")
     if name == "constant":
         value = _constant(op, kind)
         return [], kind, lambda: value

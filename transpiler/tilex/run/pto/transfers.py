@@ -110,7 +110,11 @@ def result_tile(use: Use) -> TileType:
         return kind
     sizes = [int(word) for word in use.op.words if word.isdigit()]
     require(len(sizes) == 2 and all(sizes), "input", "needs two sizes")
-    rows, columns = (None if valid is None else min(valid, size) for valid, size in zip(kind.valid, sizes, strict=True))
+    # ptoas works out a valid extent only from a fixed one and a constant offset.
+    rows, columns = (
+        None if valid is None or at is None else min(size, valid and valid - at % valid)
+        for valid, size, at in zip(kind.valid, sizes, map(use.constants.get, use.op.operands[1:]), strict=True)
+    )
     return replace(kind, shape=(sizes[0], sizes[1]), valid=(rows, columns))
 
 
