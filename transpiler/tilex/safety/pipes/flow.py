@@ -78,7 +78,8 @@ class Flow:
     def _finish(self, path: Path) -> None:
         for flag in sorted(path.order.flags, key=str):
             if len(flag) == 3 or flag[1] in path.queues[flag[0]].waiting:
-                assert isinstance(sync := self._setters[flag].stmt, Sync)
+                sync = self._setters[flag].stmt
+                assert isinstance(sync, Sync)
                 self._report(Trouble(self._setters[flag], order.leftover_text(sync, flag)))
 
     def _run(self, frame: Frame | None, paths: list[Path]) -> list[Path]:
@@ -162,11 +163,14 @@ class Flow:
         """The places that an access to scratch may touch on a path. None if its tensor is not allocated."""
         offset, name = self._steering.resolved(touch.offset, path), touch.buffer.name
         if (touch, offset) not in self._reaches:
-            self._reaches[touch, offset] = self._prover.facts_at(touch.site.frames, touch.mask).bounds(offset)
+            facts = (
+                self._prover.facts_at(touch.site.frames, touch.mask) if self._steering.thorough else self._prover.facts
+            )
+            self._reaches[touch, offset] = facts.bounds(offset)
         low, high = self._reaches[touch, offset]
         if name not in self._queues:
             return low, high
-        handles = [var for var in walk.leaves(*touch.access.index) if name in self._steering.handles.get(var, ())]
+        handles = [var for var in self._steering.variables(touch.offset) if name in self._steering.handles.get(var, ())]
         slots = {build.int_of(path.values.get(var, var)) for var in handles} or {0}
         if len(slots) > 1 or None in slots:
             self._report(Trouble(touch.site, f"the wrong tensor of {name} is used: it could not be followed"))
@@ -274,9 +278,9 @@ class Flow:
 
     def _without(self, path: Path, local: set[Expr], kept: dict[Expr, Expr]) -> Path:
         """The path, having forgotten all that concerns some variables."""
-        values = {k: v for k, v in path.values.items() if not (walk.depends_on(k, local) or walk.depends_on(v, local))}
-        path.values = values | kept
-        path.conditions = frozenset(part for part in path.conditions if not walk.depends_on(part, local))
+        variables = self._steering.variables
+        path.values = {k: v for k, v in path.values.items() if local.isdisjoint(variables(k) + variables(v))} | kept
+        path.conditions = frozenset(part for part in path.conditions if local.isdisjoint(variables(part)))
         return path
 
     def _aged(self, path: Path, loop: Site) -> Path:

@@ -9,47 +9,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, partial
 
 from tilex.ir import build, walk
 from tilex.ir.elements import iotas
-from tilex.ir.facts import Facts
 from tilex.ir.kernel import Space
-from tilex.ir.ops import Access, Atomic, Body, Carried, Expr, For, If, Load, Merge, Select, Stmt, Undef, While
-from tilex.ir.types import BOOL
-from tilex.lift.threads import bits
+from tilex.ir.ops import Access, Atomic, Body, Carried, Expr, For, If, Load, Merge, Stmt, Undef, While
 from tilex.safety.pipes.cases import Cases, within
-from tilex.safety.pipes.layouts import Layout, Reindexer, layout_of
+from tilex.safety.pipes.layers import Layer, Reader
 
-
-class _UntracedError(Exception):
-    pass
-
-
-@dataclass(eq=False)
-class _Layer:
-    """Elements that were written, over the layer `below`. With no `value`, what they hold is not known."""
-
-    access: Access
-    #: What holds of the elements written.
-    facts: Facts
-    value: Callable[[], Expr] | None
-    below: _Layer | None
-    #: The buffer's elements in one of the access's.
-    width: int
-
-    @cached_property
-    def layout(self) -> Layout | None:
-        offset = self.facts.poly(build.floordiv(self.access.index[0], self.width))
-        return layout_of(offset, self.access.shape, self.facts) if self.value else None
-
-    @cached_property
-    def reach(self) -> tuple[float, float]:
-        low, high = self.facts.bounds(self.access.index[0])
-        return low, high + self.width - 1
-
-
-_State = dict[str, _Layer | None]
+_State = dict[str, Layer | None]
 #: A statement, or what makes some once every load has been seen.
 _Step = Stmt | Callable[[], list[Stmt]]
 
@@ -68,7 +37,7 @@ class _Point:
 
 class Forwarder:
     def __init__(self, cases: Cases) -> None:
-        self._cases, self._buffers, self._facts = cases, cases.kernel.buffers, cases.facts
+        self._cases, self._buffers, self._reader = cases, cases.kernel.buffers, Reader(cases)
         self._known = walk.Rewriter()
 
     def forwarded(self, body: Body, *, blank: bool = True, context: Expr = build.TRUE) -> Body:
@@ -77,13 +46,14 @@ class Forwarder:
         for name, buffer in self._buffers.items():
             if buffer.space is Space.SCRATCH:
                 anywhere = build.access(name, buffer.dtype, [build.var(build.ZERO.dtype)], flat=True)
-                point.state[name] = None if blank else _Layer(anywhere, self._facts, None, None, 1)
+                point.state[name] = None if blank else Layer(self._cases, anywhere, context, None, None)
         self._visit(body, point)
-        return point.body()
+        fills = self._reader.fills
 
-    def _layer(self, access: Access, context: Expr, value: Callable[[], Expr] | None, below: _Layer | None) -> _Layer:
-        width = access.dtype.size // self._buffers[access.buffer].dtype.size
-        return _Layer(access, self._cases.facts_for(context, access.mask), value, below, width)
+        def filled(stmt: Stmt) -> list[Stmt]:
+            return [replace(stmt, fill=fills.get(stmt.result, stmt.fill)) if isinstance(stmt, Load) else stmt]
+
+        return walk.map_statements(point.body(), filled)
 
     def _visit(self, body: Body, point: _Point) -> None:
         for written in body:
@@ -95,84 +65,38 @@ class Forwarder:
                 point.steps.append(stmt := walk.map_inputs(written, self._known))
                 if isinstance(stmt, walk.MemoryOp) and stmt.access.buffer in point.state:
                     self._memory_op(stmt, point)
+                elif isinstance(stmt, Load) and isinstance(stmt.fill, Undef):
+                    self._reader.unfilled[stmt.result] = self._cases.flat(stmt.access).mask
 
     def _memory_op(self, op: walk.MemoryOp, point: _Point) -> None:
         access, name = self._cases.flat(op.access), op.access.buffer
         if isinstance(op, Load):
-            if (value := self._traced(access, point.state[name], point.context)) is not None:
+            value = self._read(access, point, lambda: op.result)
+            if value is not op.result:
                 value = value if isinstance(op.fill, Undef) else build.select(op.access.mask, value, op.fill)
                 self._known.done[op.result] = build.named(build.broadcast(value, access.shape), op.result.name)
         elif isinstance(op.value, Undef) and access.mask == build.TRUE and self._is_whole(access):
             point.state[name] = None
         else:
             stored = None if isinstance(op, Atomic) else lambda: op.value
-            point.state[name] = self._layer(access, point.context, stored, point.state[name])
+            point.state[name] = Layer(self._cases, access, point.context, stored, point.state[name])
 
     def _is_whole(self, access: Access) -> bool:
         size = build.int_of(self._buffers[access.buffer].span)
         return size is not None and access.shape == (size,) and access.index == iotas(access.shape)
 
-    def _traced(self, access: Access, top: _Layer | None, context: Expr) -> Expr | None:
-        try:
-            return self._read(access, top, build.and_(context, access.mask))
-        except _UntracedError:
-            return None
-
-    def _read(self, access: Access, layer: _Layer | None, given: Expr) -> Expr:
-        """What an access finds, at the elements where `given` holds."""
-        facts = self._cases.facts_for(given)
-        offset = facts.simplify(access.index[0])
-        for atom in facts.poly(offset).atoms:
-            if isinstance(atom, Select) and atom.shape and not (test := atom.condition).shape:
-                arms = ((test, atom.if_true), (build.not_(test), atom.if_false))
-                reads = [(replace(access, index=(walk.substitute(offset, {atom: arm}),)), when) for when, arm in arms]
-                return build.select(test, *(self._read(read, layer, build.and_(given, when)) for read, when in reads))
-        unit = self._buffers[access.buffer].dtype.size
-        low, high = facts.bounds(offset)
-        high += access.dtype.size // unit - 1
-        indexer = Reindexer(facts, access.shape)
-        choices: list[tuple[Expr, Expr]] = []
-        rest, missed, never = build.undef(access.dtype), given, self._cases.never
-        while layer is not None:
-            if layer.reach[0] <= high and low <= layer.reach[1]:
-                if layer.layout is None or layer.value is None:
-                    raise _UntracedError
-                if layer.access.dtype.size < access.dtype.size:
-                    rest = self._assembled(access, layer, missed)
-                    break
-                inside, coords = layer.layout.inverse(build.floordiv(offset, layer.width), facts)
-                hit = facts.simplify(build.and_(inside, indexer.element(layer.access.mask, coords)))
-                if build.constant_of(hit) or not never(missed, hit):
-                    value = indexer.element(layer.value(), coords)
-                    value = _part(value, facts.simplify(build.mul(build.mod(offset, layer.width), unit)), access)
-                    if (isinstance(value, Undef) and layer.below is None) or never(missed, build.not_(hit)):
-                        rest = value
-                        break
-                    choices.append((hit, value))
-                    missed = build.and_(missed, build.not_(hit))
-            layer = layer.below
-        result, kept = rest, list[Expr]()
-        for hit, value in reversed(choices):  # padding that is written in pieces needs no test of its own
-            if value != rest or not all(never(given, hit, other) for other in kept):
-                result = build.select(hit, value, result)
-                kept.append(hit)
-        return result
-
-    def _assembled(self, access: Access, layer: _Layer, given: Expr) -> Expr:
-        """A value that is wider than those of a layer, from its pieces."""
-        piece, size = bits.UNSIGNED[layer.access.dtype.size], layer.access.dtype.size
-        starts = [build.add(access.index[0], k * layer.width) for k in range(access.dtype.size // size)]
-        parts = [self._read(replace(access, dtype=piece, index=(start,)), layer, given) for start in starts]
-        if any(isinstance(part, Undef) for part in parts):
-            return build.undef(access.dtype)
-        return bits.assemble([(k * size, part) for k, part in enumerate(parts)], 0, access.dtype)
+    def _read(self, access: Access, point: _Point, loaded: Callable[[], Expr]) -> Expr:
+        return self._reader.read(access, point.state[access.buffer], build.and_(point.context, access.mask), loaded)
 
     def _held(self, access: Access, point: _Point) -> Expr:
         """What scratch holds at a point, by a load there if need be."""
-        value = self._traced(access, point.state[access.buffer], point.context)
-        if value is None:
+
+        @cache
+        def loaded() -> Expr:
             point.steps.append(Load(value := build.var(access.dtype, access.shape), access, build.undef(access.dtype)))
-        return build.broadcast(value, access.shape)
+            return value
+
+        return build.broadcast(self._read(access, point, loaded), access.shape)
 
     def _changed(self, stmt: Stmt, point: _Point, snapshot: Callable[[Access], Expr]) -> _State:
         """The state with a layer for each set of places that a loop or branch writes."""
@@ -192,9 +116,11 @@ class Forwarder:
                 masks[key] = [part for part in masks.get(key, parts) if part in parts]
         for key in sorted(masks, key=lambda key: key not in garbage):
             access = replace(key, mask=build.all_of(masks[key]))
-            state[key.buffer] = self._layer(access, point.context, partial(snapshot, access), state[key.buffer])
+            state[key.buffer] = Layer(self._cases, access, point.context, partial(snapshot, access), state[key.buffer])
         for access in moving:
-            state[access.buffer] = self._layer(self._cases.flat(access), point.context, None, state[access.buffer])
+            state[access.buffer] = Layer(
+                self._cases, self._cases.flat(access), point.context, None, state[access.buffer]
+            )
         return state
 
     def _branch(self, branch: If, point: _Point) -> None:
@@ -253,15 +179,6 @@ class Forwarder:
         point.steps.append(
             lambda: [*before.body(), replace(mapped, body=inside.body(), carried=(*mapped.carried, *carried.values()))]
         )
-
-
-def _part(value: Expr, byte: Expr, access: Access) -> Expr:
-    """The value of the access's type that starts at `byte` of a value at least as wide."""
-    if value.dtype.size == access.dtype.size or isinstance(value, Undef) or BOOL in (value.dtype, access.dtype):
-        return bits.reinterpret(value, access.dtype)
-    word = bits.to_bits(value)
-    shifted = build.binary("shr", word, build.cast(build.mul(byte, 8), word.dtype))
-    return bits.reinterpret(build.cast(shifted, bits.UNSIGNED[access.dtype.size]), access.dtype)
 
 
 def _value_name(buffer: str) -> str:

@@ -10,6 +10,7 @@ from tilex.ir import build, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Space
 from tilex.ir.ops import Binary, Expr, For, If, Select, Sync, Var
+from tilex.ir.poly import order
 from tilex.ir.queues import QueueState
 from tilex.safety.pipes.order import Order
 from tilex.safety.prover import Prover
@@ -32,8 +33,9 @@ class Path:
     conditions: frozenset[Expr] = frozenset()
 
     def copy(self) -> Path:
-        order = Order(dict(self.order.unsure))
-        return Path(order, dict(self.queues), dict(self.rows), dict(self.values), self.conditions)
+        return Path(
+            Order(dict(self.order.unsure)), dict(self.queues), dict(self.rows), dict(self.values), self.conditions
+        )
 
     @property
     def key(self) -> object:
@@ -62,6 +64,7 @@ class Steering:
         self._prover, self._facts, self.thorough = prover, prover.facts, thorough
         self._resolved: dict[object, Expr] = {}
         self._assuming: dict[frozenset[Expr], Facts] = {}
+        self._decisions: dict[tuple[Expr, frozenset[Expr], Site], bool | None] = {}
         self._leaves: dict[Expr, list[Expr]] = {}
         syncs = [(site, site.stmt) for site in prover.program.sites if isinstance(site.stmt, Sync)]
         #: The loops and branches that hold a `Sync`.
@@ -100,12 +103,15 @@ class Steering:
                         roots += [x for m in stmt.merges if m.result == var for x in (m.if_true, m.if_false)]
         return found
 
+    def variables(self, expr: Expr) -> list[Expr]:
+        if expr not in self._leaves:
+            self._leaves[expr] = [leaf for leaf in walk.leaves(expr) if isinstance(leaf, Var)]
+        return self._leaves[expr]
+
     def resolved(self, expr: Expr, path: Path) -> Expr:
         if not expr.operands:
             return path.values.get(expr, expr)
-        if expr not in self._leaves:
-            self._leaves[expr] = [leaf for leaf in walk.leaves(expr) if isinstance(leaf, Var)]
-        values = {leaf: path.values[leaf] for leaf in self._leaves[expr] if leaf in path.values}
+        values = {leaf: path.values[leaf] for leaf in self.variables(expr) if leaf in path.values}
         cases = {atom: value for atom, value in path.values.items() if atom.operands or atom not in self.followed}
         key = expr, tuple(values.items()), tuple(cases.items())
         if key not in self._resolved:
@@ -113,30 +119,30 @@ class Steering:
             self._resolved[key] = self._facts.simplify(walk.substitute(result, cases)) if cases else result
         return self._resolved[key]
 
-    def decided(self, condition: Expr, path: Path, site: Site) -> bool | None:
-        """`condition` has been resolved."""
-        if (known := build.constant_of(condition)) is not None:
+    def _decided(self, condition: Expr, conditions: frozenset[Expr], site: Site) -> bool | None:
+        if (known := build.constant_of(self._facts.simplify(condition))) is not None:
             return bool(known)
-        if path.conditions not in self._assuming:
-            ordered = sorted(path.conditions, key=lambda part: part.digest)
-            self._assuming[path.conditions] = self._facts.assuming(build.all_of(ordered))
+        given = build.all_of(sorted(conditions, key=order))
+        if conditions not in self._assuming:
+            self._assuming[conditions] = self._facts.assuming(given)
         for answer, goal in ((True, condition), (False, build.not_(condition))):
-            if goal in path.conditions or self._assuming[path.conditions].proves(goal):
+            if goal in conditions or self._assuming[conditions].proves(goal):
                 return answer
-            if self.thorough:
-                given = build.all_of(sorted(path.conditions, key=lambda part: part.digest))
-                if not self._prover.doubt(site.frames, goal, given):
-                    return answer
+            if self.thorough and not self._prover.doubt(site.frames, goal, given):
+                return answer
         return None
 
     def split(self, condition: Expr, path: Path, site: Site) -> tuple[list[Path], list[Path]]:
         """The paths on which a resolved condition holds, and those on which it does not."""
-        known = self.decided(condition, path, site)
-        if known is not None:
+        matters = self.thorough or site in self.holders or isinstance(site.stmt, Sync)
+        if (key := (condition, path.conditions if matters else frozenset[Expr](), site)) not in self._decisions:
+            self._decisions[key] = self._decided(*key)
+        if (known := self._decisions[key]) is not None:
             return ([path], []) if known else ([], [path])
         other = path.copy()
-        path.conditions |= set(build.conjuncts(condition))
-        other.conditions |= set(build.conjuncts(build.not_(condition)))
+        if matters:
+            path.conditions |= set(build.conjuncts(condition))
+            other.conditions |= set(build.conjuncts(build.not_(condition)))
         return [path], [other]
 
     def cases(self, number: Expr, path: Path, site: Site, depth: int = 3) -> Iterator[tuple[Path, int | None]]:
