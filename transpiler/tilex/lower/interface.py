@@ -45,7 +45,7 @@ class Interface:
     name: str
     #: What the device code takes: the global buffers that it accesses, then the scalars and sizes that it reads.
     kernel_arguments: tuple[Argument, ...]
-    #: What a launcher needs: those, then the sizes that only the grid, the shapes and the clauses mention.
+    #: What a launcher needs: those, and the sizes in the grid, shapes and clauses, in the order of `all_arguments`.
     launcher_arguments: tuple[Argument, ...]
     #: Every argument of the source in its order, used or not, then the sizes that only the host knows.
     all_arguments: tuple[Argument, ...]
@@ -105,7 +105,7 @@ def plan_interface(
     on_host |= {symbol.key for symbol in walk.symbols(clauses)}
 
     device = [arguments[buffer.name] for buffer in buffers] + [a for a in arguments.values() if a.key in on_device]
-    launcher = device + [a for a in arguments.values() if a.key in on_host - on_device]
+    launcher = [a for a in arguments.values() if a in device or a.key in on_host]
     names = {key: argument.name for key, argument in arguments.items()}
     return Interface(
         name,
