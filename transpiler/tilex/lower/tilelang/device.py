@@ -1,17 +1,34 @@
 """The kernel's body, as a tree of lines for the template to spell."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tilex.ir import build, ops, walk
-from tilex.ir.ops import Binary, Expr, Var
+from tilex.ir.ops import Binary, Expr
 from tilex.ir.schedule import Namer
-from tilex.ir.types import BOOL, I32, I64, INDEX, DType
-from tilex.lower.tilelang.placement import Placement
+from tilex.ir.types import BOOL, I32, I64, INDEX, DType, Shape
+from tilex.lower.tilelang.layouts import Layouts
+from tilex.lower.tilelang.placement import PRIVATE, Placement
+from tilex.lower.tilelang.planner import Planner
 from tilex.lower.tilelang.spelling import SUM, Code, Speller, converted, type_name
-from tilex.lower.tilelang.steps import Branch, Cell, Copy, Gemm, Let, Loop, Map, Reduction, Step, Update, cells_read
+from tilex.lower.tilelang.steps import (
+    Branch,
+    Cell,
+    Copy,
+    Gemm,
+    Let,
+    Loop,
+    Map,
+    Reduction,
+    Step,
+    Update,
+    arrays,
+    cells_read,
+    written,
+)
 
 _REDUCTIONS = {"add": "sum", "and": "bitand", "or": "bitor", "xor": "bitxor"}
 _IN_PLACE = {"add": "+", "sub": "-", "mul": "*"}
@@ -34,16 +51,22 @@ def _assignment(target: str, value: str, operator: str = "") -> Line:
 
 
 class DevicePlan:
-    def __init__(self, placement: Placement, spell: Speller, extents: dict[Var, int], namer: Namer) -> None:
-        self._placement, self._spell, self._extents, self._namer = placement, spell, extents, namer
+    def __init__(
+        self, steps: list[Step], placement: Placement, spell: Speller, planner: Planner, layouts: Layouts, namer: Namer
+    ) -> None:
+        self._layouts, self._facts = layouts, planner.facts
+        #: The names of the thread's index, and of the counters over its part of a private tile.
+        self.thread, self._slot, self._lane = map(namer.fresh, ("thread", "slot", "lane"))
+        self._placement, self._spell, self._namer, self._is_narrow = placement, spell, namer, planner.is_narrow
+        self._extents = {var: extent for (_, extent), var in planner.coordinates.items()}
         #: The scalars that change, with their types.
         self.variables: dict[str, DType] = {}
-        self.lines = self._block(placement.steps)
+        self.lines = self._block(steps)
 
     def _block(self, steps: list[Step]) -> list[Line]:
         groups: list[list[Step]] = []
         for step in steps:
-            if groups and self._share_a_loop(groups[-1][-1], step):
+            if groups and self._joins(groups[-1], step):
                 groups[-1].append(step)
             else:
                 groups.append([step])
@@ -53,13 +76,23 @@ class DevicePlan:
             lines += self._elements(loops) if loops else self._step(group[0])
         return lines
 
-    def _share_a_loop(self, first: Step, second: Step) -> bool:
-        """Arithmetic on one class of fragments does; a load keeps its own loop, so that it can be vectorised."""
-        if not (isinstance(first, Map) and isinstance(second, Map)):
+    def _joins(self, group: list[Step], step: Step) -> bool:
+        """Whether a step can be in the loop of those before it. TileLang's time grows as the square of the loops."""
+        first, tiles = group[0], self._placement.tiles
+        if not (isinstance(first, Map) and isinstance(step, Map)) or first.coords != step.coords:
             return False
-        tiles = self._placement.tiles
-        computed = all((cells := cells_read(step)) and all(c.array in tiles for c in cells) for step in (first, second))
-        return computed and self._placement.same_class(first.target.array, second.target.array)
+        if not step.coords:
+            return True
+        if self._placement.class_of(step) is None or self._placement.class_of(step) != self._placement.class_of(first):
+            return False
+        if self._is_narrow(tuple(self._extents[coord] for coord in step.coords)):
+            shared = {name for name in arrays(step) if name in tiles and tiles[name].shared}
+            return not any(written(old) in shared or written(step) in shared & arrays(old) for old in group)
+        # A load or a store keeps its own loop, so that it can be vectorised.
+        return all(
+            cells_read(item) and all(name in tiles for name in arrays(item)) and not tiles[item.target.array].shared
+            for item in (first, step)
+        )
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
@@ -87,29 +120,61 @@ class DevicePlan:
                 self._spell.known[node], sizes[node] = Code(name, code.dtype), 0
         return lines
 
-    def _elements(self, steps: list[Map | Update]) -> list[Line]:
-        first, spell = steps[0], self._spell
-        whole = first.target.array in self._placement.tiles and first.guard == build.TRUE
-        if isinstance(first, Map) and whole and isinstance(first.value, ops.Const | ops.Undef):
-            zero = isinstance(first.value, ops.Undef) or first.value == build.const(0, first.value.dtype)
-            return [Line("fill", {"tile": first.target.array, "value": "" if zero else spell(first.value).text})]
+    def _counter(self, name: str, extent: int) -> Expr:
+        counter = build.var(INDEX)
+        self._facts.ranges.define(counter, (0, extent - 1), [])
+        self._spell.known[counter] = Code(name, I32)
+        return counter if extent > 1 else build.ZERO
+
+    def _statements(self, steps: list[Map | Update], slot: Expr) -> list[Line]:
+        """The body of a loop over elements, in which private tiles are read at `slot`."""
         lines: list[Line] = []
         for step in steps:
             with self._scope():
+                for cell in (step.target, *cells_read(step)):
+                    if cell.array in self._placement.tiles and self._placement.tiles[cell.array].private:
+                        self._spell.known[cell] = Code(f"{cell.array}[{self._spell(slot).text}]", cell.dtype)
                 lines += self._shared_parts([*step.target.coords, step.value, step.guard])
                 line = self._write(step) if isinstance(step, Map) else self._update(step)
-                guarded = Line("if", {"condition": spell(step.guard).text}, [line])
+                guarded = Line("if", {"condition": self._spell(step.guard).text}, [line])
                 lines.append(line if step.guard == build.TRUE else guarded)
+        return lines
+
+    def _elements(self, steps: list[Map | Update]) -> list[Line]:
+        first, spell = steps[0], self._spell
         if not first.coords:
-            return [Line("first_thread", body=lines)]
-        names, extents = [spell(coord).text for coord in first.coords], [self._extents[c] for c in first.coords]
-        return [Line("parallel", {"names": names, "extents": extents}, lines)]
+            return [Line("first_thread", body=self._statements(steps, build.ZERO))]
+        shape = tuple(self._extents[coord] for coord in first.coords)
+        if isinstance(first, Map) and self._placement.class_of(first) == PRIVATE:
+            return self._own_part(steps, shape)
+        whole = len(steps) == 1 and first.target.array in self._placement.tiles and first.guard == build.TRUE
+        if isinstance(first, Map) and whole and isinstance(first.value, ops.Const | ops.Undef):
+            zero = isinstance(first.value, ops.Undef) or first.value == build.const(0, first.value.dtype)
+            return [Line("fill", {"tile": first.target.array, "value": "" if zero else spell(first.value).text})]
+        slot = self._facts.simplify(self._layouts.of(shape).slot(shape, first.coords))
+        names = [spell(coord).text for coord in first.coords]
+        return [Line("parallel", {"names": names, "extents": shape}, self._statements(steps, slot))]
+
+    def _own_part(self, steps: list[Map | Update], shape: Shape) -> list[Line]:
+        """A loop over private tiles, in which each thread takes the elements that it holds."""
+        layout, spell = self._layouts.of(shape), self._spell
+        lanes = layout.axes[-1][0] if isinstance(steps[0], Map) and steps[0].is_copy else 1
+        slots = math.prod(layout.held(shape)) // lanes
+        with self._scope():
+            slot = build.add(build.mul(self._counter(self._slot, slots), lanes), self._counter(self._lane, lanes))
+            coords = layout.coords(shape, self._counter(self.thread, self._layouts.threads), slot)
+            for var, coord in zip(steps[0].coords, coords, strict=True):
+                spell.known[var] = spell(self._facts.simplify(coord))
+            lines = self._statements(steps, slot)
+        for kind, name, extent in (("vectorized", self._lane, lanes), ("unroll", self._slot, slots)):
+            lines = [Line(kind, {"name": name, "bounds": [extent]}, lines)] if extent > 1 else lines
+        return lines
 
     def _write(self, step: Map) -> Line:
         target, value = self._spell(step.target).text, step.value
         if isinstance(value, Binary) and value.op in _IN_PLACE and value.left == step.target:
             return _assignment(target, self._spell(value.right).text, _IN_PLACE[value.op])
-        return _assignment(target, converted(self._spell(value), step.target.dtype).text)
+        return _assignment(target, converted(self._spell(value), step.target.dtype, fits=True).text)
 
     def _update(self, step: Update) -> Line:
         spell = self._spell
@@ -154,7 +219,7 @@ class DevicePlan:
             code = self._spell(let.value)
         is_flag = code.dtype is BOOL and bool(let.keys) and not let.mutable
         if let.mutable or not (is_flag or (let.keys and let.value.dtype is INDEX)):
-            code = converted(code, let.dtype)
+            code = converted(code, let.dtype, fits=True)
         if let.mutable:
             self.variables[let.name] = let.dtype
         for key in let.keys:

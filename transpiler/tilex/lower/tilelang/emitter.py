@@ -21,6 +21,7 @@ from tilex.lower.tilelang.placement import Placement
 from tilex.lower.tilelang.planner import Planner, scheduled
 from tilex.lower.tilelang.spelling import Code, Speller, converted, type_name
 from tilex.lower.tilelang.steps import Copy, Gemm, Loop, Map, Sync, Update, all_steps
+from tilex.lower.tilelang.syncs import with_syncs
 from tilex.lower.tilelang.tensors import View, aligning_sizes, with_size_caps, with_views
 from tilex.lower.tiles import python
 from tilex.lower.tiles.barriers import with_barriers
@@ -116,6 +117,7 @@ def _bulk_copied(placement: Placement, warps: int) -> list[str]:
     copies = [step for step in steps if isinstance(step, Copy) and tiles[step.tile].shared]
     grouped = all(_is_warp_group(step, placement, warps) for step in steps if isinstance(step, Gemm))
     only_copies = {copy.tile for copy in copies} == {tile.name for tile in tiles.values() if tile.shared}
+    only_copies &= not any(tile.private for tile in tiles.values())
     suit = all(copy.aligned and 2 <= len(copy.extents) <= 5 and max(copy.extents) <= 256 for copy in copies)
     return list(dict.fromkeys(copy.corner.array for copy in copies)) if grouped and only_copies and suit else []
 
@@ -156,7 +158,7 @@ def emit(checked: Checked) -> Emitted:
     body = TileLangRules(facts).legalise(body)
     hints = {node.axis: node.name for node in walk.leaves(*walk.all_inputs(body)) if isinstance(node, BlockIndex)}
     blocks = [namer.fresh(hints.get(axis) or f"block_{'xyz'[axis]}") for axis in range(len(kernel.blocks))]
-    planner = Planner(facts, views, scheduled(body, namer), namer)
+    planner = Planner(facts, views, scheduled(body, namer), namer, threads)
     placement = Placement(planner, warps, namer.fresh)
     stages = _stages(kernel, placement, scratch, threads, checked.device)
 
@@ -168,10 +170,12 @@ def emit(checked: Checked) -> Emitted:
     spell.known |= {var: Code(axes[axis], I32) for (axis, _), var in planner.coordinates.items()}
     spell.known |= {build.block_index(axis): Code(name, I32) for axis, name in enumerate(blocks)}
     spell.known |= {build.block_index(axis): spell(build.ZERO) for axis in range(len(blocks), 3)}
-    device = DevicePlan(placement, spell, {var: extent for (_, extent), var in planner.coordinates.items()}, namer)
+    bulk = _bulk_copied(placement, warps)
+    shared = {view.name for view in scratch} | {tile.name for tile in placement.tiles.values() if tile.shared}
+    steps = placement.steps if bulk else with_syncs(placement.steps, shared)
+    device = DevicePlan(steps, placement, spell, planner, layouts, namer)
     launcher = LauncherPlan(kernel, interface, tables, checked.device, aligned=True)
     gemms = [step for step in all_steps(placement.steps) if isinstance(step, Gemm)]
-    bulk = _bulk_copied(placement, warps)
     written = walk.written_buffers(kernel.body)
 
     def overlaps(view: View) -> bool:
@@ -196,10 +200,11 @@ def emit(checked: Checked) -> Emitted:
             overlapping=[view.name for view in tensors if overlaps(view)],
             scalars=scalars,
             blocks=blocks,
-            grid=[converted(spell(size), I32).text for size in kernel.blocks],
+            grid=[converted(spell(size), I32, fits=True).text for size in kernel.blocks],
             threads=threads,
             stages=stages,
             tiles=list(placement.tiles.values()),
+            held={t.name: math.prod(layouts.of(t.shape).held(t.shape)) for t in placement.tiles.values() if t.private},
             layouts=[(tile, layouts.of(tile.shape), axes[: len(tile.shape)]) for tile in placement.free_tiles()],
             swizzled=placement.swizzled(),
             device=device,

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilex.ir import build, views, walk
+from tilex.ir import build, elements, views, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import SIMD_WIDTH
-from tilex.ir.ops import Body
+from tilex.ir.ops import Body, Expr
 from tilex.ir.types import Shape
 from tilex.lower.tilelang.tensors import VECTOR_BYTES, View, offset_of
 
@@ -31,12 +31,37 @@ class Layout:
         spread = math.prod(count for _, count, _ in self.axes)
         return " + ".join([*terms, *[f"{names[-1]}_copy * {spread}"] * (self.copies > 1)])
 
+    def held(self, shape: Shape) -> Shape:
+        """The extents of the part that one thread holds."""
+        return tuple(extent // count for extent, (_, count, _) in zip(shape, self.axes, strict=True))
+
+    def slot(self, shape: Shape, coords: Sequence[Expr]) -> Expr:
+        """An element's place in its thread's part."""
+        places = [
+            build.add(build.mul(build.floordiv(coord, run * count), run), build.mod(coord, run))
+            for coord, (run, count, _) in zip(coords, self.axes, strict=True)
+        ]
+        return elements.flatten(places, self.held(shape))
+
+    def coords(self, shape: Shape, thread: Expr, slot: Expr) -> list[Expr]:
+        """The element in one place of one thread's part."""
+        return [
+            build.total(
+                (
+                    build.mul(build.floordiv(place, run), run * count),
+                    build.mul(build.mod(build.floordiv(thread, stride), count), run),
+                    build.mod(place, run),
+                )
+            )
+            for place, (run, count, stride) in zip(elements.unflatten(slot, self.held(shape)), self.axes, strict=True)
+        ]
+
 
 class Layouts:
     """Tiles of one shape have one layout, which suits the loads and stores of that shape."""
 
     def __init__(self, body: Body, tensors: dict[str, View], facts: Facts, threads: int) -> None:
-        self._threads = threads
+        self.threads = threads
         self._lanes: dict[Shape, int] = {}
         self._contiguous: dict[Shape, Counter[int]] = {}
         for op in walk.memory_ops(body):
@@ -53,14 +78,14 @@ class Layouts:
         """A warp runs along the axis that is contiguous in memory; further warps take other rows while there are any."""
         votes = self._contiguous.get(shape, Counter())
         fast = max(range(len(shape)), key=lambda axis: (votes[axis], axis))
-        run = min(self._lanes.get(shape, 1), shape[fast], max(math.prod(shape) // self._threads, 1))
+        run = min(self._lanes.get(shape, 1), shape[fast], max(math.prod(shape) // self.threads, 1))
         run = run if fast == len(shape) - 1 else 1
         rows = math.prod(shape) // shape[fast]
-        used = min(shape[fast] // run, max(SIMD_WIDTH, self._threads // rows))
+        used = min(shape[fast] // run, max(SIMD_WIDTH, self.threads // rows))
         axes = {fast: (run, used, 1)}
         for axis in reversed(range(len(shape))):
             if axis != fast:
-                count = min(shape[axis], self._threads // used)
+                count = min(shape[axis], self.threads // used)
                 axes[axis] = 1, count, used
                 used *= count
-        return Layout(tuple(axes[axis] for axis in range(len(shape))), self._threads // used)
+        return Layout(tuple(axes[axis] for axis in range(len(shape))), self.threads // used)

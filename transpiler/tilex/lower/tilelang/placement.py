@@ -3,6 +3,9 @@
 Tiles that meet element for element form a class, with one layout. A class takes its layout from a product, or from
 one larger class that it is reduced from or broadcast to, or else is given one. Every read that would ask for a
 second layout goes through a copy in shared memory.
+
+Inference takes time in proportion to the loops times the fragments. In a long kernel, the classes that would be
+given a layout are spread over plain arrays instead.
 """
 
 import math
@@ -10,6 +13,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from tilex.ir import walk
+from tilex.ir.kernel import SIMD_WIDTH
 from tilex.ir.ops import Expr
 from tilex.ir.types import Shape
 from tilex.lower.tilelang.legalise import GEMM_UNIT
@@ -32,7 +36,11 @@ from tilex.lower.tilelang.steps import (
     written,
 )
 
+#: The class of every loop over private tiles, whose layout follows from their shape.
+PRIVATE = "private tiles"
 _BANK_BYTES = 4
+#: Loops times the fragments that they touch: TileLang infers this much in a few seconds.
+_MOST_INFERENCE = 800
 
 
 @dataclass(frozen=True)
@@ -55,10 +63,15 @@ class Placement:
         self._needed = {tile.name for tile in self.tiles.values() if tile.mutable}
         self._join_classes()
         self._keep_left_operands()
+        self._long = self._inference() > _MOST_INFERENCE
         self._derive_layouts()
         self._reads = {id(step): self._indirect(step) for step in self._steps}
         self._skewed = self._read_by_columns()
         self._mirrors = {name: self._mirror(self.tiles[name]) for name in self._read_indirectly()}
+        for tile in self.tiles.values():
+            tile.private = (
+                bool(self._long and tile.shape) and not tile.shared and self._find(tile.name) not in self._layouts
+            )
         self.steps = self._rewritten(planner.steps)
 
     def whole_rows(self, gemm: Gemm) -> bool:
@@ -85,6 +98,12 @@ class Placement:
     def _loop(self, step: Map) -> Hashable:
         """What stands for a loop's class."""
         return step.target.array if self._fragment(step.target.array) else id(step)
+
+    def _inference(self) -> int:
+        touched = [[name for name in arrays(step) if self._fragment(name)] for step in self._steps]
+        direct = [step for step in self._steps if isinstance(step, Map) and self._fragment(step.target.array)]
+        merged = sum(all((id(step), cell) in self._direct for cell in cells_read(step)) for step in direct)
+        return (sum(map(bool, touched)) - merged * 2 // 3) * sum(map(len, touched))
 
     def _join_classes(self) -> None:
         for step in self._steps:
@@ -144,6 +163,8 @@ class Placement:
                         )
                         links.append((self._loop(step), shape, kept, cell.array, (id(step), cell)))
         for larger, shape, kept, name, read in sorted(links, key=lambda link: (-len(link[1]), link[4][1] != "target")):
+            if self._long and self._find(larger) not in self._layouts:
+                continue
             whole = self._layouts.get(self._find(larger), shape)
             rows = isinstance(whole, _Product) and whole.whole_rows and kept == (0,)
             layout = ("rows", shape[0]) if rows else (whole, kept)
@@ -201,9 +222,11 @@ class Placement:
     def _reduction(self, step: Reduction) -> list[Step]:
         source, target = step.source, step.target
         before: list[Step] = []
-        if not self._fragment(source):
-            source = self._temporary(source, "held", shared=False)
+        if self.tiles[source].private and math.prod(self.tiles[source].shape) > self._warps * SIMD_WIDTH:
+            source = self._temporary(source, "moved", shared=True)  # T.Parallel may not index a plain array
             before.append(self._copied(step.source, source))
+        if not self._fragment(source) or self.tiles[source].private:
+            before.append(self._copied(source, source := self._temporary(step.source, "held", shared=False)))
         if (id(step), "target") in self._direct or not self.tiles[target].shape:
             return [*before, replace(step, source=source)]
         own, shared = self._temporary(target, "part", shared=False), self._temporary(target, "moved", shared=True)
@@ -232,6 +255,8 @@ class Placement:
                 return replace(step, target=target, value=redirect(step.value), guard=redirect(step.guard))
             case Let():
                 return replace(step, value=redirect(step.value))
+            case Copy() if self.tiles[step.tile].private:
+                return replace(step.loop, is_copy=True)
             case Gemm():
                 left = step.left if (id(step), "left") in self._direct else self._mirrors.get(step.left, step.left)
                 return replace(step, left=left, right=self._mirrors.get(step.right, step.right))
@@ -249,12 +274,16 @@ class Placement:
             t.name for t in staged if t.shape[0] % 8 == 0 and t.shape[1] * t.dtype.size % 64 == 0 and t.dtype.size < 8
         ]
 
-    def same_class(self, first: str, second: str) -> bool:
-        return self._fragment(first) and self._fragment(second) and self._find(first) == self._find(second)
+    def class_of(self, step: Map) -> Hashable | None:
+        """The class of the fragments that a loop writes or reads element for element."""
+        own = [c.array for c in (step.target, *cells_read(step)) if c.coords == step.coords and self._fragment(c.array)]
+        if own and all(self.tiles[name].private for name in own):
+            return PRIVATE
+        return self._find(own[0]) if own else None
 
     def free_tiles(self) -> list[Tile]:
         """One fragment of each class that takes its layout from no other."""
-        fragments = [tile for tile in self.tiles.values() if tile.shape and not tile.shared]
+        fragments = [tile for tile in self.tiles.values() if tile.shape and not (tile.shared or tile.private)]
         roots = {self._find(tile.name): tile for tile in reversed(fragments)}
         return [tile for root, tile in reversed(roots.items()) if root not in self._layouts]
 

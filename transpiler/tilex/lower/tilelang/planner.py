@@ -43,8 +43,9 @@ def scheduled(body: Body, namer: Namer) -> Schedule:
 
 
 class Planner(Indexer):
-    def __init__(self, facts: Facts, views: dict[str, View], plan: Schedule, namer: Namer) -> None:
+    def __init__(self, facts: Facts, views: dict[str, View], plan: Schedule, namer: Namer, threads: int) -> None:
         super().__init__()
+        self._threads = threads
         self.facts, self._views, self._names, self._namer = facts, views, plan.names, namer
         self.plain = walk.Rewriter(lambda node: node.value if isinstance(node, Named) else node)
         #: Each named scalar as a leaf, so that nothing looks at the tiles that it was computed from.
@@ -67,6 +68,10 @@ class Planner(Indexer):
                 self.coordinates[key] = build.var(INDEX)
                 self.facts.ranges.define(self.coordinates[key], (0, key[1] - 1), [])
         return tuple(self.coordinates[key] for key in enumerate(shape))
+
+    def is_narrow(self, shape: Shape) -> bool:
+        """Whether it is a vector with at most one element a thread, which no wide load or store can move."""
+        return len(shape) == 1 and shape[0] <= self._threads
 
     def _held(self, value: Expr) -> DType:
         if value.dtype is INDEX:
@@ -262,47 +267,48 @@ class Planner(Indexer):
             access.mask, access.shape
         )
 
-    def _copy(self, access: Access, tile: str, loads: bool, any_fill: bool = False) -> Copy | None:
+    def _moved(self, access: Access, tile: str, loop: Map, any_fill: bool = False) -> Step:
+        """`loop`, which loads or stores a tile, as a copy if it is one."""
         view, plain = self._views[access.buffer], walk.map_access(access, self.plain)
-        box = as_box(plain, view, self.facts, any_fill) if access.dtype is view.dtype else None
+        whole = access.dtype is view.dtype and not self.is_narrow(self.tiles[tile].shape)
+        box = as_box(plain, view, self.facts, any_fill) if whole else None
         if box is None:
-            return None
-        corner = tuple(self.at(index, [build.ZERO] * len(access.shape)) for index in access.index)
-        aligned = all(
-            size * view.dtype.size % VECTOR_BYTES == 0 for size in (self.facts.divisor(box[0][-1]), box[1][-1])
+            return loop
+        corner = Cell(
+            view.name, tuple(self.at(i, [build.ZERO] * len(access.shape)) for i in access.index), dtype=view.dtype
         )
-        return Copy(tile, Cell(view.name, corner, dtype=view.dtype), tuple(box[1]), loads, aligned)
+        sizes = self.facts.divisor(box[0][-1]), box[1][-1]
+        aligned = all(size * view.dtype.size % VECTOR_BYTES == 0 for size in sizes)
+        return Copy(tile, corner, tuple(box[1]), loop.target.array == tile, loop, aligned)
 
     def _load(self, load: Load) -> None:
         name, access = self._declare(load.result), load.access
         unfilled = isinstance(load.fill, ops.Undef)
-        zero = access.mask == build.TRUE or load.fill == build.const(0, access.dtype)
-        tile = self.tiles.get(name)
-        if tile and self._staging and len(tile.shape) == 2 and tile.shape[1] * tile.dtype.size >= VECTOR_BYTES:
-            tile.shared = tile.staged = True
-        if tile and (zero or unfilled) and (copy := self._copy(access, name, True, unfilled)):
-            self.steps.append(copy)
-            return
         place, mask = self._place(access)
-        fill = (
-            build.const(0, place.dtype) if unfilled else build.cast(self._element(load.fill, access.shape), place.dtype)
-        )
-        self._set(load.result, build.cast(build.select(mask, place, fill), access.dtype))
+        fill = build.const(0, access.dtype) if unfilled else self._element(load.fill, access.shape)
+        value = build.cast(build.select(mask, place, build.cast(fill, place.dtype)), access.dtype)
+        if (tile := self.tiles.get(name)) is None:
+            self._set(load.result, value)
+            return
+        if self._staging and len(tile.shape) == 2 and tile.shape[1] * tile.dtype.size >= VECTOR_BYTES:
+            tile.shared = tile.staged = True
+        loop = Map(self.coords(tile.shape), self._cell(name), build.cast(value, tile.dtype))
+        zero = mask == build.TRUE or fill == build.const(0, access.dtype)
+        self.steps.append(self._moved(access, name, loop, unfilled) if zero else loop)
 
     def _store(self, store: Store) -> None:
         access, shape = store.access, build.squeezed(store.access.shape)
         place, mask = self._place(access)
         value = build.cast(self._element(store.value, access.shape), place.dtype)
-        if shape and build.squeezed(store.value.shape):
+        if shape and build.squeezed(store.value.shape) and not self.is_narrow(shape):
             narrowed = isinstance(value, Cast) and value.dtype.is_float and value.value.dtype is F32
             source = self._whole(value.operands[0] if narrowed else value, shape)
             if source is None or self.tiles[source].shared:
                 self._fill(source := self._temporary(f"{access.buffer}_new", place.dtype, shape), value)
                 value = self._cell(source)
-            if copy := self._copy(access, source, False):
-                self.steps.append(copy)
-                return
-        self.steps.append(Map(self.coords(shape), place, value, mask))
+            self.steps.append(self._moved(access, source, Map(self.coords(shape), place, value, mask)))
+        else:
+            self.steps.append(Map(self.coords(shape), place, value, mask))
 
     def _atomic(self, atomic: Atomic) -> None:
         access, shape = atomic.access, build.squeezed(atomic.access.shape)

@@ -57,11 +57,22 @@ def constant(value: Number, dtype: DType) -> Code:
     if dtype is F32 or (dtype is I32 and value > I32.limits[0]):
         return Code(text, dtype, _PREFIX if text[0] == "-" else _ATOM, value)
     if value > I64.limits[1]:
-        return Code(f"T.uint64(T.int64({I64.wrap(int(value))}))", dtype)
+        return Code(f"T.reinterpret(T.int64({I64.wrap(int(value))}), T.uint64)", dtype)
     return Code(f"{type_name(dtype)}({text})", dtype)
 
 
-def converted(code: Code, dtype: DType) -> Code:
+def _wrapped(code: Code, dtype: DType) -> Code:
+    """An integer cast that may change the value. TileLang takes the range of any cast to lie within its operand's."""
+    if dtype.bits < code.dtype.bits:
+        low_bits = Code(f"{code.within(_PREFIX)} & {constant(2**dtype.bits - 1, code.dtype).text}", code.dtype, _BITS)
+        code = converted(low_bits, DType(f"u{dtype.bits}"), fits=True)
+    elif dtype.bits > code.dtype.bits:
+        code = converted(code, DType(f"i{dtype.bits}"))
+    return code if code.dtype is dtype else Code(f"T.reinterpret({code.text}, {type_name(dtype)})", dtype)
+
+
+def converted(code: Code, dtype: DType, fits: bool = False) -> Code:
+    """`fits` promises that an integer keeps its value."""
     if code.dtype is dtype:
         return code
     if code.number is not None and dtype is I64:
@@ -74,7 +85,21 @@ def converted(code: Code, dtype: DType) -> Code:
         code = converted(code, F32)
     if code.dtype is F32 and dtype.is_int and dtype.bits < 32:
         code = converted(code, I32)
+    if code.dtype.is_int and dtype.is_int and not fits and any(dtype.wrap(end) != end for end in code.dtype.limits):
+        return _wrapped(code, dtype)
     return Code(f"T.cast({code.text}, {type_name(dtype)})", dtype)
+
+
+def _unfolded(code: Code) -> Code:
+    """A zero that TileLang does not see: it would take any product with one to be zero."""
+    if code.number != 0:
+        return code
+    return Code(f"T.reinterpret(T.uint32({'0x80000000' if code.text[0] == '-' else 0}), T.float32)", F32)
+
+
+def _cancels(left: Expr, right: Expr) -> bool:
+    """Whether TileLang would simplify this difference as if floats did not round, and were all finite."""
+    return left == right or left in right.operands or right in left.operands
 
 
 class Speller:
@@ -102,7 +127,11 @@ class Speller:
                 code = self(value)
                 if expr.dtype is INDEX and code.dtype in (I32, I64):
                     return code
-                return converted(code, I64 if expr.dtype is INDEX and code.dtype.is_float else self.held(expr))
+                dtype = I64 if expr.dtype is INDEX and code.dtype.is_float else self.held(expr)
+                fits = (
+                    value.dtype.is_int and dtype.is_int and self._facts.within(build.cast(value, INDEX), *dtype.limits)
+                )
+                return converted(code, dtype, fits)
             case ops.Bitcast(value):
                 return Code(f"T.reinterpret({self(value).text}, {type_name(expr.dtype)})", expr.dtype)
             case Unary():
@@ -169,10 +198,14 @@ class Speller:
 
     def _binary(self, expr: Binary) -> Code:
         op, (a, b) = expr.op, self._pair(expr, expr.left, expr.right)
+        if a.dtype.is_float and op in ("mul", "div"):
+            a, b = _unfolded(a), _unfolded(b)
         if op in _BITWISE:
             return Code(f"{a.within(_PREFIX)} {_BITWISE[op]} {b.within(_PREFIX)}", a.dtype, _BITS)
         if op == "div" and a.dtype.is_float and b.number is not None and abs(math.frexp(b.number)[0]) != 0.5:
             return Code(f"T.ieee_fdiv({a.text}, {b.text})", F32)  # `/` would multiply by a rounded reciprocal
+        if op == "sub" and a.dtype.is_float and _cancels(expr.left, expr.right):
+            return Code(f"T.ieee_sub({a.text}, {b.text})", F32)
         if op not in _INFIX and not (op == "div" and a.dtype.is_float):
             return self._call(op, a, b)
         symbol, precedence = _INFIX.get(op, ("/", _PRODUCT))

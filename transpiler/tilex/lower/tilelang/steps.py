@@ -31,6 +31,8 @@ class Tile:
     shape: Shape
     mutable: bool = False
     shared: bool = False
+    #: Whether each thread holds its part in a plain array, out of sight of layout inference.
+    private: bool = False
     #: Elements added to each row in shared memory, so that a column's lie in different banks.
     skew: int = 0
     #: Whether it is a pipelined loop's, which keeps a copy for each stage.
@@ -45,6 +47,7 @@ class Map:
     target: Cell
     value: Expr
     guard: Expr = build.TRUE
+    is_copy: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Copy:
     #: The box's extent on each axis of the tensor.
     extents: Shape
     loads: bool
+    #: The same, element by element.
+    loop: Map
     #: Whether the box starts on 16 bytes within a row, as the tensor memory accelerator needs.
     aligned: bool = False
 

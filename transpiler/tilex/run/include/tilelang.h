@@ -13,6 +13,13 @@ struct bfloat16_t : __nv_bfloat16 {
     bfloat16_t(__nv_bfloat16 value) : __nv_bfloat16(value) {}
     __nv_bfloat16 to_nv_bfloat16() const { return *this; }
 };
+namespace std {
+template <class T>
+struct numeric_limits {
+    static T infinity() { return __builtin_inff(); }
+    static T quiet_NaN() { return __builtin_nanf(""); }
+};
+}  // namespace std
 typedef float tfloat32_t;
 #define CUDART_INF_F __builtin_inff()
 #define CUDART_NAN_F __builtin_nanf("")

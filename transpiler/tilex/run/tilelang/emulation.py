@@ -19,6 +19,7 @@ from tilex.run.job import Array, Job, storage_dtype
 from tilex.run.threads import cuda
 
 ROUTE = "TileLang's CUDA for sm_80, emulated (C++ on CPU fibers)"
+_LOCAL_ARRAY = re.compile(r"^( +(?:signed |unsigned )?\w+ \w+\[\d+\]);$", re.MULTILINE)
 _FLOATS = {torch.float32: F32, torch.float16: F16, torch.bfloat16: BF16}
 
 
@@ -34,9 +35,10 @@ def lowered(function: Any, pass_configs: dict[str, Any]) -> Lowered:
     with tvm.transform.PassContext(opt_level=3, config=pass_configs), target:
         result = tilelang.lower(function, target=target)
     [kernel] = result.device_mod.functions.values()
-    source = result.kernel_source
     # The definition alone: not the includes, nor the declaration before it.
-    return Lowered(function, source[source.rindex('extern "C" __global__') :].removeprefix('extern "C" '), kernel.attrs)
+    source = result.kernel_source.rpartition('extern "C" ')[2]
+    # A thread's arrays are read as vectors, which in registers need no alignment.
+    return Lowered(function, _LOCAL_ARRAY.sub(r"\1 __align__(32);", source), kernel.attrs)
 
 
 def _value(expr: Any, sizes: dict[str, Number]) -> int:
