@@ -6,13 +6,14 @@ from dataclasses import replace
 from tilex.ir import build, walk
 from tilex.ir.contract import Contract, declared_dtype
 from tilex.ir.errors import InputError, Loc, UnsupportedError
-from tilex.ir.kernel import Buffer, Space
+from tilex.ir.kernel import Buffer
 from tilex.ir.launch import Launch
-from tilex.ir.ops import Body, Expr
+from tilex.ir.ops import Binary, Body, Expr, Stmt
+from tilex.ir.poly import Poly
 from tilex.ir.spelling import format_expression
 from tilex.ir.types import F32, U8, DType
 from tilex.lift.mojo import storage
-from tilex.lift.mojo.context import Context
+from tilex.lift.mojo.context import Context, as_accessed
 from tilex.lift.mojo.values import (
     UNKNOWN,
     Address,
@@ -29,7 +30,7 @@ from tilex.lift.mojo.values import (
     Vector,
 )
 from tilex.lift.threads.memory import Memory
-from tilex.lift.threads.pointers import NULL, Pointer
+from tilex.lift.threads.pointers import NULL, Pointer, as_poly
 
 
 def _parts(name: str, kind: Type) -> list[tuple[str, Type]]:
@@ -46,6 +47,13 @@ def _leaves(name: str, kind: Type) -> Iterator[tuple[str, Type]]:
     elif not isinstance(kind, StaticType):
         for key, part in _parts(name, kind):
             yield from _leaves(key, part)
+
+
+def _expanded(index: Expr) -> Poly:
+    if isinstance(index, Binary) and index.op in ("add", "sub", "mul"):
+        left, right = _expanded(index.left), _expanded(index.right)
+        return left * right if index.op == "mul" else left + right if index.op == "add" else left - right
+    return as_poly(index)
 
 
 class Arguments:
@@ -78,7 +86,8 @@ class Arguments:
         self._named: dict[str, list[Expr]] = {}
         for name in pointers:
             self._buffers[name] = self.contract.buffer(name, self._dtype(name), loc=self._leaves[name][1])
-            self._memories[name] = Memory(name, c.b.tick(), Space.GLOBAL, self._buffers[name].dtype)
+            self._memories[name] = c.memory(self._buffers[name])
+            self._memories[name].fixed = self.contract.buffer_dtype(name) is not None
         for group in launch.aliases:
             for name in set(group) & set(pointers):
                 self._memories[name].aliases += [
@@ -144,6 +153,33 @@ class Arguments:
             self._named[name] = [size for size in shape if size in given]
         return Layout(shape, steps)
 
+    def by_axis(self, body: Body) -> Body:
+        """Give each access to a tensor whose extents we named one index an axis, for inference to bound them by."""
+
+        def split(stmt: Stmt) -> list[Stmt]:
+            if not isinstance(stmt, walk.MemoryOp) or not self._named.get(stmt.access.buffer):
+                return [stmt]
+            access, buffer = stmt.access, self._buffers[stmt.access.buffer]
+            rest, index = _expanded(access.index[0]), []
+            for stride in map(_expanded, buffer.element_strides[:-1]):
+                ((factors, weight),) = stride.terms.items()
+                whole, rest = rest.divide(factors, weight)
+                index.append(whole)
+            if (
+                not any(index)
+                or self._memories[buffer.name].dtype is not buffer.dtype
+                or not walk.symbols(buffer.element_strides)
+                or buffer.strides
+                or access.dtype is not buffer.dtype
+            ):
+                return [stmt]
+            indices = [part.to_expr() for part in (*index, rest)]
+            return [
+                replace(stmt, access=build.access(buffer.name, buffer.dtype, indices, access.mask, shape=access.shape))
+            ]
+
+        return walk.map_statements(body, split)
+
     def finished(self, body: Body, grid: Sequence[Expr]) -> tuple[list[Buffer | str], list[str]]:
         """The kernel's parameters, and what was assumed of them. Extents that nothing asks for are left to inference."""
         used, notes = set(walk.symbols([*walk.all_inputs(body), *grid])), []
@@ -153,4 +189,5 @@ class Arguments:
                 self._buffers[name] = replace(buffer, shape=None, strides=None)
             elif sizes:
                 notes.append(f"{name} is {buffer.dtype}[{', '.join(map(format_expression, buffer.extents))}]")
+        self._buffers = {name: as_accessed(buffer, self._memories[name]) for name, buffer in self._buffers.items()}
         return self.declared, notes

@@ -95,7 +95,10 @@ def _inferred(
         given = dict(zip(names, library.bind(items, head.spec, head.name), strict=True))
     else:
         given = match(head.node.get("parameters"), items) if isinstance(head, Template) else {}
-    for name, value in _held_parameters(actual).items():
+    held = _held_parameters(actual)
+    if isinstance(head, Template) and head.node.kind == "alias":
+        held = dict(_inferred(c, head.node["value"], actual, set(given), head.scope))
+    for name, value in held.items():
         if isinstance(inner := given.get(name), Node):
             yield from _inferred(c, inner, value, open_names, scope)
 
@@ -132,6 +135,11 @@ def _result_argument(node: Node) -> Node | None:
     return next((formal for formal in node.formals("arguments") if _convention(formal) == "out"), None)
 
 
+def _values(formal: Node, given: dict[str, object]) -> tuple[object, ...]:
+    value = given.get(formal.word("name"))
+    return value if isinstance(value, tuple) and formal.get("variadic") else () if value is None else (value,)
+
+
 def _bound(c: Context, function: Function, node: Node, arguments: Items) -> _Binding:
     node.require_valid()
     result = _result_argument(node)
@@ -140,12 +148,9 @@ def _bound(c: Context, function: Function, node: Node, arguments: Items) -> _Bin
     parameters = match(node.get("parameters"), function.parameters)
     scope = Scope(function.scope)
     open_names = {formal.word("name") for formal in node.formals("parameters")} - set(parameters)
-    typed = [
-        f for f in node.formals("arguments") if f.get("type") and f.word("name") in given and not f.get("variadic")
-    ]
-    for formal in sorted(typed, key=lambda formal: isinstance(given[formal.word("name")], int | float)):
-        actual = storage.type_of(given[formal.word("name")])
-        parameters = dict(_inferred(c, formal["type"], actual, open_names, function.scope)) | parameters
+    typed = [(f["type"], value) for f in node.formals("arguments") if f.get("type") for value in _values(f, given)]
+    for pattern, value in sorted(typed, key=lambda pair: isinstance(pair[1], int | float)):
+        parameters = dict(_inferred(c, pattern, storage.type_of(value), open_names, function.scope)) | parameters
     bind_parameters(c, node, scope, parameters)
     binding = _Binding(node, scope, {})
     for formal in node.formals("arguments"):
@@ -163,8 +168,10 @@ def _bind_argument(c: Context, binding: _Binding, formal: Node, given: dict[str,
     by_reference = _convention(formal) in _BY_REFERENCE
     if not (isinstance(value, Place) and (by_reference or isinstance(actual, ArrayType | StructType))):
         value = tuple(map(c.load, value)) if isinstance(value, tuple) else c.load(value)
-    if formal.get("type") and not formal.get("variadic"):
+    if formal.get("type") and formal["type"].kind != "splat":
         kind = c.constant(formal["type"], binding.scope)
+        if formal.get("variadic") and isinstance(value, tuple):
+            value, kind = tuple(c.convert(item, kind) for item in value), None
         if not isinstance(value, Place) or (isinstance(kind, Type) and kind != actual):
             converted = c.convert(c.load(value), kind)
             changed = storage.type_of(converted) != actual

@@ -4,17 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from tilex.ir import build
 from tilex.ir.errors import Loc
 from tilex.ir.kernel import Buffer, Space
-from tilex.ir.ops import Expr
+from tilex.ir.ops import Const, Expr
 from tilex.ir.types import DType
 from tilex.lift.mojo import storage
 from tilex.lift.mojo.syntax import Node
-from tilex.lift.mojo.values import Items, Place, Scope
+from tilex.lift.mojo.values import ArrayType, Items, Place, Scope
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.memory import Memory
 from tilex.lift.threads.pointers import Pointer
+from tilex.lift.threads.private import Private
 
 
 class RetryError(Exception):
@@ -53,7 +56,18 @@ class Launching:
     #: For each tensor argument whose rank is a guess, what to retry.
     guessed_ranks: dict[str, str] = field(default_factory=dict)
     taken: set[str] = field(default_factory=set)
-    shared: dict[object, tuple[Memory, Buffer]] = field(default_factory=dict)
+    #: The element types that an earlier attempt found for buffers.
+    retyped: dict[str, DType] = field(default_factory=dict)
+    #: The shared arrays and constant tables.
+    own: dict[object, tuple[Memory, Buffer]] = field(default_factory=dict)
+
+
+def as_accessed(buffer: Buffer, memory: Memory) -> Buffer:
+    """The same bytes, in the type that the accesses settled on."""
+    if memory.dtype is None or memory.dtype is buffer.dtype:
+        return buffer
+    count = build.floordiv(build.mul(buffer.span, buffer.dtype.size), memory.dtype.size) if buffer.shape else None
+    return replace(buffer, dtype=memory.dtype, shape=None if count is None else (count,), strides=None)
 
 
 class Context(ABC):
@@ -104,7 +118,16 @@ class Context(ABC):
         storage.store(self.b, place, self.convert(value, place.type))
 
     def place(self, value: object) -> Place:
-        return value if isinstance(value, Place) else storage.declare(self.b, "", value)
+        """Where a value is. One that is nowhere gets a temporary, or a read-only table if it is an array of constants."""
+        if isinstance(value, Place):
+            return value
+        place, leaves = storage.declare(self.b, "", value), storage.flatten(value)
+        entries = tuple(leaf for leaf in leaves if isinstance(leaf, Const))
+        if isinstance(place.type, ArrayType) and len(entries) == len(leaves) and len({e.dtype for e in entries}) == 1:
+            (variable,) = place.pointer.targets
+            assert isinstance(variable, Private)
+            variable.read_only, variable.as_buffer = True, partial(self._table, entries)
+        return place
 
     def mark(self, node: Node) -> None:
         self.b.loc = replace(node.loc, caller=self.frame.caller) if self.frame.caller else node.loc
@@ -127,15 +150,36 @@ class Context(ABC):
         self.b.loc = loc
         return value
 
+    def _fresh(self, usual: str) -> str:
+        """A name for a buffer of the kernel's own: that of the variable being declared, if it is free."""
+        taken = self.launching.taken
+        stem = self.naming if self.naming.isidentifier() and self.naming.isascii() else usual
+        names = (stem if k == 1 else f"{stem}_{k}" for k in range(1, len(taken) + 2))
+        taken.add(name := next(name for name in names if name not in taken))
+        return name
+
+    def memory(self, buffer: Buffer) -> Memory:
+        """A buffer whose type changes if narrower values are stored in it. A pool of bytes takes that of its uses."""
+        is_pool = buffer.space is Space.SCRATCH and buffer.dtype.size == 1
+        dtype = self.launching.retyped.get(buffer.name, None if is_pool else buffer.dtype)
+        memory = Memory(buffer.name, self.b.tick(), buffer.space, dtype)
+        memory.fixed, memory.typed = False, not is_pool
+        return memory
+
     def shared(self, dtype: DType, shape: Sequence[Expr] | None, site: object = None) -> Pointer:
         """The block's memory for the allocation being lifted: the same each time that its code is run again."""
-        state = self.launching
-        key = site or (self.b.loc, self.instance, dtype, tuple(shape or ()))
-        if key not in state.shared:
-            stem = self.naming if self.naming.isidentifier() and self.naming.isascii() else "shared"
-            names = (stem if k == 1 else f"{stem}_{k}" for k in range(1, len(state.taken) + 2))
-            name = next(name for name in names if name not in state.taken)
-            state.taken.add(name)
-            buffer = Buffer(name, dtype, tuple(shape) if shape else None, Space.SCRATCH, loc=self.b.loc)
-            state.shared[key] = Memory(name, self.b.tick(), Space.SCRATCH, dtype), buffer
-        return Pointer((state.shared[key][0],))
+        own, key = self.launching.own, site or (self.b.loc, self.instance, dtype, tuple(shape or ()))
+        if key not in own:
+            buffer = Buffer(
+                self._fresh("shared"), dtype, tuple(shape) if shape else None, Space.SCRATCH, loc=self.b.loc
+            )
+            own[key] = self.memory(buffer), buffer
+        return Pointer((own[key][0],))
+
+    def _table(self, entries: tuple[Const, ...]) -> Memory:
+        own, dtype = self.launching.own, entries[0].dtype
+        if entries not in own:
+            name, data = self._fresh("table"), tuple(entry.value for entry in entries)
+            buffer = Buffer(name, dtype, (build.const(len(data)),), Space.CONSTANT, data=data, loc=self.b.loc)
+            own[entries] = Memory(name, self.b.tick(), Space.CONSTANT, dtype), buffer
+        return own[entries][0]

@@ -16,17 +16,19 @@ from tilex.ir.spelling import format_expression
 from tilex.ir.types import DType
 from tilex.lift.mojo import calls, flights, numbers, storage
 from tilex.lift.mojo.arguments import Arguments
-from tilex.lift.mojo.context import Frame, Launching, RetryError
+from tilex.lift.mojo.context import Frame, Launching, RetryError, as_accessed
 from tilex.lift.mojo.evaluator import Evaluator
 from tilex.lift.mojo.host import Host, is_grid_loop, takes_context
 from tilex.lift.mojo.library import Generic
 from tilex.lift.mojo.names import Files
-from tilex.lift.mojo.parameters import OPEN, Parameters
+from tilex.lift.mojo.parameters import ARGUMENT, OPEN, Parameters
 from tilex.lift.mojo.promises import Promises
 from tilex.lift.mojo.std.core import parts_of
 from tilex.lift.mojo.syntax import Node
-from tilex.lift.mojo.values import Items, Name, Scope, StaticType, Tensor, Type, type_from
-from tilex.lift.threads import guesses
+from tilex.lift.mojo.values import INT, Items, Name, Scope, StaticType, Tensor, Type, as_int, type_from
+from tilex.lift.threads import guesses, swaps
+from tilex.lift.threads.cycles import close_cycles
+from tilex.lift.threads.memory import RetypedError
 from tilex.lift.threads.builder import Builder
 
 Threads = tuple[int, ...]
@@ -44,6 +46,7 @@ class Entry:
         self._words = host.reach(node)
         self._site = next((site for site in host.launches if site.function is node), None)
         self._ranks: dict[str, int] = {}
+        self._retyped: dict[str, DType] = {}
 
     def readings(self) -> Iterator[Kernel]:
         launch = self._launch
@@ -65,13 +68,28 @@ class Entry:
         return tuple(map(int, filter(None, sizes))) if all(isinstance(n, int) and n > 0 for n in sizes) else ()
 
     def _launched(self, kernel: Kernel) -> Iterator[Kernel]:
-        """A kernel whose types fix every size is read first with the file's own grid."""
+        """With any grid and with the file's own, which is first if types fix every size; last, with its arguments."""
         extents = [extent for buffer in walk.used_buffers(kernel) for extent in buffer.shape or [build.symbol("n")]]
-        grid = self._host_sizes("grid_dim") if kernel.grid is None and not walk.symbols(extents) else ()
-        if grid:
-            inferred = (*kernel.inferred, f"grid = {list(grid)}")
-            yield replace(kernel, grid=tuple(map(build.const, grid)), inferred=inferred)
-        yield kernel
+        if kernel.grid is not None or not (grid := self._host_sizes("grid_dim")):
+            yield kernel
+            return
+        inferred = (*kernel.inferred, f"grid = {list(grid)}")
+        launched = replace(kernel, grid=tuple(map(build.const, grid)), inferred=inferred)
+        yield from (kernel, launched) if walk.symbols(extents) else (launched, kernel)
+        if sizes := self._host_arguments(kernel):
+            yield replace(launched, assumes=(*launched.assumes, *sizes))
+
+    def _host_arguments(self, kernel: Kernel) -> list[Expr]:
+        """For each integer argument that the file's own launch gives a constant, that it has that value."""
+        assert self._site is not None
+        formals = self._node.formals("arguments")
+        given = [item for item in self._site.call["items"].children if item.kind != "keyword"][-len(formals) :]
+        values = {
+            name: numbers.literal(self._host.constant(self._c, node))
+            for formal, node in zip(formals, given, strict=False)
+            if (name := formal.word("name")) in kernel.scalars and kernel.scalars[name].dtype.is_int
+        }
+        return [build.eq(build.symbol(name), value) for name, value in values.items() if isinstance(value, int)]
 
     def _hints(self) -> guesses.Hints:
         if is_grid_loop(self._node):
@@ -92,6 +110,8 @@ class Entry:
         for _ in range(_MAX_RETRIES):
             try:
                 return self._attempt(threads, origin)
+            except RetypedError as change:
+                self._retyped[change.name] = change.dtype
             except RetryError as retry:
                 if retry.subject == "threads":
                     threads, origin = (retry.value,), "stated"
@@ -139,10 +159,13 @@ class Entry:
     def _arguments(self, parameters: dict[Node, object], dynamic: list[str]) -> Arguments:
         """Bind the arguments, and with them the layout parameters that were left open."""
         typed, earlier = [], dict[str, object]()
+        sizes = [formal for formal, value in parameters.items() if value is ARGUMENT]
+        parameters |= {formal: as_int(build.symbol(formal.word("name"))) for formal in sizes}
         for formal in self._formals():
             kind = self._type(formal, self._scope(parameters, earlier))
             typed.append((formal.word("name"), kind, formal.loc))
             earlier[formal.word("name")] = kind
+        typed += [(formal.word("name"), INT, formal.loc) for formal in sizes]
         open_layouts = {formal: self._parameters.typed_by(formal) for formal, v in parameters.items() if v is OPEN}
         families = {name: names[0] for names in open_layouts.values() for name in names}
         arguments = Arguments(self._c, self._launch, typed, dynamic, families, self._ranks)
@@ -165,7 +188,9 @@ class Entry:
         if math.prod(threads) > _MAX_THREADS:
             raise InputError(f"a block of over {_MAX_THREADS:,} threads", launch.loc or node.loc)
         c.b = Builder((1,), node.loc)
-        state = c.launching = Launching(threads_guessed=origin == "guessed", has_grid=launch.grid is not None)
+        state = c.launching = Launching(
+            threads_guessed=origin == "guessed", has_grid=launch.grid is not None, retyped=self._retyped
+        )
         parameters, notes = self._parameters.at(math.prod(threads))
         own = {formal.word("name") for formal in self._formals()}
         dynamic = [
@@ -186,7 +211,8 @@ class Entry:
             name = formal.word("name")
             scope.names[name] = storage.declare(c.b, name, arguments.values[name])
         calls.run_body(c, Frame(node, scope, c.b.tick()))
-        body = cleanup.prune(flights.settled(tuple(c.b.body)))
+        body = swaps.resolve(cleanup.prune(flights.settled(tuple(c.b.body))))
+        body = arguments.by_axis(close_cycles(body))
         params, shapes = arguments.finished(body, state.grid or ())
         touched = walk.read_buffers(body) | walk.written_buffers(body)
         kernel = contract.kernel(
@@ -196,7 +222,7 @@ class Entry:
             Model.THREADS,
             node.loc,
             threads=threads,
-            locals=[buffer for _, buffer in state.shared.values() if buffer.name in touched],
+            locals=[as_accessed(buffer, memory) for memory, buffer in state.own.values() if buffer.name in touched],
             inferred=[*([f"threads = {list(threads)}"] if origin else []), *notes, *shapes],
         )
         kernel = replace(kernel, assumes=(*kernel.assumes, *promises.assumed))

@@ -18,7 +18,7 @@ from tilex.lift.mojo.values import Items, Lazy, Scope
 _LAUNCH = r"(?:enqueue|compile)_function\w*"
 _DEVICE_WORDS = frozenset({*POSITIONS, "lane_id", "warp_id"})
 _DATED = re.compile(r"^(?:fn|alias) |^(?:from|import) (?:gpu|math|memory|sys)\b", re.M)
-_MAX_STEPS = 8
+_MAX_STEPS, _MAX_CALLERS = 8, 4
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,7 @@ def _before(node: Node) -> Iterator[tuple[Node, list[Node]]]:
 class Host:
     def __init__(self, file: File) -> None:
         self.file = file
+        self._launched: dict[tuple[Node, Evaluator], dict[str, object]] = {}
         self.dated = any(_DATED.match(node.text) for node in file.statements)
         self._functions = [inner for node in file.statements for inner in _functions_in(node)]
 
@@ -101,11 +102,14 @@ class Host:
             sites.append(self._followed(next(iter(holder["items"].children), None), call))
         return sorted(filter(None, sites), key=lambda site: site.keyword("block_dim") is None)
 
-    def site_of(self, function: Node) -> Site | None:
-        """A function's first launch, or else its first call."""
+    def parameters_of(self, c: Evaluator, function: Node, depth: int = 0) -> dict[str, object]:
+        """The constant parameters of a function's first launch, or else of the call that gives the most."""
+        if depth > _MAX_CALLERS or not function.formals("parameters"):
+            return {}
         callers = (self._followed(call["value"], call) for call in self._calls(re.escape(function.word("name"))))
-        found = [site for site in self.launches if site.function is function] or filter(None, callers)
-        return next((site for site in found if site.function is function), None)
+        launches = [site for site in self.launches if site.function is function]
+        sites = launches[:1] or [site for site in callers if site and site.function is function][:_MAX_CALLERS]
+        return max((self._parameters_at(c, site, depth + 1) for site in sites), key=len, default={})
 
     def reach(self, function: Node) -> set[str]:
         """The words in a function, and in every definition that it leads to."""
@@ -157,8 +161,7 @@ class Host:
                 scope = _with_statement(c, statement, scope)
         return scope
 
-    def parameters_at(self, c: Evaluator, site: Site, depth: int = 0) -> dict[str, object]:
-        """Those of a site's parameters that are constant."""
+    def _parameters_at(self, c: Evaluator, site: Site, depth: int) -> dict[str, object]:
         nodes = site.parameters.children if site.parameters else []
         named = {node.word("name"): node["value"] for node in nodes if node.kind == "keyword"}
         try:
@@ -173,8 +176,9 @@ class Host:
         """The value of an expression in host code; None if it has no plain one."""
 
         def formals(function: Node) -> dict[str, object]:
-            site = self.site_of(function) if depth < _MAX_STEPS and function.formals("parameters") else None
-            return self.parameters_at(c, site, depth + 1) if site else {}
+            if (function, c) not in self._launched:
+                self._launched[function, c] = self.parameters_of(c, function, depth)
+            return self._launched[function, c]
 
         try:
             return node and c.b.trial(lambda: c.constant(node, self.scope_at(c, node, formals))).result

@@ -61,8 +61,8 @@ def attribute(c: Context, names: Names, value: object, name: str) -> object:
     kind = value if isinstance(value, Type) else storage.type_of(value)
     if isinstance(kind, StructType):
         return _struct_member(c, names, value, kind, name)
-    if isinstance(value, Place) and (Place, name) in METHODS and isinstance(kind, ArrayType):
-        return _library_member(c, value, name)
+    if (Place, name) in METHODS and isinstance(kind, ArrayType) and value is not kind:
+        return _library_member(c, c.place(value), name)
     if (type(kind), name) not in PROPERTIES or isinstance(kind, TensorType):
         value = c.load(value)
     owners = [value, storage.materialised(value), value if isinstance(value, Type) else storage.type_of(value)]

@@ -15,9 +15,9 @@ from tilex.lift.mojo.host import Host, enclosing
 from tilex.lift.mojo.syntax import Node
 from tilex.lift.mojo.values import Name, as_int
 
-OPEN = Name(("_",))
+OPEN, ARGUMENT = Name(("_",)), Name(("an argument",))
 _THREAD_COUNT = re.compile(r"(?i)(num_|n_?)?threads|threads_per_block|tpb|block_?(size|dim|threads)?")
-#: Usual values for a parameter that shapes the kernel, by its name. Any other integer stays a size.
+#: Usual values for a parameter that shapes the kernel, by its name.
 _USUAL = {re.compile(r"(?i).*(simd|vec|unroll).*|width|t[mn]"): 4, re.compile(r"(?i).*tile.*|b[mnk]|block_[mnk]"): 16}
 
 
@@ -34,8 +34,7 @@ class Parameters:
         self._values: dict[Node, object] = {}
         self._notes: list[str] = []
         for function in self.functions:
-            site = host.site_of(function) if function.formals("parameters") else None
-            launched = host.parameters_at(c, site) if site else {}
+            launched = host.parameters_of(c, function)
             for formal in function.formals("parameters"):
                 self._settle(formal, launched.get(formal.word("name")))
         self.launch = replace(launch, constants=self._constants(host) | launch.constants)
@@ -110,7 +109,10 @@ class Parameters:
         return defaults | {formal.word("name"): self._values[formal] for formal in formals if formal in self._values}
 
     def at(self, threads: int) -> tuple[dict[Node, object], list[str]]:
-        """The values for a block of this many threads, with what was assumed. An open layout is `OPEN`."""
+        """The values for a block of this many threads, with what was assumed.
+
+        A layout with no value is `OPEN`; an integer with none is `ARGUMENT`, unless a buffer's shape names it.
+        """
         values, notes = dict(self._values), list(self._notes)
         for formal in (formal for function in self.functions for formal in function.formals("parameters")):
             name, kind = formal.word("name"), formal.word("type")
@@ -124,7 +126,10 @@ class Parameters:
                 guess = (
                     None if self._is_a_size(name) else threads if _THREAD_COUNT.fullmatch(name) else next(usual, None)
                 )
-                values[formal] = as_int(build.symbol(name) if guess is None else guess)
+                if guess is not None or self._is_a_size(name):
+                    values[formal] = as_int(build.symbol(name) if guess is None else guess)
+                elif name in self._used:
+                    values[formal] = ARGUMENT
             elif kind == "DType":
                 values[formal] = guess = F32
             if guess is not None and name in self._used:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from tilex.ir import build
 from tilex.ir.errors import InputError, UnsupportedError
@@ -102,7 +103,7 @@ def _declare_by_assigning(c: Context, target: Node, value: object) -> None:
     if function is None or function["body"].words.count(name) == block.words.count(name):
         c.scope.names[name] = storage.declare(c.b, name, value)
     else:
-        c.frame.scope.names[name] = storage.declare(c.b, name, value, c.frame.born)
+        c.frame.scope.names[name] = storage.declare_early(c.b, name, value, c.frame.born)
 
 
 def assign(c: Context, target: Node, value: object) -> None:
@@ -155,9 +156,10 @@ def _return(c: Context, node: Node) -> None:
     if value is not None and frame.result:
         c.assign(frame.result, value)
     elif value is not None:
-        frame.result = storage.declare(c.b, "", c.convert(value, frame.result_type), frame.born)
-        for cell in getattr(frame.result.pointer.targets[0], "cells", {}).values():
-            cell.lenient = True
+        in_loop = any(
+            outer.kind in ("for", "while") for outer in takewhile(lambda n: n is not frame.function, node.ancestors())
+        )
+        frame.result = storage.declare_early(c.b, "", c.convert(value, frame.result_type), frame.born, zeroed=in_loop)
     c.b.leave("return")
 
 

@@ -173,17 +173,27 @@ def undefined(kind: Type) -> object:
     return assemble(kind, (unset(dtype) for _, dtype, _ in slots(kind)))
 
 
-def declare(b: Builder, name: str, value: object, born: int | None = None) -> Place:
-    """A new variable. With `born`, it counts as having stood unset since then, outside the current branch."""
+def _variable(b: Builder, name: str, kind: Type, leaves: Sequence[Leaf]) -> Private:
+    contents = [(at, name and name + suffix, leaf) for (at, _, suffix), leaf in zip(slots(kind), leaves, strict=True)]
+    return Private(b, name or "a temporary value", size_of(kind), contents)
+
+
+def declare(b: Builder, name: str, value: object) -> Place:
     kind = type_of(value)
-    leaves = zip(slots(kind), flatten(undefined(kind) if born else value), strict=True)
-    contents = [(position, name and name + suffix, leaf) for (position, _, suffix), leaf in leaves]
-    variable = Private(b, name or "a temporary value", size_of(kind), contents)
-    place = Place(Pointer((variable,)), kind)
-    if born:
-        for cell in variable.cells.values():
-            cell.born = born
-        store(b, place, value)
+    return Place(Pointer((_variable(b, name, kind, flatten(value)),)), kind)
+
+
+def declare_early(b: Builder, name: str, value: object, born: int, *, zeroed: bool = False) -> Place:
+    """A variable that counts as having stood since `born`, outside the current branch.
+
+    Mojo makes sure that it is set before it is read, so its first value only matters to what the checker must prove.
+    """
+    kind = type_of(value)
+    first = [build.const(0, dtype) if zeroed and dtype else unset(dtype) for _, dtype, _ in slots(kind)]
+    variable = _variable(b, name, kind, first)
+    for cell in variable.cells.values():
+        cell.born, cell.lenient = born, True
+    store(b, place := Place(Pointer((variable,)), kind), value)
     return place
 
 

@@ -52,7 +52,7 @@ NAMES |= dict.fromkeys(("SIMDLength", "SIMDSize"), INT)
 
 for _names, _fact in _TARGET_FACTS.items():
     function(_names)(partial(lambda fact, call: call.params() or fact, _fact))
-function("get_gpu_target _current_target")(lambda call: Name(("a target",)))
+function("get_gpu_target _get_gpu_target _current_target")(lambda call: Name(("a target",)))
 function("debug_assert keep assume")(lambda call: None)
 
 

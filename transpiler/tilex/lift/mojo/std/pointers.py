@@ -33,7 +33,7 @@ from tilex.lift.mojo.values import (
     scalar,
     type_from,
 )
-from tilex.lift.threads import memory
+from tilex.lift.threads import memory, swaps
 from tilex.lift.threads.pointers import NULL, Pointer
 
 _ATOMICS = {"fetch_add": "add", "fetch_sub": "add", "max": "max", "min": "min", "_xchg": "exchange"}
@@ -128,7 +128,7 @@ def _store(value: Address, call: Call) -> None:
     call.c.assign(Place(start, SimdType(scalar_type(value), lanes)), stored)
 
 
-@method(Address, "init_pointee_copy init_pointee_move unsafe_write")
+@method(Address, "init_pointee_copy init_pointee_move write unsafe_write")
 def _write(value: Address, call: Call) -> None:
     call.c.assign(Place(value.pointer, value.element), *call.args("value"))
 
@@ -247,3 +247,21 @@ def _atomic(call: Call) -> Vector:
     lane = numbers.vector(call.c.convert(operand, SimdType(scalar_type(address(target))))).scalar
     lane = build.unary("neg", lane) if name == "fetch_sub" else lane
     return scalar(memory.atomic(call.b, address(target).pointer, _ATOMICS[name], lane))
+
+
+@function("Atomic.load")
+def _atomic_load(call: Call) -> Vector:
+    target = address(*call.args("ptr"))
+    return scalar(memory.atomic(call.b, target.pointer, memory.READ, build.undef(scalar_type(target))))
+
+
+@function("Atomic.store")
+def _atomic_store(call: Call) -> None:
+    _atomic(replace(call, name="_xchg"))
+
+
+@function("Atomic.compare_exchange")
+def _compare_exchange(call: Call) -> Vector:
+    target, *operands = call.args("ptr expected desired")
+    expected, desired = (numbers.vector(value, scalar_type(address(target))).scalar for value in operands)
+    return scalar(swaps.attempt(call.b, address(target).pointer, expected, desired))

@@ -165,7 +165,10 @@ def _building_layout(plan: _Building, call: Call) -> _Building:
 
 def _vector_place(tensor: Tensor, call: Call, coords: Sequence[object], width: int, alignment: object) -> Place:
     """Lanes are neighbours in memory, whatever the strides."""
-    start = pointer_at(call.c, tensor, indices(coords))
+    at = indices(coords)
+    if tensor.kind == OLD and tensor.rank == 1 and at[1:] == [build.ZERO]:  # these methods once always took two
+        at.pop()
+    start = pointer_at(call.c, tensor, at)
     if len(tensor.lanes) > 1 and width == 1:
         raise UnsupportedError(f"{call.name} on a vectorised tensor", remedy="use a subscript")
     claim_aligned(call.c, start, width * tensor.dtype.size if call.name.startswith("aligned") else alignment)
