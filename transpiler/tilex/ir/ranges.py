@@ -58,6 +58,10 @@ class Ranges:
             monomial, c = varying[0]
             limit = fact.offset // -c
             self.product_limits[monomial] = min(limit, self.product_limits.get(monomial, limit))
+        if len(varying) == 1 and varying[0][1] > 0 > fact.offset:  # a positive product has no factor of 0
+            signed = [atom for atom in varying[0][0] if self.intervals.get(atom, UNBOUNDED)[0] < 0]
+            for atom in varying[0][0] if len(signed) <= 1 else ():
+                self._narrow(atom, (1, math.inf))
         if (len(varying) > 1 or (varying and len(varying[0][0]) > 1)) and fact not in self.known:
             self.known.append(fact)
 

@@ -35,7 +35,8 @@ def to_nest(kernel: Kernel, facts: NestFacts, pinned: Collection[str] = ()) -> B
 class _Nester:
     def __init__(self, kernel: Kernel, facts: NestFacts, pinned: Collection[str]) -> None:
         self.kernel, self.facts, self.pinned = kernel, facts, pinned
-        self.points, self.normal, self.splitter = Pointwise(facts), Normaliser(facts), Splitter(facts)
+        self.normal, self.splitter = Normaliser(facts), Splitter(facts)
+        self.points = Pointwise(facts, self.normal)
         self.joiner = Joiner(facts, self.normal)
         self.used = set(walk.postorder(walk.all_inputs(kernel.body)))
         self.counters = {stmt.counter for stmt in walk.statements(kernel.body) if isinstance(stmt, For)}

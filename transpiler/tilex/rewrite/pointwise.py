@@ -8,19 +8,22 @@ from tilex.ir.elements import flatten, unflatten
 from tilex.ir.ops import Binary, Broadcast, Dot, Expr, Iota, Reduce, Reshape, Select, Take, Transpose, Undef, Var
 from tilex.ir.types import BOOL, INDEX
 from tilex.rewrite import nest
+from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.nest import NestFacts, Read, Stack, Tile
 from tilex.rewrite.networks import Networks
+from tilex.rewrite.rolling import roll
 
 Coords = tuple[Expr, ...]
 
 
 class Pointwise:
-    def __init__(self, facts: NestFacts) -> None:
-        self.facts = facts
+    def __init__(self, facts: NestFacts, normal: Normaliser) -> None:
+        self.facts, self.normal = facts, normal
         #: What stands for a variable whose statement is gone.
         self.defined: dict[Expr, Expr] = {}
         self._done: dict[tuple[Expr, Coords], Expr] = {}
         self._tiles: dict[Expr, Expr] = {}
+        self._stacks: dict[Expr, Tile | None] = {}
         self._stages: dict[Expr, int] = {}
         self._networks = {op: Networks(op) for op in ops.ASSOCIATIVE}
 
@@ -74,6 +77,8 @@ class Pointwise:
             case Stack(options):
                 if (which := build.int_of(coords[0])) is not None:
                     return self.at(options[which], coords[1:]) if 0 <= which < len(options) else build.undef(tile.dtype)
+                if rolled := self._rolled(tile):
+                    return self.facts.simplify(self.at(rolled, coords))
                 return build.take(nest.stack([self.at(option, coords[1:]) for option in options]), coords[:1])
             case Select(condition, if_true, if_false):
                 return self._selected(self.facts.simplify(self.at(condition, coords)), if_true, if_false, coords)
@@ -93,6 +98,18 @@ class Pointwise:
             case Var() if tile.shape:
                 return build.take(tile, coords)
         return nest.remade(tile, [self.at(operand, coords) for operand in tile.operands])
+
+    def _rolled(self, stack: Stack) -> Tile | None:
+        """A stack of like tiles as one. Reductions are left out, since they may have a value only in some lanes."""
+        if stack not in self._stacks:
+            self._stacks[stack] = None
+            if not any(self._networks[op].gathers(option) for op in ("add", "min", "max") for option in stack.options):
+                which, *axes = nest.axes_of(stack.shape)
+                options = [self.facts.simplify(self.at(option, axes)) for option in stack.options]
+                rolled = roll([[option] for option in options], which, self.facts)
+                rolled = rolled or roll([[self.normal(option)] for option in options], which, self.facts)
+                self._stacks[stack] = nest.tile((which, *axes), rolled[0]) if rolled else None
+        return self._stacks[stack]
 
     def _selected(self, test: Expr, if_true: Expr, if_false: Expr, coords: Coords) -> Expr:
         if (known := build.constant_of(test)) is not None:

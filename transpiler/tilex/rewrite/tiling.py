@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from tilex.ir import build, ops, walk
+from tilex.ir.elements import flatten
 from tilex.ir.ops import Atomic, Body, Carried, Cast, Const, Expr, For, If, Load, Select, Stmt, Store, Take, Var, While
-from tilex.ir.types import BOOL, INDEX
+from tilex.ir.types import BOOL, INDEX, Shape
 from tilex.rewrite import nest
 from tilex.rewrite.addresses import in_bounds
 from tilex.rewrite.domains import Domain
@@ -255,11 +256,19 @@ class _Tiler:
                 )
             case Fold():
                 return self.fold(expr, dims, guards)
+            case Take(value, coords) if order := self.digit_order(flatten(coords, value.shape), dims, value.shape):
+                return _arranged(build.reshape(self.whole(value), shape_of(order)), order, dims)
             case Take(value, coords):
                 return build.take(self.whole(value), [self.lay(coord, dims, guards) for coord in coords])
         return build.rebuild(
             expr, [self.whole(item) if item.shape else self.lay(item, dims, guards) for item in expr.operands]
         )
+
+    def digit_order(self, position: Expr, dims: Axes, shape: Shape) -> Axes | None:
+        """The axes in the order in which they are the digits of `position`, if it counts through a whole tile."""
+        order = tuple(sorted(dims, key=lambda item: -self.facts.stride(position, item).offset))
+        is_plain = self.facts.poly(position) == self.facts.poly(flatten(order, shape_of(order)))
+        return order if is_plain and math.prod(shape_of(order)) == math.prod(shape) else None
 
     def load(self, read: Read, dims: Axes, guards: Guards, test: Expr, fill: Expr) -> Expr:
         own = self.facts.ordered(dims, [read])
@@ -416,7 +425,8 @@ class _Tiler:
 
     def interleaved(self, dims: Axes, axes: Axes, value: Expr) -> Axes:
         """The axes in the order of a read that has them all, so that it needs no transpose."""
-        whole = [read for read in nest.reads([value]) if free_axes(read).issuperset((*dims, *axes))]
+        accesses = (node for node in walk.postorder([value]) if isinstance(node, Read | Take))
+        whole = [node for node in accesses if free_axes(node).issuperset((*dims, *axes))]
         order = self.facts.ordered((*dims, *axes), whole)
         return order if whole and tuple(item for item in order if item in dims) == dims else (*dims, *axes)
 
