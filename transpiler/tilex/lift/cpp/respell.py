@@ -18,6 +18,7 @@ _BUILT_IN_TYPES = frozenset(
     {"void", "bool", "char", "short", "int", "long", "unsigned", "signed", "float", "double", "const", "auto"}
 )
 _BEFORE_EXPRESSION = frozenset({"return", "sizeof", "alignof", "case", "else", "do"})
+_SIZES = frozenset({"short", "long", "signed", "unsigned"})
 _CONTROLS = frozenset({"if", "for", "while", "switch", "constexpr", "decltype"})
 _STARTS = frozenset({"(", ",", ";", "{", "}", ">", "template"})
 
@@ -128,7 +129,8 @@ class Respeller:
                 position = self.partners[position + 1] if values[position + 1] == "(" else position
             elif token.type == "CPP_ID":
                 self._note_name(position)
-                words.add(token, self.keywords.get(value, value if value.isascii() else "_name"), value)
+                is_cast = value in _SIZES and values[position + 1] == "(" and values[position - 1] not in _SIZES
+                words.add(token, self.keywords.get(value, value if value.isascii() and not is_cast else "_name"), value)
             elif token.type == "CPP_INTEGER":
                 words.add(token, "0", value)
             elif value in ("<", ">"):
@@ -270,9 +272,17 @@ class Respeller:
             return ""
         if self._names_type(position + 1, end):
             return "" if values[position + 1] in _BUILT_IN_TYPES else "volatile"
+        if self.blocks[-1].in_function and self._is_type(values[position + 1]) and values[position + 2] == "(":
+            inner_end = self.partners[position + 2]
+            is_pointer_type = values[position + 3] in "*&" and values[inner_end + 1] in ("[", "(")
+            return "" if is_pointer_type else "+"
         plain = values[position + 2] in (")", "[", "(", "::") and not self._is_type(values[position + 1])
         plain = plain and values[position + 1] not in self.keywords and "=" not in values[position:end]
-        return "+" if plain and values[end + 1] in ("-", "+", "*", "&") and values[end - 1] not in "*&" else ""
+        return (
+            "+"
+            if plain and values[end + 1] in ("-", "+", "*", "&", "&&", "++", "--") and values[end - 1] not in "*&"
+            else ""
+        )
 
     def _initializes(self, position: int) -> bool:
         """Whether this `(` may hold a new variable's arguments, which could be read as a function's parameters."""

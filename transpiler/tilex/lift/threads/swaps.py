@@ -45,9 +45,16 @@ def _extreme(test: Expr, old: Expr, new: Expr) -> tuple[str, Expr] | None:
     return None
 
 
+def _tests_for_change(guard: Expr, old: Expr, desired: Expr) -> bool:
+    """Whether a guard only skips a swap that would leave the same bits."""
+    is_unequal = isinstance(guard, Compare) and guard.op == "ne" and guard.left.dtype.is_int
+    return is_unequal and set(map(_bare, guard.operands)) == {old, desired}
+
+
 def _update(old: Expr, desired: Expr, guards: list[Expr]) -> tuple[str, Expr] | None:
     """The atomic op and its operand. `guards` are the conditions between the read and the swap."""
     desired = _bare(desired)
+    guards = [guard for guard in guards if not _tests_for_change(guard, old, desired)]
     if guards:
         found = _extreme(guards[0], old, desired) if len(guards) == 1 else None
     elif isinstance(desired, Select):
