@@ -24,7 +24,7 @@ def _declaration(variable: Variable) -> str:
     array = f"alignas({max(variable.alignment, 16)}) {element} {name}_data[{variable.count}]"
     if variable.space in ("global", "const"):
         initial = ", ".join(f"{element}({bits(item, variable.type)})" for item in variable.initial)
-        return f"static {array} = {{{initial}}}; static ptx::u64 {name} = ptx::u64({name}_data);"
+        return f"{array.replace(') ', ') static ', 1)} = {{{initial}}}; static ptx::u64 {name} = ptx::u64({name}_data);"
     poison = f"tilex::poison_bytes({name}_data, {variable.size});"
     return f"{array}; ptx::u64 {name}; {name} = ptx::u64({name}_data); {poison}"
 
