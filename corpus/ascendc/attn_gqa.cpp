@@ -25,10 +25,8 @@ public:
         pipe.InitBuffer(fadeBuf, 32);
     }
 
-    __aicore__ inline void Process(uint32_t batch, uint32_t kvHeads, uint32_t group, float scale) {
-        const uint32_t heads = kvHeads * group;
-        for (uint32_t head = GetBlockIdx(); head < batch * heads; head += GetBlockNum()) {
-            const uint32_t cache = head / heads * kvHeads + head % heads / group;
+    __aicore__ inline void Process(uint32_t heads, uint32_t group, float scale) {
+        for (uint32_t head = GetBlockIdx(); head < heads; head += GetBlockNum()) {
             LocalTensor<float> query = qQueue.AllocTensor<float>();
             DataCopy(query, qGm[static_cast<uint64_t>(head) * headDim], headDim);
             qQueue.EnQue(query);
@@ -39,7 +37,7 @@ public:
             float peak = -3.0e38f, mass = 0.0f;
             for (uint32_t at = 0; at < cacheLength; at += SPAN) {
                 const uint32_t count = cacheLength - at < SPAN ? cacheLength - at : SPAN;
-                const uint64_t offset = (static_cast<uint64_t>(cache) * cacheLength + at) * headDim;
+                const uint64_t offset = (static_cast<uint64_t>(head / group) * cacheLength + at) * headDim;
                 Score(query, Widen(keysGm[offset], count), count, scale);
                 const float fade = Weigh(count, peak, mass);
                 Muls(sum, sum, fade, DIM);
@@ -144,5 +142,5 @@ extern "C" __global__ __aicore__ void attn_gqa(GM_ADDR q, GM_ADDR keys, GM_ADDR 
                                                float scale) {
     KernelAttnGqa op;
     op.Init(q, keys, values, y, length, dim);
-    op.Process(batch, kv_heads, group, scale);
+    op.Process(batch * kv_heads * group, group, scale);
 }

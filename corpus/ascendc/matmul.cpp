@@ -1,5 +1,5 @@
 // c = a b on the cube unit. Tiles go from global memory to L1 as fractals, on to L0A and L0B, and add up in L0C.
-// Tiles at the edges are filled up with zeros, so every product has the same shape and fractal layout.
+// Rows and columns past the edges hold garbage that Fixpipe leaves behind; only a short last step of k needs zeros.
 #include "kernel_operator.h"
 using namespace AscendC;
 
@@ -44,7 +44,7 @@ private:
         const uint16_t count = depth - at < BK ? depth - at : BK;
         LocalTensor<half> a = a1Queue.AllocTensor<half>();
         LocalTensor<half> b = b1Queue.AllocTensor<half>();
-        if (rows < BM || cols < BN || count < BK) {
+        if (count < BK) {
             InitConstValue(a, InitConstValueParams<half>{1, BM * BK / SIDE, 0, 0});
             InitConstValue(b, InitConstValueParams<half>{1, BK * BN / SIDE, 0, 0});
             PipeBarrier<PIPE_MTE2>();
