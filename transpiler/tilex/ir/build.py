@@ -125,6 +125,11 @@ def with_rank(value: Expr, rank: int) -> Expr:
 
 def _aligned(*operands: Expr) -> tuple[Shape, list[Expr]]:
     """The result's shape, and the operands at its rank with their broadcasts left to the caller."""
+    for operand in operands:
+        if operand.shape:
+            break
+    else:
+        return (), list(operands)
     shape = common_shape(*(operand.shape for operand in operands))
     ranked = (with_rank(operand, len(shape)) for operand in operands)
     return shape, [operand.value if isinstance(operand, Broadcast) else operand for operand in ranked]
@@ -189,7 +194,7 @@ def _folded(op: str, a: Expr, b: Expr) -> Expr | None:
         return undef(dtype)
     if x is not None and y is not None:
         return const(arith.INT_OPS[op](int(x), int(y)), dtype)
-    if op in ("add", "mul", "and", "or", "xor"):
+    if (x is not None or y is not None) and op in ("add", "mul", "and", "or", "xor"):
         neutral = const(arith.identity(op, dtype), dtype).value
         absorbing = {"mul": 0, "and": 0, "or": const(-1, dtype).value}.get(op)
         for known, number, other in ((a, x, b), (b, y, a)):
@@ -293,6 +298,8 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
         raise TypeMismatchError(f"the bits of {value.dtype} cannot be read as {dtype}", value.loc)
     if value.dtype is dtype or (value.dtype.is_int and dtype.is_int):
         return cast(value, dtype)
+    if isinstance(value, ops.Bitcast):
+        return bitcast(value.value, dtype)
     if isinstance(value, Const):
         result = _from_array(_array(value).view(arith.NUMPY_DTYPES[dtype]), dtype)
         if not math.isnan(result.value):  # a constant does not keep a NaN's payload

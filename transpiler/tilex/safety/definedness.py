@@ -67,6 +67,9 @@ class _Shadows:
         self._hoped: dict[Expr, Expr] = {}
         #: For each running value that does not start as hoped, whether it may yet be so after the first trip.
         self._late: dict[Expr, bool] = {}
+        #: The masks of the stores that each such value reaches, to try as its hope.
+        self._wanted: dict[Expr, list[Expr]] = {}
+        self._uses: list[_Use] = []
         self._weakenings: dict[Expr, int] = {}
         #: The stores to scratch that may write undefined values.
         self._tainted: dict[Touch, None] = {}
@@ -77,6 +80,7 @@ class _Shadows:
         self._relied_on: list[ops.Carried | Touch] = []
 
     def check(self, uses: list[_Use]) -> Iterator[Suspect]:
+        self._uses = uses
         while True:
             shadows = [self.of(value) for _, _, value, _ in uses]
             if all(self._confirm(hope) for hope in self._relied_on):  # the list grows as it is read
@@ -109,13 +113,28 @@ class _Shadows:
         for frames, value in ends[self._late.get(hope.var, False) :]:
             if not self._holds(frames, self.of(value), hoped):
                 if isinstance(site.stmt, ops.For) and self._late.get(hope.var, frames is site.frames):
-                    self._late[hope.var] = hope.var not in self._late
+                    self._hope_later(hope, site)
                     return False
                 count = self._weakenings[hope.var] = self._weakenings.get(hope.var, 0) + 1
                 weaker = _both(hoped, self._steady_part(self.of(value), walk.defined_in([site.stmt])))
                 self._hoped[hope.var] = weaker if weaker != hoped and count < 8 else build.FALSE
                 return False
         return True
+
+    def _hope_later(self, hope: ops.Carried, site: Site) -> None:
+        """Hope for every element after the first trip, then for those that are stored, then give that up."""
+        if hope.var not in self._wanted:
+            local = walk.defined_in([site.stmt])
+            masks = (
+                m
+                for _, _, value, m in self._uses
+                if value.shape == hope.var.shape and hope.result in walk.leaves(value)
+            )
+            steady = (self._pointwise(mask) for mask in masks if mask.shape and not walk.depends_on(mask, local))
+            self._wanted[hope.var] = [self._hoped.get(hope.var, build.TRUE), *dict.fromkeys(steady)]
+        wanted = self._wanted[hope.var]
+        self._late[hope.var] = bool(wanted)
+        self._hoped[hope.var] = wanted.pop(0) if wanted else build.TRUE
 
     def _steady_part(self, shadow: Expr, local: set[Expr]) -> Expr:
         """A guess at what a shadow asks for on every trip of the loop that defines `local`."""

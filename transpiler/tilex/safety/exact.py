@@ -76,6 +76,9 @@ class _Converter:
         #: For a machine integer, an `index` value that it equals modulo 2**bits.
         self.congruent: dict[Expr, Expr] = {}
         self.rewrite = walk.Rewriter(self.node)
+        #: The comparisons that hold in the current branch, and how often a value fitted only because of them.
+        self.guards: list[Expr] = []
+        self.guarded = 0
         self.body = self.block(kernel.body)
 
     def block(self, body: Body) -> Body:
@@ -85,12 +88,36 @@ class _Converter:
         if isinstance(stmt, For):
             start, stop, step = map(self.finished, (stmt.start, stmt.stop, stmt.step))
             self.facts.learn((For(stmt.counter, start, stop, step, ()),))
-        stmt = walk.map_inputs(walk.map_bodies(stmt, self.block), self.finished)
+        if isinstance(stmt, ops.If):
+            test = self.finished(stmt.condition)
+            then = self.branch(stmt.then, test)
+            stmt = replace(stmt, then=then, otherwise=self.branch(stmt.otherwise, build.not_(test)))
+        else:
+            stmt = walk.map_bodies(stmt, self.block)
+        stmt = walk.map_inputs(stmt, self.finished)
         if isinstance(stmt, Claim) and stmt.kind == "overflow":
             self.note_claim(stmt.condition)
         if isinstance(stmt, Load) and stmt.access.buffer in self.inputs:
             self.facts.learn((stmt,), self.inputs)
         return self.with_plain_address(stmt) if isinstance(stmt, walk.MemoryOp) else [stmt]
+
+    def branch(self, body: Body, test: Expr) -> Body:
+        """In `if (i < n)`, an unsigned `n - i` is exact. What rests on that is forgotten afterwards."""
+        guards, guarded, done, congruent = self.guards, self.guarded, dict(self.rewrite.done), dict(self.congruent)
+        self.guards = [*guards, *(p for p in build.conjuncts(test) if isinstance(p, Compare) and p.left.dtype is INDEX)]
+        body = self.block(body)
+        if self.guarded > guarded:
+            self.rewrite.done, self.congruent = done, congruent
+        self.guards = guards
+        return body
+
+    def in_branch(self, value: Expr) -> Facts:
+        """The facts under the guards, which work out afresh the range of each minimum or choice in `value`."""
+        facts = self.facts.assuming(build.all_of(self.guards))
+        for node in walk.postorder([self.facts.simplify(value)]):
+            if isinstance(node, ops.Select) or (isinstance(node, Binary) and node.op in ("min", "max")):
+                facts.ranges.definitions.pop(node, None)
+        return facts
 
     def finished(self, expr: Expr) -> Expr:
         return self.facts.simplify(self.as_machine(self.rewrite(expr)))
@@ -140,7 +167,13 @@ class _Converter:
         fits_above = self.facts.ranges.nonnegative(-poly + high)
         if not fits_above and expr.dtype.bits >= 32:
             self.unproved.add(_Unproved(poly, high))
-        return value if fits_above and self.facts.ranges.nonnegative(poly - low) else None
+        if fits_above and self.facts.ranges.nonnegative(poly - low):
+            return value
+        if self.guards and not value.shape and self.in_branch(value).within(value, low, high):
+            self.guarded += 1
+            self.unproved.discard(_Unproved(poly, high))
+            return value
+        return None
 
     def as_machine(self, expr: Expr) -> Expr:
         """A machine integer that is used as one, as a cast of its exact value if it has one."""

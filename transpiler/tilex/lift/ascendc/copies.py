@@ -8,7 +8,7 @@ from functools import partial
 from tilex.ir import build
 from tilex.ir.ops import Expr
 from tilex.ir.types import DType
-from tilex.lift.ascendc.core import Call, Function, Tensor
+from tilex.lift.ascendc.core import Call, Function, Tensor, is_set
 from tilex.lift.ascendc.instruction import Instruction, below
 from tilex.lift.ascendc.resources import ATOMICS
 from tilex.lift.cpp.operands import NOTHING, Operand
@@ -149,7 +149,7 @@ def _padding(call: Call, target: Tensor, is_short: bool) -> tuple[Expr, ...]:
         call.b.claim(fits, "bounds", f"DataCopyPad pads by more than {_MAX_PAD_BYTES} bytes on one side")
     if kind == "DataCopyPadParams":
         value = bits.reinterpret(build.cast(value, bits.UNSIGNED[dtype.size]), dtype)
-    pads = build.and_(build.ne(params["isPad"], 0), build.gt(build.add(left, right), 0))
+    pads = build.and_(is_set(params["isPad"]), build.gt(build.add(left, right), 0))
     return left, right, pads, build.cast(value, dtype)
 
 
@@ -172,11 +172,13 @@ def _to_fractals(instruction: Instruction, target: Tensor, source: Tensor) -> Op
             [build.mul(params["srcNdMatrixStride"], matrix), build.mul(row, params["srcDValue"]), column]
         )
         mask = build.and_(in_rows, below(column, params["dValue"]))
-        value = instruction.load(source, read, mask, build.const(0, source.dtype))
+        value = instruction.load(source, read, mask)
         strip = build.mul(build.floordiv(column, per_block), params["dstNzC0Stride"])
         block = build.mul(build.add(strip, build.mul(row, params["dstNzNStride"])), per_block)
         written = build.total([build.mul(params["dstNzMatrixStride"], matrix), block, build.mod(column, per_block)])
-        instruction.store(target, written, build.and_(in_rows, below(column, width)), value)
+        if width != params["dValue"]:
+            instruction.store(target, written, build.and_(in_rows, below(column, width)), build.const(0, source.dtype))
+        instruction.store(target, written, mask, value)
     return NOTHING
 
 

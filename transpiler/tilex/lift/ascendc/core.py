@@ -111,6 +111,11 @@ def as_index(value: Expr) -> Expr:
     return build.cast(value, INDEX)
 
 
+def is_set(field: Expr) -> Expr:
+    """A bool field of a parameter struct, which `Call.params` gives as an `index`."""
+    return field.value if isinstance(field, Cast) and field.value.dtype is BOOL else build.ne(field, 0)
+
+
 class Core:
     """`dtypes` are the areas' element types that earlier attempts found; `is_stale` asks for another attempt."""
 

@@ -9,7 +9,7 @@ from tilex.ir import build
 from tilex.ir.ops import Expr
 from tilex.ir.types import BF16, F16, F32, I8, I32
 from tilex.lift.ascendc.copies import copy_out, require_small
-from tilex.lift.ascendc.core import BLOCK_BYTES, MAX_REPEATS, Call, Function
+from tilex.lift.ascendc.core import BLOCK_BYTES, MAX_REPEATS, Call, Function, is_set
 from tilex.lift.ascendc.instruction import Instruction, below
 from tilex.lift.ascendc.vector import require_dtype
 from tilex.lift.cpp.operands import NOTHING, Operand
@@ -100,7 +100,7 @@ def _mmad(call: Call) -> Operand:
     product = build.dot(build.broadcast(a, (rows, depth)), build.broadcast(b, (depth, columns)))
     mask = build.all_of([below(row, m), below(column, n), build.gt(k, 0)])
     height = build.mul(build.cdiv(m, _SIDE), _SIDE)
-    place, adds = _result_place(row, column, height), build.eq(params["cmatrixInitVal"], 0)
+    place, adds = _result_place(row, column, height), build.not_(is_set(params["cmatrixInitVal"]))
     if adds != build.FALSE:
         product = build.add(build.select(adds, instruction.load(target, place, mask), 0), product)
     instruction.store(target, place, mask, product)
@@ -122,7 +122,7 @@ def _fixpipe(call: Call) -> Operand:
     row, column = build.iota(rows, 0, 2), build.iota(columns, 1, 2)
     mask = build.and_(below(row, m), below(column, n))
     value = instruction.load(instruction.aligned(source, 2 * BLOCK_BYTES), _result_place(row, column, height), mask)
-    value = build.cast(build.select(build.ne(params["reluEn"], 0), build.maximum(value, 0), value), target.dtype)
+    value = build.cast(build.select(is_set(params["reluEn"]), build.maximum(value, 0), value), target.dtype)
     index = build.add(build.mul(row, params["dstStride"]), column)
     copy_out(instruction, instruction.aligned(target), index, mask, value)
     return NOTHING

@@ -52,11 +52,13 @@ class Flow:
         for site in prover.program.sites:
             self._bodies[site.frames[-1] if site.frames else None].append(site)
         self._ages = 1 + max((len(site.loops) for site in prover.program.sites), default=0)
-        self._accesses: list[tuple[Touch, Interval]] = []
+        self._accesses: list[tuple[Touch, int, Interval]] = []
         self._numbers: dict[tuple[Touch, Interval], int] = {}
         self._reaches: dict[tuple[Touch, Expr], Interval] = {}
         #: For each loop, the lowest bit of each access inside it.
         self._inside: dict[Site, int] = defaultdict(int)
+        #: For each buffer, the lowest bit of each access to it. One to a queue has bits for every row.
+        self._first_bits: dict[str, int] = defaultdict(int)
         self._meetings: dict[tuple[Touch, Touch, int, bool], Doubt | None] = {}
         self._setters: dict[Flag, Site] = {}
         self._laps: dict[Site, Expr] = {}
@@ -65,10 +67,18 @@ class Flow:
         #: For each allocation and each access to a queue, the `Path.rows` that its tensor can have.
         self.rows: dict[Site, set[int]] = defaultdict(set)
         try:
-            for path in self._run(None, [Path()]):
+            for path in self._run(None, [self._start()]):
                 self._finish(path)
         except _StopError:
             pass
+
+    def _start(self) -> Path:
+        """Every buffer of a queue has been freed, by a pipe that had done nothing."""
+        path = Path()
+        for name in sorted(self._queues - {""}):
+            path.queues[name] = QueueState.of(self._kernel.buffers[name])
+            path.order.unsure |= {(name, slot): 0 for slot in range(path.queues[name].slots)}
+        return path
 
     def _report(self, trouble: Trouble) -> None:
         self.troubles.setdefault(trouble.site, trouble)
@@ -78,9 +88,10 @@ class Flow:
     def _finish(self, path: Path) -> None:
         for flag in sorted(path.order.flags, key=str):
             if len(flag) == 3 or flag[1] in path.queues[flag[0]].waiting:
-                sync = self._setters[flag].stmt
+                site = self._setters[flag if len(flag) == 3 else (flag[0], 0)]
+                sync = site.stmt
                 assert isinstance(sync, Sync)
-                self._report(Trouble(self._setters[flag], order.leftover_text(sync, flag)))
+                self._report(Trouble(site, order.leftover_text(sync, flag)))
 
     def _run(self, frame: Frame | None, paths: list[Path]) -> list[Path]:
         for site in self._bodies[frame]:
@@ -116,12 +127,13 @@ class Flow:
         if fault := fault or path.order.synchronise(sync, value or 0, self._ledger):
             self._report(Trouble(site, fault))
         elif sync.op in ("set", "enqueue"):
-            self._setters[(sync.queue, value or 0) if sync.queue else (sync.source, sync.target, value or 0)] = site
+            self._setters[(sync.queue, 0) if sync.queue else (sync.source, sync.target, value or 0)] = site
+        elif sync.op == "alloc":
+            self._renumber(sync.queue, path)
         return not fault
 
     def _queue(self, site: Site, sync: Sync, slot: int, path: Path) -> int:
-        name = sync.queue
-        state = path.queues.get(name) or QueueState.of(self._kernel.buffers[name])
+        name, state = sync.queue, path.queues[sync.queue]
         path.queues[name], slot = state.after(sync, slot)
         if sync.result:
             path.values[sync.result] = build.const(slot)
@@ -136,22 +148,49 @@ class Flow:
                     path.values[var] = build.const(_FREED, var.dtype)
         return slot
 
+    def _renumber(self, name: str, path: Path) -> None:
+        """A queue's buffers are alike, so count them from the next to be used: more paths are then the same."""
+        state, handles = path.queues[name], self._steering.handles
+        if not state.cursor or any(name in queues and len(queues) > 1 for queues in handles.values()):
+            return
+        new = [(slot - state.cursor) % state.slots for slot in range(state.slots)]
+        path.queues[name] = QueueState(
+            state.slots, frozenset(new[k] for k in state.busy), tuple(new[k] for k in state.waiting)
+        )
+        path.rows = {(queue, new[slot] if queue == name else slot): row for (queue, slot), row in path.rows.items()}
+        for var, value in path.values.items():
+            if name in handles.get(var, ()) and (slot := build.int_of(value)) in range(state.slots):
+                path.values[var] = build.const(new[slot or 0], var.dtype)
+        firsts, width = self._first_bits[name], state.cursor * self._ages
+        low, whole = (firsts * ((1 << bits) - 1) for bits in (width, state.slots * self._ages))
+        path.order.unsure = {
+            (name, new[key[1]]) if len(key) == 2 and isinstance(key[1], int) and key[0] == name else key: (
+                bits & ~whole | (bits & whole & ~low) >> width | (bits & low) << state.slots * self._ages - width
+            )
+            for key, bits in path.order.unsure.items()
+        }
+
     def _access(self, touch: Touch, path: Path) -> None:
         name, resolved = touch.buffer.name, partial(self._steering.resolved, path=path)
         if not any(self._kernel.may_overlap(name, other) for other in self._written) and name not in self._queues:
             return
         if any(resolved(part) == build.FALSE for part in build.conjuncts(touch.mask) if not part.shape):
             return
-        reach = UNBOUNDED if touch.buffer.space is not Space.SCRATCH else self._reach(touch, path)
-        if reach is None or not self._hazards:
+        found = (0, UNBOUNDED) if touch.buffer.space is not Space.SCRATCH else self._reach(touch, path)
+        if found is None or not self._hazards:
             return
+        slot, reach = found
         if (touch, reach) not in self._numbers:
-            first = self._numbers[touch, reach] = len(self._accesses) * self._ages
-            self._accesses.append((touch, reach))
-            self._ledger.enter(touch.stmt, ((1 << self._ages) - 1) << first)
-            for loop in touch.site.loops:
-                self._inside[loop.owner] |= 1 << first
-        bit, meets = self._numbers[touch, reach] + self._ages - 1, partial(self._meets, touch, reach)
+            self._numbers[touch, reach] = len(self._accesses)
+            self._first_bits[name] |= 1 << len(self._accesses) * self._ages
+            for row in range(path.queues[name].slots if name in self._queues else 1):
+                first = len(self._accesses) * self._ages
+                self._accesses.append((touch, row, reach))
+                self._ledger.enter(touch.stmt, ((1 << self._ages) - 1) << first)
+                for loop in touch.site.loops:
+                    self._inside[loop.owner] |= 1 << first
+        bit = (self._numbers[touch, reach] + slot + 1) * self._ages - 1
+        meets = partial(self._meets, touch, slot, reach)
         if hazard := path.order.access(touch.stmt, bit, self._ledger, meets, self._is_interlocked(touch)):
             earlier, age = self._accesses[hazard.earlier // self._ages][0], hazard.earlier % self._ages
             doubt = self._meetings.get((earlier, touch, age, False)) or self._meetings.get((earlier, touch, age, True))
@@ -159,8 +198,8 @@ class Flow:
                 Trouble(touch.site, order.hazard_text(earlier.stmt, touch.stmt, hazard.lacks), earlier.site, doubt)
             )
 
-    def _reach(self, touch: Touch, path: Path) -> Interval | None:
-        """The places that an access to scratch may touch on a path. None if its tensor is not allocated."""
+    def _reach(self, touch: Touch, path: Path) -> tuple[int, Interval] | None:
+        """The row and the places in it that an access to scratch may touch. None if its tensor is not allocated."""
         offset, name = self._steering.resolved(touch.offset, path), touch.buffer.name
         if (touch, offset) not in self._reaches:
             facts = (
@@ -169,7 +208,7 @@ class Flow:
             self._reaches[touch, offset] = facts.bounds(offset)
         low, high = self._reaches[touch, offset]
         if name not in self._queues:
-            return low, high
+            return 0, (low, high)
         handles = [var for var in self._steering.variables(touch.offset) if name in self._steering.handles.get(var, ())]
         slots = {build.int_of(path.values.get(var, var)) for var in handles} or {0}
         if len(slots) > 1 or None in slots:
@@ -179,7 +218,7 @@ class Flow:
         else:
             self.rows[touch.site].add(path.rows[name, slot])
             length = build.int_of(touch.buffer.element_strides[0]) or 1
-            return max(low, slot * length), min(high, (slot + 1) * length - 1)
+            return slot, (max(low - slot * length, 0), min(high - slot * length, length - 1))
         return None
 
     def _is_interlocked(self, touch: Touch) -> bool:
@@ -193,9 +232,9 @@ class Flow:
         )
         return facts.proves(build.ge(build.product(sides), order.ORDERED_FRACTALS))
 
-    def _meets(self, touch: Touch, reach: Interval, bit: int, by_line: bool) -> bool:
-        (earlier, (low, high)), age = self._accesses[bit // self._ages], bit % self._ages
-        if high < reach[0] or reach[1] < low:
+    def _meets(self, touch: Touch, slot: int, reach: Interval, bit: int, by_line: bool) -> bool:
+        (earlier, row, (low, high)), age = self._accesses[bit // self._ages], bit % self._ages
+        if row != slot or high < reach[0] or reach[1] < low:
             return False
         if age == self._ages - 1 and earlier.access.instruction == touch.access.instruction != 0:
             return False

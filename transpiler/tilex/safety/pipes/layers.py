@@ -118,6 +118,8 @@ class Reader:
             if node not in done and isinstance(node, (*ELEMENTWISE, Broadcast)) and node.dtype is not INDEX:
                 if isinstance(node, Select) and (known := self._decided(node.condition, given, facts)) is not None:
                     done[node] = build.broadcast(visit(node.if_true if known else node.if_false), node.shape)
+                elif isinstance(node, Compare) and node.left.dtype is INDEX:
+                    done[node] = facts.simplify(node)
                 else:
                     done[node] = build.rebuild(node, [visit(operand) for operand in node.operands])
             return done.get(node, node)

@@ -92,7 +92,9 @@ class Order:
         elif source == "ALL":
             self.unsure |= dict.fromkeys(PIPES, 0)
         elif source == target:
-            if not sync.queue:
+            if sync.queue:
+                self.unsure.pop(flag, None)
+            else:
                 self._learn(source, self._known_by(source, ledger), ledger)
         elif sync.op in ("set", "enqueue", "free"):
             if flag in self.unsure:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tilex.ir import build, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Space
-from tilex.ir.ops import Binary, Expr, For, If, Select, Sync, Var
+from tilex.ir.ops import Binary, Body, Expr, For, If, Select, Sync, Var
 from tilex.ir.poly import order
 from tilex.ir.queues import QueueState
 from tilex.safety.pipes.order import Order
@@ -67,8 +68,17 @@ class Steering:
         self._decisions: dict[tuple[Expr, frozenset[Expr], Site], bool | None] = {}
         self._leaves: dict[Expr, list[Expr]] = {}
         syncs = [(site, site.stmt) for site in prover.program.sites if isinstance(site.stmt, Sync)]
-        #: The loops and branches that hold a `Sync`.
+        #: The loops and branches whose conditions are kept. Unless `thorough`, only those that leave a flag changed.
         self.holders = {frame.owner for site, _ in syncs for frame in site.frames}
+        uneven = {
+            site
+            for site in self.holders
+            if isinstance(site.stmt, If) and not all(map(_is_even, walk.bodies(site.stmt)))
+        }
+        if not thorough:
+            self.holders = (
+                {site for site in self.holders if not isinstance(site.stmt, If)} | uneven if uneven else set()
+            )
         tests = [site.stmt.condition for site in self.holders if isinstance(site.stmt, If)]
         on_chip = [touch for touch in touches if touch.buffer.space is Space.SCRATCH]
         choices = [part for touch in on_chip for part in build.conjuncts(touch.mask) if not part.shape]
@@ -177,6 +187,17 @@ class Steering:
         if (counted or period > 1 or (site in self.holders and loop.counter in self.followed)) and trips <= _MAX_CASES:
             return max(int(trips), 0), 1
         return _MAX_PERIOD - 1 if counted else 0, period
+
+
+def _is_even(body: Body) -> bool:
+    """Whether each flag and queue is taken as often as it is given."""
+    balance = Counter[object]()
+    for sync in (
+        stmt for stmt in walk.statements(body) if isinstance(stmt, Sync) and stmt.op not in ("drain", "flush")
+    ):
+        what = sync.queue or sync.value, sync.source, sync.target, sync.op in ("alloc", "free")
+        balance[what] += 1 if sync.op in ("set", "enqueue", "free") else -1
+    return not any(balance.values())
 
 
 def _period(node: Expr) -> int:

@@ -27,8 +27,7 @@ def widen_loops(cases: Cases) -> Body:
             if isinstance(stmt, If):
                 then = visit(stmt.then, build.and_(context, stmt.condition))
                 otherwise = visit(stmt.otherwise, build.and_(context, build.not_(stmt.condition)))
-                branch = replace(stmt, then=then, otherwise=otherwise)
-                out += _masked(branch, cases.kernel) if not walk.read_buffers([branch]) else [branch]
+                out += _masked(replace(stmt, then=then, otherwise=otherwise), cases.kernel)
                 continue
             stmt = walk.map_bodies(stmt, partial(visit, context=within(stmt, context)))
             out += (isinstance(stmt, For) and _widened(stmt, cases, context)) or [stmt]
@@ -57,7 +56,6 @@ def _masked(branch: Stmt, kernel: Kernel) -> list[Stmt]:
 
 def _widened(loop: For, cases: Cases, context: Expr) -> list[Stmt] | None:
     kernel, facts = cases.kernel, cases.facts
-    loop = replace(loop, body=walk.map_statements(loop.body, partial(_masked, kernel=kernel)))
     stores = [stmt for stmt in loop.body if isinstance(stmt, Store)]
     if loop.carried or not all(isinstance(stmt, Load | Store | Claim) for stmt in loop.body):
         return None
