@@ -17,7 +17,7 @@ from tilex.run.inputs import Inputs
 from tilex.run.verify import Output, verify
 from tilex.safety.check import check
 
-WORK = 2000
+WORK = 400
 NORM = """@kernel(grid=rows)
 def k(x: f32[rows, n], y: Out[f32[rows, n]]):
     acc = zeros(f32[64])
@@ -116,9 +116,9 @@ def k(x: f32[tokens, n], slots: i32[tokens], offsets: i64[heads], dims: i32[2], 
 
 def test_cases_keep_every_promise_and_cover_small_ragged_and_long():
     [kernel] = parse_kernels(FACTS)
-    cases, inputs = choose_cases(kernel, WORK), Inputs(kernel)
+    cases, inputs = choose_cases(kernel, 2000), Inputs(kernel)
     drawn = [case_values(inputs, case, seed) for seed, case in enumerate(cases)]
-    assert cases == choose_cases(kernel, WORK)
+    assert cases == choose_cases(kernel, 2000)
     for v in drawn:
         assert (v["n"] % 12, v["heads"] % v["groups"], v["pitch"] % 8) == (0, 0, 0)
         assert v["n"] <= min(v["pitch"], 600) and v["start"] < v["tokens"] and v["gain"] < 0

@@ -10,18 +10,23 @@ from tilex.ir.clauses import evaluate
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.interpret import Observer, interpret
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Number
+from tilex.ir.ops import Body, Expr, Number
 from tilex.run.admitted import Admitted, Values
 from tilex.run.inputs import SPREADS, Inputs, buffer_layout, global_buffers, interpreter_values
 from tilex.run.job import Array
 
 #: What one launch may cost on a CPU: operations of the interpreter, and elements of all buffers.
-WORK, ELEMENTS = 16_000, 1 << 20
+WORK, ELEMENTS = 24_000, 1 << 20
 GPU_ELEMENTS = 1 << 29
 #: Sizes to try, largest first. The ragged ones are primes a little past a power of two.
 _RAGGED = (16411, 4133, 1061, 269, 131, 67, 37, 19, 11, 5)
 _ROUND = (512, 256, 128, 64, 32, 16)
-_MOST_LONG_AXES = 4
+_MOST_LONG_AXES = 6
+#: Below this length, an axis may be made longer by shortening the others.
+_LONG = 300
+#: A kernel whose smallest launch is already costly gets a multiple of that cost, up to a multiple of the work.
+_TIMES_THE_LEAST, _TIMES_THE_WORK = 16, 10
+_ACCESS_COST = 8
 
 
 @dataclass(frozen=True)
@@ -62,45 +67,79 @@ class _TooMuchError(Exception):
 
 
 class _Meter(Observer):
-    def __init__(self, allowance: float) -> None:
-        self.allowance = allowance
+    """Counts the interpreter's work, by what each access is known to bring with it."""
+
+    def __init__(self, costs: Mapping[int, float], allowance: float) -> None:
+        self.costs, self.allowance, self.used = costs, allowance, 0.0
 
     def access(self, op: walk.MemoryOp, offsets: Array, mask: Array, stored: Array | None) -> None:
-        self.allowance -= 1 + mask.size / 1024
-        if self.allowance < 0:
+        self.used += self.costs[id(op)] * (1 + mask.size / 1024)
+        if self.used > self.allowance:
             raise _TooMuchError
 
 
+def _access_costs(body: Body, roots: Iterable[Expr], seen: set[Expr]) -> dict[int, float]:
+    """Each body's operations, shared among its accesses. An operation counts in the outermost body that needs it."""
+    nested = [stmt for stmt in body if walk.bodies(stmt)]
+    direct = [expr for stmt in body if not walk.bodies(stmt) for expr in walk.inputs(stmt)]
+    own = list(walk.postorder([*direct, *roots], seen))
+    seen.update(own)
+    costs: dict[int, float] = {}
+    for stmt in nested:
+        for inner in walk.bodies(stmt):
+            costs |= _access_costs(inner, walk.inputs(stmt), seen)
+    accesses = [id(stmt) for stmt in body if isinstance(stmt, walk.MemoryOp)]
+    sharers = accesses or list(costs)
+    return costs | {key: costs.get(key, _ACCESS_COST) + len(own) / len(sharers) for key in sharers}
+
+
 class _Chooser:
-    def __init__(self, kernel: Kernel, work: int) -> None:
+    def __init__(self, kernel: Kernel, work: float) -> None:
         self.kernel, self.work = kernel, work
         self.admitted, self.inputs = Admitted(kernel), Inputs(kernel)
         self.axes = [symbol.key for symbol in self.admitted.extents]
         self.example = dict(kernel.example)
-        accesses = max(len(list(walk.memory_ops(kernel.body))), 1)
-        self.operations = len(list(walk.postorder(walk.all_inputs(kernel.body)))) + 8 * accesses
-        self.per_access = self.operations / accesses
+        self.costs = _access_costs(kernel.body, (), set())
 
     def cases(self, gpu: bool) -> Iterator[Case]:
-        short = {name: 3 + 2 * (k % 2) for k, name in enumerate(self.axes)}
+        short, ones = {name: 3 + 2 * (k % 2) for k, name in enumerate(self.axes)}, dict.fromkeys(self.axes, 1)
         example = self.admitted.near(self._others(0) | short | self.example)
-        smallest = self.admitted.near(self._others(0) | dict.fromkeys(self.axes, 1)) or example
+        smallest = self.admitted.near(self._others(0) | ones) or example
         if smallest is None or self._elements(smallest) > (GPU_ELEMENTS if gpu else 64 * ELEMENTS):
             return
         yield Case(smallest)
-        apart = ({name: n + 6 * (k % 3) * (n > 30) + 2 * k for k, name in enumerate(self.axes)} for n in _RAGGED[2:])
-        ragged = self._largest(apart, self._others(1), self.work / 2, padding=3) or smallest
+        most = _TIMES_THE_WORK * self.work
+        least = min(self._cost(smallest, most), most)
+        self.work = max(self.work, min(_TIMES_THE_LEAST * least, most))
+
+        cheap = self._cheap_axes(ones, 1.5 * least)
+        few, fewer, fewest = (sizes | cheap for sizes in (short, dict.fromkeys(self.axes, 2), ones))
+        apart = [{name: n + 6 * (k % 3) * (n > 30) + 2 * k for k, name in enumerate(self.axes)} for n in _RAGGED[2:]]
+        ladder = [{name: max(n, cheap.get(name, 1)) for name, n in sizes.items()} for sizes in apart]
+        # However much it costs, one launch has more than one of everything.
+        ragged = self._largest([*ladder, few], self._others(1), self.work / 2, padding=3)
+        ragged = ragged or self.admitted.near(self._others(1) | fewer, padding=3) or smallest
         yield from (Case(ragged, kind) for kind in SPREADS)
         for turn, name in enumerate(self.axes[:_MOST_LONG_AXES]):
-            if sizes := self._largest((short | {name: n} for n in _RAGGED), self._others(turn), self.work):
+            ladder = [rest | {name: n} for n in _RAGGED for rest in ([few] if n > _LONG else [few, fewest])]
+            if sizes := self._largest(ladder, self._others(turn), self.work):
                 yield Case(sizes)
         even = self._largest((dict.fromkeys(self.axes, n) for n in _ROUND), self._others(2), self.work)
         yield Case(even or smallest, aliased=bool(self.kernel.aliases))
         if example and self.example:
-            if self._is_affordable(example, 4 * self.work):
+            if self._cost(example, 4 * self.work) < math.inf:
                 yield Case(example)
             elif gpu and self._elements(example) <= GPU_ELEMENTS:
                 yield Case(example, heavy=True)
+
+    def _cheap_axes(self, ones: Mapping[str, int], most: float) -> dict[str, int]:
+        """Sizes for the axes that can grow at little cost, as those within one tile can."""
+        found = {}
+        for k, name in enumerate(self.axes):
+            sizes = self.admitted.near({**self._others(0), **ones, name: 19 + 2 * k})
+            if sizes and self._cost(sizes, most) < math.inf:
+                found[name] = 19 + 2 * k
+        return found
 
     def _others(self, turn: int) -> Values:
         """Scalars that size nothing. Odd turns leave the example out, whose epsilons may be too small to see."""
@@ -115,7 +154,7 @@ class _Chooser:
         tried = []
         for wanted in ladder:
             sizes = self.admitted.near({**others, **wanted}, padding)
-            if sizes is not None and sizes not in tried and self._is_affordable(sizes, work):
+            if sizes is not None and sizes not in tried and self._cost(sizes, work) < math.inf:
                 return sizes
             tried.append(sizes)
         return None
@@ -123,17 +162,18 @@ class _Chooser:
     def _elements(self, sizes: Values) -> int:
         return sum(buffer_layout(buffer, sizes).span for buffer in global_buffers(self.kernel))
 
-    def _is_affordable(self, sizes: Values, work: float) -> bool:
-        """Judged by running the first and last blocks until they have used up their share."""
+    def _cost(self, sizes: Values, most: float) -> float:
+        """Judged by running the first and last blocks; infinite once they have used up their share of `most`."""
         grid = [int(evaluate(size, sizes) or 1) for size in self.kernel.blocks]
-        if math.prod(grid) * self.operations > work or self._elements(sizes) > ELEMENTS:
-            return False
+        if math.prod(grid) * _ACCESS_COST > most or self._elements(sizes) > ELEMENTS:
+            return math.inf
         ends = list(dict.fromkeys([(0,) * len(grid), tuple(size - 1 for size in grid)]))
-        meter = _Meter(work / self.per_access * len(ends) / math.prod(grid))
+        share = len(ends) / math.prod(grid)
+        meter = _Meter(self.costs, most * share)
         try:
             interpret(self.kernel, interpreter_values(self.kernel, self.inputs.raw(sizes)), meter, ends)
         except _TooMuchError:
-            return False
+            return math.inf
         except RunError:  # the runs that follow will report it
             pass
-        return True
+        return max(meter.used, _ACCESS_COST * len(ends)) / share

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 _INERT = re.compile(r'"""(?:\\.|.)*?"""|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|#[^\n]*', re.S)
 _DEFINITION = re.compile(r"^(def|fn|struct) +(\w+)\s*", re.M)
-_ALIAS = re.compile(r"^(?:comptime|alias) +(\w+)\s*(?::[^=\n]*)?=\s*", re.M)
+_ALIAS = re.compile(r"^(?:comptime|alias) +(\w+)(?:\[([^\n]*?)\])?\s*(?::[^=\n]*)?=\s*", re.M)
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _HOST = re.compile(r"\bDevice(Context|Buffer)|\benqueue_|\bHostBuffer")
 
@@ -55,9 +55,9 @@ class Outline:
         code = _INERT.sub(lambda match: "" if match[0][0] == "#" else '""', text)
         self.functions: dict[str, Function] = {}
         self.structs: dict[str, tuple[Item, ...]] = {}
-        self.aliases = {
-            match[1]: code[match.end() : _until(code, match.end(), "\n")] for match in _ALIAS.finditer(code)
-        }
+        found_aliases = list(_ALIAS.finditer(code))
+        self.aliases = {match[1]: code[match.end() : _until(code, match.end(), "\n")] for match in found_aliases}
+        self._alias_parameters = {match[1]: [item.name for item in _items(match[2] or "")] for match in found_aliases}
         for match in _DEFINITION.finditer(code):
             at, lists = match.end(), {}
             for opening, closing in ("[]", "()"):
@@ -91,7 +91,11 @@ class Outline:
             head = re.split(r"\W", type_text)[0]
             if head not in self.aliases:
                 break
-            type_text = self.aliases[head].strip("( \n") + type_text[len(head) :]
+            meaning, rest = self.aliases[head].strip("( \n"), type_text[len(head) :]
+            if parameters := self._alias_parameters[head]:
+                for name, given in zip(parameters, rest[1:-1].split(","), strict=False):
+                    meaning = given.strip().join(re.split(rf"\b{name}\b", meaning))
+            type_text = meaning + rest * (not parameters)
         return type_text
 
     def mentioned(self, text: str) -> str:
