@@ -2,6 +2,9 @@
 #include "kernel_operator.h"
 using namespace AscendC;
 
+static_assert(NumericLimits<int16_t>::Lowest() == -32768 && NumericLimits<uint32_t>::Max() == 4294967295u);
+static_assert(NumericLimits<half>::Lowest() == -65504 && NumericLimits<bfloat16_t>::Max().bits == 0x7F7F);
+
 template <class T, class U>
 __aicore__ inline void Convert(TBuf<> &to, TBuf<> &from, uint32_t mode) {
     Cast(to.Get<T>(), from.Get<U>(), static_cast<RoundMode>(mode), 256);

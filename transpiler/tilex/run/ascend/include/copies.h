@@ -161,10 +161,12 @@ struct FixpipeParamsV220 {
     bool reluEn = false;
     QuantMode_t quantPre = NoQuant;
     Int deqScalar = 0, ndNum = 1, srcNdStride = 0, dstNdStride = 0, unitFlag = 0;
+    bool isChannelSplit = false;
 };
 
 template <class T, class U, const FixpipeConfig& config = CFG_ROW_MAJOR>
 void Fixpipe(const model::Tensor<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& p, TILEX_SITE) {
+    if (p.isChannelSplit) tilex::fail("input", "the model does not have Fixpipe's isChannelSplit");
     model::Type type = p.quantPre == F322F16 ? model::F16 : p.quantPre == F322BF16 ? model::BF16 : model::type_of<U>;
     model::Drain drain{p.mSize, p.nSize, p.srcStride, p.dstStride, p.ndNum, p.srcNdStride, p.dstNdStride,
                        type, config.format == CO2Layout::ROW_MAJOR, p.reluEn, p.unitFlag >= 2};

@@ -29,6 +29,8 @@ inline void InitSocState() { SetAtomicNone(), SetMaskNorm(), ResetMask(); }
 inline void Trap(TILEX_SITE) { model::trap(site); }
 template <class... Any> void printf(Any...) {}
 template <class... Any> void DumpTensor(Any...) {}
+inline void ICachePreLoad(int64_t) {}
+template <class T> void DataCachePreload(const GlobalTensor<uint64_t>&, T) {}
 
 template <HardEvent event> void SetFlag(Int id, TILEX_SITE) { model::set_flag(event, id, site); }
 template <HardEvent event> void WaitFlag(Int id, TILEX_SITE) { model::wait_flag(event, id, site); }
@@ -72,6 +74,25 @@ constexpr uint32_t DivCeil(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 constexpr uint32_t Ceil(uint32_t a, uint32_t b) { return DivCeil(a, b); }
 constexpr int32_t CeilDivision(int32_t a, int32_t b) { return b ? (a + b - 1) / b : 0; }
 constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return DivCeil(a, b) * b; }
+
+template <class T> uint64_t GetScalarBitcodeValue(T value) { return model::scalar(value).bits; }
+template <class T, class U> U GetScalarBitcodeValue(T value) { return model::from_bits<U>(model::scalar(value).bits); }
+
+template <class T>
+class NumericLimits {
+    static constexpr bool is_real = !tilex::Integer<T>;
+    // The largest number, and the smallest normal one.
+    static constexpr float largest = __is_same(T, half) ? 65504 : sizeof(T) == 2 ? 0x1.fep127f : 0x1.fffffep127f;
+    static constexpr float smallest = __is_same(T, half) ? 0x1p-14f : 0x1p-126f;
+
+public:
+    static constexpr T Max() { return is_real ? T(largest) : T(~0ull >> (64 - 8 * sizeof(T) + (T(-1) < 0))); }
+    static constexpr T Lowest() { return is_real ? T(-largest) : T(-1) < 0 ? T(-Max() - 1) : T(0); }
+    static constexpr T Min() { return is_real ? T(smallest) : Lowest(); }
+    static constexpr T Infinity() requires is_real { return __builtin_inff(); }
+    static constexpr T NegativeInfinity() requires is_real { return -__builtin_inff(); }
+    static constexpr T QuietNaN() requires is_real { return __builtin_nanf(""); }
+};
 
 template <class A, class B> using IsSameType = std::is_same<A, B>;
 template <bool test, class A, class B> using Conditional = std::conditional<test, A, B>;
@@ -119,6 +140,7 @@ int status_of(Body body) {
 }  // namespace AscendC
 
 using AscendC::int4b_t;
+using AscendC::printf;
 
 inline void pipe_barrier(pipe_t pipe, TILEX_SITE) { AscendC::model::barrier(pipe, site); }
 inline void set_flag(pipe_t from, pipe_t to, int id, TILEX_SITE) {

@@ -21,6 +21,8 @@ using TEventID = int8_t;
 struct int4b_t { uint8_t bits; };
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL, CACHE_MODE_LAST, CACHE_MODE_PERSISTENT };
 enum class CacheRwMode { READ = 1, WRITE, RW };
+enum class DataFormat { ND, NZ, NCHW, NC1HWC0, NHWC };
+struct ShapeInfo { template <class... Any> ShapeInfo(const Any&...) {} };
 enum class Hardware { UB, L1, L0A, L0B, L0C, BIAS };
 
 namespace model {
@@ -75,6 +77,7 @@ struct Tensor {
     Operand operand(Int block_stride = 1, Int repeat_stride = Operand::dense) const {
         return {at, type_of<T>, block_stride, repeat_stride};
     }
+    template <class Shape> void SetShapeInfo(const Shape&) {}
     Element<T> operator()(Int index, TILEX_SITE) const { return {at, bytes_of<T>(index), site}; }
     T GetValue(Int index, TILEX_SITE) const { return (*this)(index, site); }
     template <class S> void SetValue(Int index, S value, TILEX_SITE) const { (*this)(index, site) = T(value); }
@@ -102,6 +105,7 @@ struct LocalTensor : model::Tensor<T> {
         return other;
     }
     uint32_t GetSize() const { return this->size; }
+    uint32_t GetLength() const { return model::bytes_of<T>(this->size); }
     void SetSize(uint32_t size) { this->size = size; }
     uint64_t GetPhyAddr(uint32_t offset = 0) const { return model::expose((*this)[offset].at); }
 };
