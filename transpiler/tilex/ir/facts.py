@@ -45,6 +45,7 @@ class Facts:
         self.ranges = Ranges()
         self._indexer = Indexer()
         self._names: dict[Expr, str] = {}
+        self._exprs: dict[tuple[Poly, int], Expr] = {}
         self._equal: dict[Expr, Poly] = {}
         self._true: set[Expr] = set()
         #: The numerator and denominator of each atom that is a quotient or a remainder.
@@ -175,7 +176,10 @@ class Facts:
         return self._polys[expr]
 
     def expr(self, poly: Poly) -> Expr:
-        return poly.to_expr(lambda part: build.named(part, self._names.get(part, "")))
+        key = poly, len(self._names)
+        if key not in self._exprs:
+            self._exprs[key] = poly.to_expr(lambda part: build.named(part, self._names.get(part, "")))
+        return self._exprs[key]
 
     def _converted(self, expr: Expr) -> Poly:
         match expr:

@@ -51,31 +51,48 @@ def without(monomial: Monomial, factors: Monomial) -> Monomial | None:
 class Poly:
     """An immutable sum of terms. Each monomial lists its atoms, innermost first."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_atoms", "_hash", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int] | int = 0) -> None:
         items = {(): terms} if isinstance(terms, int) else terms
         self.terms: dict[Monomial, int] = {monomial: c for monomial, c in items.items() if c}
+        self._hash: int | None = None
+        self._atoms: list[Expr] | None = None
+
+    @staticmethod
+    def _from(terms: dict[Monomial, int]) -> Poly:
+        """Without copying `terms`, none of which may be 0. Hashing a monomial is most of what a copy costs."""
+        poly = object.__new__(Poly)
+        poly.terms, poly._hash, poly._atoms = terms, None, None
+        return poly
 
     @staticmethod
     def of(atom: Expr) -> Poly:
         return Poly({(atom,): 1})
 
     def __add__(self, other: Poly | int) -> Poly:
-        terms = dict(self.terms)
-        for monomial, c in _poly(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + c
-        return Poly(terms)
+        return self._plus(other, 1)
+
+    def _plus(self, other: Poly | int, sign: int) -> Poly:
+        terms = self.terms.copy()
+        for monomial, c in (((), other),) if isinstance(other, int) else other.terms.items():
+            if total := terms.get(monomial, 0) + sign * c:
+                terms[monomial] = total
+            elif c:
+                del terms[monomial]
+        return Poly._from(terms)
 
     def __neg__(self) -> Poly:
         return self * -1
 
     def __sub__(self, other: Poly | int) -> Poly:
-        return self + other * -1
+        return self._plus(other, -1)
 
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
-            return Poly({monomial: c * other for monomial, c in self.terms.items()})
+            if other in (0, 1):
+                return self if other else Poly(0)
+            return Poly._from({monomial: c * other for monomial, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -87,7 +104,9 @@ class Poly:
         return isinstance(other, Poly | int) and self.terms == _poly(other).terms
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms.items()))
+        if self._hash is None:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __bool__(self) -> bool:
         return bool(self.terms)
@@ -107,7 +126,9 @@ class Poly:
     @property
     def atoms(self) -> list[Expr]:
         """Innermost first."""
-        return list(_monomial(dict.fromkeys(atom for monomial in self.terms for atom in monomial)))
+        if self._atoms is None:
+            self._atoms = list(_monomial(dict.fromkeys(atom for monomial in self.terms for atom in monomial)))
+        return self._atoms.copy()
 
     def partition(self, test: Callable[[Monomial], bool]) -> tuple[Poly, Poly]:
         """The terms that pass, and the rest."""
@@ -123,7 +144,7 @@ class Poly:
                 quotient[rest] = c // coefficient
             else:
                 remainder[monomial] = c
-        return Poly(quotient), Poly(remainder)
+        return Poly._from(quotient), Poly._from(remainder)
 
     def linear_in(self, atom: Expr) -> tuple[int, Poly] | None:
         """`c` and `r` with `self == c * atom + r`, if no term of `r` has the atom as a factor."""

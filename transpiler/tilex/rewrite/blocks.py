@@ -183,9 +183,25 @@ def _uses(kernel: Kernel, number: int) -> bool:
     return any(isinstance(node, BlockIndex) and node.axis == number for node in walk.postorder(roots))
 
 
+def _as_one_range(kernel: Kernel, parts: list[_Part]) -> Kernel | None:
+    """One sweep in place of a body and a tail that are shared out among the blocks in different ways."""
+    grids = [_Grid(kernel, [part]) for part in parts]
+    if not all(grid.free(0) and len(grid.parts[0].domain.axes) == 1 for grid in grids):
+        return None
+    grid = grids[0]
+    sweeps = [each.parts[0].statement(each.parts[0].domain) for each in grids]
+    match Joiner(grid.facts, Normaliser(grid.facts)).joined(sweeps):
+        case [Sweep(axes=[item]) as sweep]:
+            grid.parts = [_Part(domain_of(sweep), sweep, {0: item})]
+            return grid.cut({0: item.step})
+    return None
+
+
 def loops_as_blocks(kernel: Kernel) -> Kernel | None:
     """A block for each trip, if the blocks share out one range in a loop: by turns, or a stretch each."""
     parts = _parts(kernel.body)
+    if parts and len(parts) > 1 and len(kernel.blocks) == 1 and (whole := _as_one_range(kernel, parts)):
+        return whole
     for number in range(len(kernel.blocks)) if parts else ():
         grid = _Grid(kernel, parts or [])
         if _uses(kernel, number) and grid.free(number) and grid.took_a_loop:

@@ -13,6 +13,9 @@ from tilex.ir.types import INDEX
 from tilex.rewrite import digits, nest
 from tilex.rewrite.nest import Axes, Axis, NestFacts, Read, free_axes
 
+#: An axis that is sure to end by this gets an extent, and so needs no loop.
+_SHORT = 256
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -117,6 +120,9 @@ def _pinned(test: Compare, axes: list[Axis], rest: Domain, facts: NestFacts) -> 
             if linear and linear[0] < 0 and linear[1].constant is not None and linear[1].offset >= 0:
                 bounded = nest.axis(linear[1].offset // -linear[0] + 1, item.step)
                 yield rest.changed({item: bounded}, (bounded,))
+            elif linear and linear[0] < 0 and 0 <= (most := facts.ranges.bounds(linear[1])[1]) // -linear[0] < _SHORT:
+                bounded = nest.axis(int(most) // -linear[0] + 1, item.step)
+                yield replace(rest, guard=build.and_(rest.guard, test)).changed({item: bounded}, (bounded,))
 
 
 def without_implied(guard: Expr, facts: NestFacts) -> Expr:
@@ -160,6 +166,11 @@ def _merges(domain: Domain, facts: NestFacts) -> Iterator[Domain]:
 def merged(domain: Domain, low: Axis, high: Axis, ratio: Poly, facts: NestFacts) -> Domain | None:
     """With one last axis in place of two, if `low` runs up to `ratio` and they are never used apart."""
     size, guard = facts.expr(ratio), domain.guard
+    if low.extent and low.extent < (ratio.constant or 0):  # a tail of 3 after vectors of 4
+        longer = nest.axis(ratio.offset)
+        domain = domain.changed({low: longer}, (longer,))
+        is_same = facts.given(domain.guard).proves(build.lt(longer, low.extent))
+        return merged(domain, longer, high, ratio, facts) if is_same else None
     if ratio != (low.extent or 0):
         if low.extent is not None and not facts.proves(build.le(size, low.extent)):
             return None

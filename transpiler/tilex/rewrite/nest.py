@@ -6,6 +6,7 @@ substitution. Threads, vector lanes, unrolled copies and loop trips are all axes
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,10 +14,13 @@ from dataclasses import dataclass, replace
 from tilex.ir import arith, build, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Binary, Body, Cast, Compare, Expr, Select, Stmt, Var
+from tilex.ir.ops import Binary, Body, Cast, Compare, Expr, Select, Stmt, Symbol, Var
 from tilex.ir.poly import Poly
 from tilex.ir.ranges import Interval
 from tilex.ir.types import BOOL, INDEX, DType, Shape
+
+#: The nodes that one rewrite may simplify. A count, not a clock, so that outputs repeat.
+_MOST_WORK = 400_000
 
 
 class NotRewrittenError(Exception):
@@ -296,7 +300,7 @@ class NestFacts(Facts):
     """Facts that know the range of an axis, and of an integer that is read from a buffer."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+        self.kernel, self._work = kernel, itertools.count()
         super().__init__(kernel)
 
     def _forget(self) -> None:
@@ -309,6 +313,16 @@ class NestFacts(Facts):
             assert isinstance(narrowed, NestFacts)
             self._given[condition] = narrowed
         return self._given[condition]
+
+    def _atom(self, atom: Expr) -> Poly:
+        """A size stays itself even where a guard leaves it one value, so that unrolled copies stay alike."""
+        known = super()._atom(atom)
+        return Poly.of(atom) if isinstance(atom, Symbol) and atom not in self._equal else known
+
+    def _simplified_node(self, expr: Expr) -> Expr:
+        if next(self._work) > _MOST_WORK:
+            raise NotRewrittenError
+        return super()._simplified_node(expr)
 
     def _comparison(self, test: Compare) -> Expr:
         """A bound by a minimum is a bound by each side."""

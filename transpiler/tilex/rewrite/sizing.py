@@ -86,7 +86,12 @@ class Sizing:
                 sizes[item], room = item.extent, room // item.extent
         return sizes
 
-    def matrix_depths(self, axes: Axes) -> dict[Axis, int]:
+    def matrix_depths(self, fold: Fold) -> dict[Axis, int]:
+        """A factor that is itself a sum is taken whole, as the other folds that use it take it."""
+        axes, inner = fold.axes, (node for node in walk.postorder([fold.value]) if isinstance(node, Fold))
+        is_short = math.prod(item.extent or math.inf for item in axes) <= 2 * self.matrix[1]
+        if is_short and any(free_axes(node).intersection(axes) for node in inner):
+            return {item: item.size for item in axes}
         steps = {item: min(item.step, item.extent or item.step) for item in axes}
         if self.keeps_steps and math.prod(steps.values()) >= _LEAST_SIDE:
             return steps
@@ -128,5 +133,6 @@ def matrix_sides(fold: Fold) -> tuple[Expr, Expr] | None:
     if not (left & right).issuperset(fold.axes) or not free_axes(fold.guard) <= left | right:
         return None
     sides = [math.prod(item.extent or _LEAST_SIDE for item in own) for own in (left - right, right - left, fold.axes)]
-    least = 2 if fold.unit else _LEAST_SIDE if value.dtype is F32 else math.inf
-    return (value.left, value.right) if min(sides) >= least else None
+    least, middle, _ = sorted(sides)
+    is_worth_it = least >= 2 if fold.unit else value.dtype is F32 and least >= 4 and middle >= _LEAST_SIDE
+    return (value.left, value.right) if is_worth_it else None

@@ -42,6 +42,8 @@ class Dependences:
             return True
         axes = sorted(free_axes(second) | free_axes(second_guard), key=lambda item: item.id)
         other = nest.substitution({item: nest.axis(item.extent) for item in axes})
+        if any(self.facts.given(first_guard).proves(build.not_(part)) for part in build.conjuncts(other(second_guard))):
+            return False
         both = self.facts.given(build.and_(first_guard, other(second_guard)))
         return not any(both.proves(build.ne(a, other(b))) for a, b in zip(first.index, second.index, strict=True))
 

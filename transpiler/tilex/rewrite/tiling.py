@@ -325,7 +325,7 @@ class _Tiler:
         if (known := self.recall(key)) is not None:
             return known
         if matrix_sides(fold):
-            sizes = self.sizing.matrix_depths(fold.axes)
+            sizes = self.sizing.matrix_depths(fold)
         else:
             sizes = self.sizing.sizes(fold.axes, math.prod(shape_of(dims)), [fold.value])
         domain = Domain(fold.axes, fold.guard, ())
