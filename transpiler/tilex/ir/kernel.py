@@ -60,6 +60,8 @@ class Buffer:
     #: The argument that this one is bound to as well. Accesses name that one.
     same_as: str | None = None
     data: tuple[Number, ...] = ()
+    #: Scratch that holds a source's per-thread arrays, one column a thread. It need not lie in on-chip memory.
+    private: bool = False
     loc: Loc | None = field(default=None, compare=False)
 
     @property

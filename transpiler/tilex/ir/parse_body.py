@@ -54,7 +54,7 @@ class BodyReader(ExpressionReader):
         match node:
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
-            case ast.Assign([ast.Name(name)], ast.Call(ast.Name("scratch" | "table"), [kind, *data], []) as call):
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Name("scratch" | "private" | "table"), [kind, *data], []) as call):
                 self.local_buffer(unescaped(name), kind, data, call)
             case ast.Assign([ast.Name(name)], value):
                 self.assign(unescaped(name), self.value(value))
@@ -94,7 +94,7 @@ class BodyReader(ExpressionReader):
         ]
         if buffer.shape is None or len(numbers) != (build.int_of(buffer.span) if is_table else 0):
             raise InputError("write scratch(f32[64]), or table(f32[2], [1.0, 2.0]) with one number an element")
-        self.buffers[name] = replace(buffer, data=tuple(numbers))
+        self.buffers[name] = replace(buffer, data=tuple(numbers), private=ast.unparse(call.func) == "private")
 
     def call_statement(self, function: str, call: ast.Call) -> None:
         loc = self.loc(call)

@@ -34,7 +34,7 @@ def _kernel_lines(kernel: Kernel) -> Iterator[str]:
     for buffer in kernel.locals:
         data = f"[{', '.join(literal(value, buffer.dtype) for value in buffer.data)}]"
         arguments = [_buffer_type(buffer), *([data] if buffer.space is Space.CONSTANT else [])]
-        maker = "table" if buffer.space is Space.CONSTANT else "scratch"
+        maker = "table" if buffer.space is Space.CONSTANT else "private" if buffer.private else "scratch"
         yield from (f"    {line}" for line in _call_lines(f"{escaped(buffer.name)} = {maker}", arguments, ""))
     yield from _BodyPrinter(kernel).lines()
 

@@ -68,7 +68,7 @@ def _divergence(site: Site, barrier: Barrier, excused: Expr, encoder: Encoder) -
 
 def scratch_buffers(kernel: Kernel) -> list[Buffer]:
     """What a block holds on the chip: the scratch that it uses, and any that the host sizes."""
-    used = walk.used_buffers(kernel, Space.SCRATCH)
+    used = [buffer for buffer in walk.used_buffers(kernel, Space.SCRATCH) if not buffer.private]
     sized = (b for b in kernel.params if isinstance(b, Buffer) and b.space is Space.SCRATCH and b.shape)
     return [*used, *(buffer for buffer in sized if buffer not in used)]
 

@@ -20,6 +20,7 @@ from tilex.lift.cpp.scopes import Declared, Scope
 from tilex.lift.cpp.syntax import Node, Tree
 from tilex.lift.threads.builder import Builder, Cell
 from tilex.lift.threads.memory import Memory
+from tilex.lift.threads.spills import Spills
 
 _R = TypeVar("_R")
 MAX_DEPTH = 100
@@ -110,6 +111,8 @@ class Context:
         self.narrowed: dict[str, DType] | None = None
         #: The stand-in for the start of each buffer whose address has been made an integer.
         self.starts: dict[Expr, Memory] = {}
+        #: Given by a lifter that will start again to keep a private array in a buffer.
+        self.spills: Spills | None = None
         self._names = set(taken)
         self._memo: dict[Hashable, Any] = {}
         self._depth = 0

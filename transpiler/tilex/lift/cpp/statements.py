@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 
 from tilex.ir import build
+from tilex.ir.kernel import Space
 from tilex.ir.ops import Expr
 from tilex.lift.cpp import conversions, expressions, initial, objects, overloads, templates, typenames
 from tilex.lift.cpp.context import Context
-from tilex.lift.cpp.ctype import AUTO, CONST, INT, VOID, Array, Reference, Struct, bare, qualified, split
+from tilex.lift.cpp.ctype import AUTO, CONST, INT, VOID, Array, CType, Reference, Struct, bare, qualified, split
 from tilex.lift.cpp.operands import NOTHING, Operand, Place, Value, number
 from tilex.lift.cpp.scopes import RECORDS, Scope, declare, declared_name
 from tilex.lift.cpp.syntax import Node
 from tilex.lift.threads.builder import Cell
 from tilex.lift.threads.loops import run_loop
+from tilex.lift.threads.pointers import Pointer
+from tilex.lift.threads.private import Private
 from tilex.lift.threads.rolled import Loop
+from tilex.lift.threads.spills import Column, Spills
 from tilex.lift.threads.values import truth
 
 
@@ -55,13 +60,46 @@ def _declaration(cx: Context, node: Node, scope: Scope) -> None:
         if "static" in node.specifiers and not qualifiers:
             raise cx.unsupported(f"the static variable {name.text}", "make it constant, or an ordinary variable")
         with cx.b.mode("folding", is_constant or cx.b.folding):
-            variable = initial.variable(cx, name.text, declared, initial.evaluate_initializer(cx, value, scope))
+            given = initial.evaluate_initializer(cx, value, scope)
+            if cx.spills and not qualifiers and not cx.b.folding and _is_plain_array(ctype):
+                scope.names[name.text] = _array(cx, cx.spills, name, ctype, given)
+                continue
+            variable = initial.variable(cx, name.text, declared, given)
         if qualifiers and isinstance(ctype, Array) and isinstance(variable, Place):
             objects.freeze(cx, variable)
         if name.kind == "structured_binding_declarator":
             _bind_members(cx, name, objects.place_of(cx, variable), scope)
         else:
             scope.names[name.text] = variable
+
+
+def _is_plain_array(ctype: CType) -> bool:
+    """Whether this is an array of a stated length, filled by scalars of one type."""
+    if not isinstance(ctype, Array) or not isinstance(ctype.count, int):
+        return False
+    dtype, *others = {slot.dtype for slot in ctype.element.slots} or {None}
+    return dtype is not None and not others and len(ctype.element.slots) * dtype.size == ctype.element.size
+
+
+def _array(cx: Context, spills: Spills, name: Node, ctype: CType, given: initial.Initializer) -> Place:
+    key = name, str(ctype)
+    if key in spills.keys:
+        place = Place(ctype, Pointer((cx.once(key, lambda: _column(cx, name.text, ctype)),)))
+    else:
+        place = objects.new_object(cx, objects.blank(ctype), name.text)
+        (target,) = place.pointer.targets
+        assert isinstance(target, Private)
+        spills.watch(target, key)
+    initial.initialize(cx, place, given)
+    return place
+
+
+def _column(cx: Context, name: str, ctype: CType) -> Column:
+    dtype, count = ctype.slots[0].dtype, len(ctype.slots)
+    assert dtype is not None
+    memory = cx.local_buffer(name, dtype, (build.const(count), build.const(cx.b.size)), Space.SCRATCH)
+    cx.locals[-1] = replace(cx.locals[-1], private=True)
+    return Column(name, memory, count)
 
 
 def _local_type(cx: Context, node: Node, scope: Scope) -> None:

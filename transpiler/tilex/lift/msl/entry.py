@@ -31,6 +31,7 @@ from tilex.lift.threads.guesses import Hints
 from tilex.lift.threads.memory import Memory, RetypedError
 from tilex.lift.threads.pointers import NULL, Pointer
 from tilex.lift.threads.private import Private, SeveralError
+from tilex.lift.threads.spills import SpillError, Spills
 
 #: An argument passed by reference is a buffer if it has more scalars than this.
 _MAX_FIELDS = 512
@@ -128,6 +129,7 @@ class Lifting:
         self._arrays: set[str] = set()
         #: Element types that the accesses have decided.
         self._dtypes: dict[str, DType] = {}
+        self._spills = Spills()
         self._open_constants: dict[str, DType] = {}
         self._reached: list[str] = []
         self.contract = self._contract()
@@ -136,7 +138,7 @@ class Lifting:
     def _context(self, threads: Sequence[int]) -> Iterator[tuple[Context, Choice]]:
         builder = Builder(threads, self._entry.naming.node.loc)
         cx = Context(builder, Metal(self._supplied, self._launch.constants.__contains__, self._overlaps), [])
-        cx.narrowed = self._dtypes
+        cx.narrowed, cx.spills = self._dtypes, self._spills
         with guarded(lambda: builder.loc):
             yield cx, self._entry.function(cx, self._launch)
 
@@ -234,6 +236,8 @@ class Lifting:
                 return self._attempt(threads, guessed)
             except RetypedError as change:
                 self._dtypes[change.name] = change.dtype
+            except SpillError:
+                continue
             except SeveralError as error:
                 self._arrays.add(error.name)
                 self.contract = self._contract()
@@ -253,6 +257,7 @@ class Lifting:
                 cx.at(parameter.node)
                 scope.names[parameter.name] = self._bound(cx, parameter, attribute, memories)
             calls.run_body(cx, declared, scope, VOID)
+        self._spills.require_unmarked(cx.b)
         body = close_cycles(swaps.resolve(cleanup.prune(tuple(cx.b.body))))
         if cx.starts:
             addresses.require_none(body)

@@ -46,7 +46,9 @@ def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel
         return
     rank, adapts = hints.rank, hints.adapts
     most = hints.most or APPLE7.max_threads
-    defaults = [threads for threads in _DEFAULTS[rank] if math.prod(threads) <= most] or [(most,)]
+    defaults = [threads for threads in _DEFAULTS[rank] if math.prod(threads) <= most]
+    if not defaults or (rank == 1 and most < _DEFAULTS[1][0][0]):
+        defaults.insert(0, (most,))
     guesses = [*_suggested(lift(defaults[0]), adapts, most), *defaults]
     if hints.most and not adapts and rank == 1:
         guesses.insert(0, (most,))
@@ -80,7 +82,7 @@ def _suggested(probe: Kernel, adapts: bool, most: int) -> list[Threads]:
             ]
             if counts := [span // weight * unit for span in spans if span > weight and span % weight == 0]:
                 exact[axis][min(counts)] += 1
-            if buffer.space is Space.SCRATCH and buffer.shape and not factors:
+            if buffer.space is Space.SCRATCH and buffer.shape and not factors and not buffer.private:
                 strides = [build.int_of(size) or 0 for size in (*buffer.element_strides, buffer.span)]
                 if room := min((stride for stride in strides if stride > weight), default=0):
                     limits[axis] = min(limits.get(axis, most), _unpadded(room // weight) * unit)

@@ -33,6 +33,8 @@ class Private(Target):
         self.as_buffer: Callable[[], Target] | None = None
         #: For an argument that is taken to be one object: what to tell a user whose kernel indexes past it.
         self.single: str = ""
+        #: Told of each access through a computed index, and whether it writes.
+        self.on_indexed: Callable[[Builder, bool], None] = lambda _, __: None
 
     def _near(self, position: int, size: int) -> list[tuple[int, Cell]]:
         """The cells that share a byte with a value."""
@@ -78,6 +80,8 @@ class Private(Target):
             return self._at(b, position, dtype)
         if self.as_buffer and position is None and len(self.cells) > MAX_TABLE_SELECTS and not b.unevaluated:
             return self.as_buffer().read(b, pointer, dtype)
+        if position is None:
+            self.on_indexed(b, False)
         selector, choices = self._choices(b, pointer, size)
         b.computed_indices += 1
         b.spend(len(choices))
@@ -94,6 +98,8 @@ class Private(Target):
             for cell, new in self._written(b, position, value):
                 b.set(cell, new)
             return
+        if position is None:
+            self.on_indexed(b, True)
         selector, choices = self._choices(b, pointer, _size(value))
         b.computed_indices += 1
         for number, position in choices:

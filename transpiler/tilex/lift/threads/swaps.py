@@ -73,7 +73,7 @@ def _update(old: Expr, desired: Expr, guards: list[Expr]) -> tuple[str, Expr] | 
 
 def _is_read(stmt: Stmt, result: Expr) -> bool:
     is_atomic_read = (
-        isinstance(stmt, Atomic) and stmt.op != "exchange" and stmt.value == memory.neutral(stmt.access.dtype)[1]
+        isinstance(stmt, Atomic) and stmt.op in ("add", "or") and stmt.value == memory.neutral(stmt.access.dtype)[1]
     )
     return (is_atomic_read or isinstance(stmt, Load)) and walk.results(stmt) == (result,)
 
@@ -84,7 +84,7 @@ def _joined(done: list[Stmt], expect: Atomic, swap: Atomic) -> tuple[int, Atomic
     at = next((at for at in reversed(range(len(done))) if _is_read(done[at], old)), None)
     if at is None or not isinstance(read := done[at], Load | Atomic):
         return None
-    if replace(read.access, mask=swap.access.mask) != swap.access:
+    if replace(read.access, mask=swap.access.mask, dtype=swap.access.dtype) != swap.access:
         return None
     between = list(walk.statements(done[at + 1 :]))
     if any(
