@@ -1,6 +1,7 @@
 """Lifting Mojo text, for the tests of its lifter."""
 
 import textwrap
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tilex.ir.validate import validate
 from tilex.lift.module import open_module
 from tilex.safety.check import check
 
+ROOT = Path(__file__).parent.parent
 HEADER = """\
 from max.gpu import block_dim, block_idx, global_idx, thread_idx
 from max.gpu.primitives import block, warp

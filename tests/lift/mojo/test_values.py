@@ -1,12 +1,13 @@
 """Each family of constructs gives NumPy's values as IR, the same under the real compiler, and is proved safe."""
 
 from dataclasses import dataclass, field
+from math import erf
 from pathlib import Path
 
 import numpy as np
 import pytest
-from mojo_support import best_report, interpreted, lifted
 
+from mojo_support import best_report, interpreted, lifted
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
 from tilex.run import routes
@@ -31,18 +32,14 @@ def integers():
     rows = []
     for p, q in zip(P.tolist(), Q.tolist(), strict=True):
         word = p % 2**32
-        rows.append(
-            [p // q if q else 0, p % q if q else 0, p // 4, p % 4, int(p / 4), -(-p // 4), p >> 1, p ^ (q - 1), -(p**2)]
-            + [p * 1_000_000_007 >> 32, p | q & 7, -3 < p <= q, -(-p // 8) * 8, p % 256, word.bit_count()]
-            + [32 - word.bit_length(), (word & -word).bit_length() - 1 if p else 32]
-            + [1 << max(q - 1, 0).bit_length(), -(-p // (q | 1))]
-        )
+        row = [p // q if q else 0, p % q if q else 0, p // 4, p % 4, int(p / 4), -(-p // 4), p >> 1, p ^ (q - 1)]
+        row += [-(p**2), p * 1_000_000_007 >> 32, p | q & 7, -3 < p <= q, -(-p // 8) * 8, p % 256, word.bit_count()]
+        row += [32 - word.bit_length(), (word & -word).bit_length() - 1 if p else 32]
+        rows.append([*row, 1 << max(q - 1, 0).bit_length(), -(-p // (q | 1))])
     return np.array(rows, np.int32).T
 
 
 def reals():
-    from math import erf
-
     return [
         *(X // 0.75, X % -0.75, np.rint(X), X.clip(-1, 2), np.exp(X / 8), (abs(X) + 1) ** -0.5, X * X + X, X**3),
         *(np.tanh(X), [erf(v / 8) for v in X], np.copysign(2, X), np.trunc(X), np.where(X > 0, 0.5, -1.5)),

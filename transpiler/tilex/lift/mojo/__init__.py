@@ -14,7 +14,7 @@ from tilex.lift.mojo.names import Files
 class MojoModule:
     def __init__(self, source: Source) -> None:
         self._loc = Loc(str(source.path))
-        self._files = Files(source.include_dirs)
+        self._files = Files(source)
         self._host = Host(self._files.read(source.path))
 
     def kernel_names(self) -> list[str]:

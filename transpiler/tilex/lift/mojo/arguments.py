@@ -136,9 +136,8 @@ class Arguments:
         if not kind.rank and not buffer.shape:
             self._c.launching.guessed_ranks[name] = family
         stated = kind.layout or Layout.dense([UNKNOWN] * rank)
-        if buffer.shape is None:
-            given = tuple(build.symbol(f"{family}_dim{axis}".replace(".", "_")) for axis in range(rank))
-        elif len(given := buffer.shape) != rank:
+        given = buffer.shape or tuple(build.symbol(f"{family}_dim{axis}".replace(".", "_")) for axis in range(rank))
+        if len(given) != rank:
             if UNKNOWN in stated.shape:
                 raise InputError(f"{name} has rank {rank}, so it needs that many extents", self.contract.launch.loc)
             given = stated.shape
@@ -181,7 +180,7 @@ class Arguments:
         return walk.map_statements(body, split)
 
     def finished(self, body: Body, grid: Sequence[Expr]) -> tuple[list[Buffer | str], list[str]]:
-        """The kernel's parameters, and what was assumed of them. Extents that nothing asks for are left to inference."""
+        """The kernel's parameters, and what was assumed of them. A length that nothing reads is left to inference."""
         used, notes = set(walk.symbols([*walk.all_inputs(body), *grid])), []
         for name, sizes in self._named.items():
             buffer = self._buffers[name]

@@ -33,6 +33,7 @@ from tilex.lift.mojo.values import (
 )
 
 MAX_CALL_DEPTH = 48
+_GIVE_IT = "give it in the call or, for a kernel, under constants in the launch file"
 _BY_REFERENCE = ("mut", "inout", "ref", "out")
 
 
@@ -109,9 +110,9 @@ def bind_parameters(c: Context, node: Node, scope: Scope, given: dict[str, objec
     def computed(formal: Node) -> object:
         name = formal.word("name")
         if name not in given and not formal.get("default"):
-            if any("Origin" in word or word == "Bool" for word in formal.words):
+            if name == "mut" or any("Origin" in word for word in formal.words):
                 return Name((name,))
-            raise MismatchError(f"the parameter {name} of {node.word('name')} has no value", formal.loc)
+            raise MismatchError(f"the parameter {name} of {node.word('name')} has no value", formal.loc, _GIVE_IT)
         value = given[name] if name in given else c.constant(formal["default"], scope)
         if formal.get("type") and formal["type"].kind != "function_type" and not formal.get("variadic"):
             kind = c.constant(formal["type"], scope)

@@ -75,6 +75,7 @@ class Context(ABC):
         self.b = b
         #: Whether the file is from before 2026, when thread indices were unsigned and `Int / Int` was a `Float64`.
         self.dated = dated
+        self.defines: dict[str, str] = {}
         self.scope = Scope()
         self.frame = Frame(None, self.scope, 0)
         self.launching = Launching()
@@ -118,7 +119,7 @@ class Context(ABC):
         storage.store(self.b, place, self.convert(value, place.type))
 
     def place(self, value: object) -> Place:
-        """Where a value is. One that is nowhere gets a temporary, or a read-only table if it is an array of constants."""
+        """Where a value is. One that is nowhere gets a temporary; an array of constants, a read-only table."""
         if isinstance(value, Place):
             return value
         place, leaves = storage.declare(self.b, "", value), storage.flatten(value)

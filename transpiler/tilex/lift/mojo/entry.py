@@ -18,7 +18,7 @@ from tilex.lift.mojo import calls, flights, numbers, storage
 from tilex.lift.mojo.arguments import Arguments
 from tilex.lift.mojo.context import Frame, Launching, RetryError, as_accessed
 from tilex.lift.mojo.evaluator import Evaluator
-from tilex.lift.mojo.host import Host, is_grid_loop, takes_context
+from tilex.lift.mojo.host import Host, is_grid_loop, own_names, takes_context
 from tilex.lift.mojo.library import Generic
 from tilex.lift.mojo.names import Files
 from tilex.lift.mojo.parameters import ARGUMENT, OPEN, Parameters
@@ -27,9 +27,9 @@ from tilex.lift.mojo.std.core import parts_of
 from tilex.lift.mojo.syntax import Node
 from tilex.lift.mojo.values import INT, Items, Name, Scope, StaticType, Tensor, Type, as_int, type_from
 from tilex.lift.threads import guesses, swaps
+from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.cycles import close_cycles
 from tilex.lift.threads.memory import RetypedError
-from tilex.lift.threads.builder import Builder
 
 Threads = tuple[int, ...]
 _MAX_RETRIES = 24
@@ -125,7 +125,7 @@ class Entry:
     def _formals(self) -> list[Node]:
         """The kernel's own arguments, then those of the functions around it that it captures."""
         *outers, own = (function.formals("arguments") for function in self._parameters.functions)
-        names = {formal.word("name") for formal in own}
+        names = own_names(self._node) | {"self"}
         captured = [formal for formals in outers for formal in formals if formal.word("name") in self._words - names]
         return own + captured
 

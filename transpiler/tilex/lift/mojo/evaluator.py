@@ -13,10 +13,9 @@ from tilex.lift.threads.builder import Builder
 
 __all__ = ["Evaluator", "std"]
 
+_EXPRESSIONS = expressions.RULES | {"walrus": statements.walrus}
 _CONSTRUCTS = {
-    "with": "a with statement",
     "try": "a try statement",
-    "walrus": "an assignment inside an expression",
     "slice": "a slice",
     "comprehension": "a comprehension",
 }
@@ -25,7 +24,7 @@ _CONSTRUCTS = {
 class Evaluator(Context):
     def __init__(self, b: Builder, files: Files, *, dated: bool) -> None:
         super().__init__(b, dated=dated)
-        self.names = Names(self, files)
+        self.names, self.defines = Names(self, files), dict(files.source.defines)
 
     def _apply(self, rule: Callable[[Context, Node], object] | None, node: Node) -> object:
         """Apply a node's rule, giving its line to an error that has none."""
@@ -40,7 +39,7 @@ class Evaluator(Context):
             raise type(error)(error.message, self.b.loc, error.remedy) from None
 
     def evaluate(self, node: Node) -> object:
-        return self._apply(expressions.RULES.get(node.kind), node)
+        return self._apply(_EXPRESSIONS.get(node.kind), node)
 
     def run(self, block: Node) -> None:
         with self.inside(Scope(self.scope)):

@@ -52,7 +52,8 @@ class _Follower:
         self.facts = Facts()
         for stmt in walk.statements(body):
             if isinstance(stmt, For):
-                self.facts.learn((For(stmt.counter, *map(unbounded, (stmt.start, stmt.stop, stmt.step)), ()),))
+                start, stop, step = map(unbounded, (stmt.start, stmt.stop, stmt.step))
+                self.facts.learn((For(stmt.counter, start, stop, step, ()),))
         self.copying = False
         self.early: dict[int, walk.MemoryOp] = {}
 
@@ -149,13 +150,13 @@ def settled(body: Body) -> Body:
         return body
     follower = _Follower(body)
     follower.block(body, frozenset(), {})
-    never_waits = marks <= {BEGIN, END, COMMIT}
+    never_waits = marks <= {BEGIN, END, COMMIT} and any(isinstance(op, Load) for op in follower.early.values())
 
     def plain(stmt: Stmt) -> list[Stmt]:
         if (op := follower.early.get(id(stmt))) is None:
             return [] if _is_mark(stmt) else [stmt]
-        if never_waits and isinstance(op, Load):
-            message = f"{op.access.buffer} is read while an asynchronous copy to it is in flight"
+        if never_waits:
+            message = f"{op.access.buffer} is used while an asynchronous copy to it is in flight"
             return [Claim(build.not_(op.access.mask), "race", message, loc=op.loc), op]
         problem = f"an access to {op.access.buffer} while an asynchronous copy to it may be in flight"
         raise UnsupportedError(problem, op.loc, "wait for the copy, then call barrier()")

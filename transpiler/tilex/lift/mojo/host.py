@@ -1,4 +1,4 @@
-"""What a file's host code says of its kernels: which functions they are, and how it launches them. None of it is run."""
+"""What a file's host code says of its kernels: which functions they are, and how it launches them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tilex.lift.mojo.evaluator import Evaluator
 from tilex.lift.mojo.std.functional import GRID_LOOPS
 from tilex.lift.mojo.std.gpu import POSITIONS
 from tilex.lift.mojo.syntax import File, Node
-from tilex.lift.mojo.values import Items, Lazy, Scope
+from tilex.lift.mojo.values import Address, Items, Lazy, Scope, Tensor
 
 _LAUNCH = r"(?:enqueue|compile)_function\w*"
 _DEVICE_WORDS = frozenset({*POSITIONS, "lane_id", "warp_id"})
@@ -33,9 +33,15 @@ class Site:
         return next((item["value"] for item in self.call["items"].children if item.word("name") == name), None)
 
 
-def enclosing(node: Node) -> list[Node]:
-    """The functions around a node, outermost first."""
-    return [outer for outer in node.ancestors() if outer.kind == "function"][::-1]
+def enclosing(node: Node, kinds: tuple[str, ...] = ("function",)) -> list[Node]:
+    """The definitions around a node, outermost first."""
+    return [outer for outer in node.ancestors() if outer.kind in kinds][::-1]
+
+
+def own_names(function: Node) -> set[str]:
+    """The arguments and variables that a function declares."""
+    declared = re.findall(r"\b(?:var|for|ref) +(\w+)", function["body"].text)
+    return {*declared, *(formal.word("name") for formal in function.formals("arguments"))}
 
 
 def takes_context(formal: Node) -> bool:
@@ -49,7 +55,8 @@ def _defined_name(node: Node) -> str:
 def _before(node: Node) -> Iterator[tuple[Node, list[Node]]]:
     """Each node around `node`, innermost first; with a block, its statements up to the one that holds `node`."""
     for outer in node.ancestors():
-        earlier = outer.children[: outer.children.index(node) + 1] if outer.kind == "block" else []
+        is_code = outer.kind == "block" and outer.parent is not None and outer.parent.kind != "struct"
+        earlier = outer.children[: outer.children.index(node) + 1] if is_code else []
         yield outer, [statement.undecorated for statement in earlier]
         node = outer
 
@@ -76,7 +83,10 @@ class Host:
             if node.kind == "identifier":
                 found = self._definition(node)
                 node = found if found is None or found.kind == "function" else found.get("value")
-            elif node.kind == "subscript" and node["value"].kind == "attribute":
+            elif node.kind == "attribute" and node.word("value") == "Self":
+                members = [m.undecorated for struct in enclosing(node, ("struct",)) for m in struct["body"].children]
+                node = next((member for member in members if member.word("name") == node.word("name")), None)
+            elif node.kind == "subscript" and "compile_function" in node["value"].text:
                 node = next(iter(node["items"].children), None)
             else:
                 parameters = node["items"] if node.kind == "subscript" else parameters
@@ -113,8 +123,12 @@ class Host:
 
     def reach(self, function: Node) -> set[str]:
         """The words in a function, and in every definition that it leads to."""
-        local = [node for outer, statements in _before(function) for node in statements if function is not node]
-        definitions = [node for node in (*local, *self.file.statements) if _defined_name(node)]
+        hidden = own_names(function) if function.kind == "function" else set()
+        local = [
+            node for _, statements in _before(function) for node in statements if _defined_name(node) not in hidden
+        ]
+        members = [m.undecorated for struct in enclosing(function, ("struct",)) for m in struct["body"].children]
+        definitions = [node for node in (*local, *members, *self.file.statements) if _defined_name(node)]
         words, outers = set(function.words), set(function.ancestors())
         while new := [node for node in definitions if _defined_name(node) in words and node not in outers]:
             words.update(word for node in new for word in node.words)
@@ -138,7 +152,8 @@ class Host:
         return kernels | {name: node for name, node in broken.items() if _DEVICE_WORDS & set(node.words)}
 
     def _looks_like_kernel(self, node: Node) -> bool:
-        if node.word("result") not in ("", "None") or not node.formals("arguments"):
+        raises = any(part.kind == "effect" and part.text == "raises" for part in node.children)
+        if raises or node.word("result") not in ("", "None") or not node.formals("arguments"):
             return False
         stems = {word.removesuffix("_uint").removesuffix("_int") for word in self.reach(node)}
         device_only = not any(_is_host(other) and node.word("name") in other.words for other in self._functions)
@@ -153,6 +168,10 @@ class Host:
             if outer.kind in ("function", "struct"):
                 names = [formal.word("name") for key in ("parameters", "arguments") for formal in outer.formals(key)]
                 scope = Scope(scope, {name: _run_time(name) for name in names} | formals(outer))
+                if outer.kind == "struct":
+                    scope.names["Self"] = members = Scope(None, scope.names)
+                    for member in outer["body"].children:
+                        c.names.define(member.undecorated, members, scope)
             elif outer.kind in ("for", "with"):
                 heads = [part for part in outer.children if part.kind != "block"]
                 targets = [outer["target"]] if outer.kind == "for" else filter(None, (h.get("target") for h in heads))
@@ -187,7 +206,6 @@ class Host:
 
 
 def _functions_in(node: Node) -> Iterator[Node]:
-    """Those with no syntax error, at any depth."""
     if node.kind == "function":
         yield node
     if node.kind not in ("alias", "import", "import_from") and {"def", "fn"} & set(node.words[1:]):
@@ -222,16 +240,19 @@ def _with_statement(c: Evaluator, node: Node, outer: Scope) -> Scope:
     elif node["target"].kind in ("identifier", "tuple"):
         c.names.define_value(node, scope, outer)
         for name, lazy in list(scope.names.items()):
+            assert isinstance(lazy, Lazy)
             scope.names[name] = Lazy(partial(_if_never_changed, node, name, lazy))
     return scope
 
 
-def _if_never_changed(declaration: Node, name: str, value: object) -> object:
+def _if_never_changed(declaration: Node, name: str, first: Lazy) -> object:
+    """A host variable's first value. Storing through a pointer or a tensor does not change it."""
+    value = first.compute()
+    wrappers = ("tuple",) if isinstance(value, Address | Tensor) else ("tuple", "attribute", "subscript")
     for use in enclosing(declaration)[-1].named(re.escape(name)):
-        while use.parent and use.parent.kind in ("tuple", "attribute", "subscript"):
+        while use.parent and use.parent.kind in wrappers:
             use = use.parent
         user = use.parent
         if user and user is not declaration and user.kind in ("assignment", "update") and user["target"] is use:
-            value = _run_time(name)
-    assert isinstance(value, Lazy)
-    return value.compute()
+            return _run_time(name).compute()
+    return value

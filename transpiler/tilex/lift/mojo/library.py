@@ -19,7 +19,7 @@ from tilex.lift.threads.builder import Builder
 #: The first names of the paths that lead into the libraries.
 PACKAGES = frozenset(
     {"std", "max", "layout", "gpu", "math", "memory", "sys", "utils", "algorithm", "bit", "os", "builtin"}
-    | {"collections", "tensor", "tensor_internal", "extensibility", "runtime", "buffer", "nn", "linalg"}
+    | {"collections", "tensor", "tensor_internal", "extensibility", "runtime", "buffer", "nn", "linalg", "random"}
 )
 #: Keywords that change no value.
 _HINTS = frozenset(
@@ -68,6 +68,16 @@ class Call:
 
     def args(self, spec: str = "") -> list[object]:
         return [self.c.load(value) for value in self.places(spec)]
+
+    def param(self, name: str) -> object:
+        return self.params(name)[0]
+
+    def arg(self, name: str) -> object:
+        return self.args(name)[0]
+
+    def all_params(self) -> list[object]:
+        bind(Items(named=self.parameters.named), "", self.name)
+        return list(self.parameters.positional)
 
     def places(self, spec: str) -> list[object]:
         return bind(self.given, spec, self.name)

@@ -1,11 +1,11 @@
 """The names that files and blocks define, each evaluated when first used."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.languages import Source
 from tilex.lift.mojo import library
 from tilex.lift.mojo.context import Context
 from tilex.lift.mojo.syntax import File, Node
@@ -19,8 +19,8 @@ _PACKAGE_LEVELS = 6
 class Files:
     """The user's files that have been read. A module is looked for above its importer, then in `-I` folders."""
 
-    def __init__(self, include_dirs: Sequence[Path]) -> None:
-        self._include_dirs = include_dirs
+    def __init__(self, source: Source) -> None:
+        self.source = source
         self._read: dict[Path, File] = {}
 
     def read(self, path: Path) -> File:
@@ -32,7 +32,7 @@ class Files:
         parts = [part for part in module.split(".") if part]
         above = list(Path(importer).absolute().parents)[:_PACKAGE_LEVELS]
         dots = len(module) - len(module.lstrip("."))
-        for folder in above[dots - 1 : dots] if dots else [*above, *self._include_dirs]:
+        for folder in above[dots - 1 : dots] if dots else [*above, *self.source.include_dirs]:
             stem = folder.joinpath(*parts)
             for path in (stem.parent / f"{stem.name}.mojo", stem / "__init__.mojo"):
                 if path.is_file():
@@ -126,7 +126,7 @@ class Names:
 
     def _imported(self, module: Node, name: str) -> object:
         path = _dotted(module)
-        if path.split(".")[0] in library.PACKAGES:
+        if _is_library(path, module):
             return library.find((*path.split("."), name))
         inner = self.files.find(f"{path.removesuffix('.')}.{name}", module.file)
         own = self.files.find(path, module.file)
@@ -137,7 +137,7 @@ class Names:
         return self.of_file(self.files.read(inner)) if inner else self.look_up(name, self._scope(path, module))
 
     def _module(self, path: str, node: Node) -> Scope | Name:
-        if path.split(".")[0] in library.PACKAGES:
+        if _is_library(path, node):
             return Name(tuple(path.split(".")))
         found = self.files.find(path, node.file)
         return self.of_file(self.files.read(found)) if found else Name((path, "Missing"))
@@ -147,6 +147,13 @@ class Names:
         if not isinstance(module, Scope):
             raise UnsupportedError(f"the module {path}, which was not found", remedy="name its folder with -I")
         return module
+
+
+def _is_library(path: str, importer: Node) -> bool:
+    """A file beside the importer comes before a library module of the same name."""
+    root = path.split(".")[0]
+    beside = Path(importer.file).with_name(f"{root}.mojo")
+    return root in library.PACKAGES and not (beside.is_file() and beside != Path(importer.file))
 
 
 def _dotted(path: Node) -> str:

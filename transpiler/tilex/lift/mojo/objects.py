@@ -140,7 +140,7 @@ def subscript(c: Context, names: Names, value: object, items: Items) -> object:
 
 
 def _position(items: Items, count: int) -> int:
-    position = integer(*library.bind(items, "index", "a subscript"), "a position in a tuple")
+    position = integer(library.bind(items, "index", "a subscript")[0], "a position in a tuple")
     if not -count <= position < count:
         raise InputError(f"{position} is no position among {count} items")
     return position

@@ -28,7 +28,7 @@ def is_layout(formal: Node) -> bool:
 class Parameters:
     def __init__(self, c: Evaluator, host: Host, kernel: Node, launch: Launch) -> None:
         self._c, self._launch = c, launch
-        self.functions = [*enclosing(kernel), kernel]
+        self.functions = [*enclosing(kernel, ("function", "struct")), kernel]
         self._arguments = [formal for function in self.functions for formal in function.formals("arguments")]
         self._used = host.reach(kernel)
         self._values: dict[Node, object] = {}
@@ -130,6 +130,8 @@ class Parameters:
                     values[formal] = as_int(build.symbol(name) if guess is None else guess)
                 elif name in self._used:
                     values[formal] = ARGUMENT
+            elif kind == "Bool" and not self.typed_by(formal):
+                values[formal] = guess = False
             elif kind == "DType":
                 values[formal] = guess = F32
             if guess is not None and name in self._used:

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import takewhile
 
 from tilex.ir import build
-from tilex.ir.errors import InputError, UnsupportedError
-from tilex.ir.ops import Expr
+from tilex.ir.errors import InputError, TilexError, UnsupportedError
+from tilex.ir.ops import Expr, Undef
 from tilex.lift.mojo import objects, storage
 from tilex.lift.mojo.context import Context
 from tilex.lift.mojo.expressions import dunder, items_of, operate
@@ -18,7 +18,6 @@ from tilex.lift.mojo.values import (
     ArrayType,
     Items,
     Name,
-    NotConstantError,
     Place,
     Record,
     Scope,
@@ -86,8 +85,20 @@ def _declaration(c: Context, node: Node) -> None:
         c.scope.names |= {name.text: part for name, part in _unpacked(node["target"], c.evaluate(node["value"]))}
         return
     if "__address_space" in node.decorators:
-        raise UnsupportedError("a variable with an address space", remedy="use stack_allocation")
-    _declare(c, node["target"], _initial(c, node))
+        _declare_in_space(c, node)
+    else:
+        _declare(c, node["target"], _initial(c, node))
+
+
+def _declare_in_space(c: Context, node: Node) -> None:
+    value, name = _initial(c, node), node.word("target")
+    kind, leaves = storage.type_of(value), storage.flatten(value)
+    dtypes = {leaf.dtype if isinstance(leaf, Undef) else None for leaf in leaves}
+    if node.decorators["__address_space"].words[-1] != "SHARED" or len(dtypes) != 1 or not (dtype := dtypes.pop()):
+        raise UnsupportedError("this variable with an address space", remedy="use stack_allocation")
+    saved, c.naming = c.naming, name
+    c.scope.names[name] = Place(c.shared(dtype, [build.const(len(leaves))]), kind)
+    c.naming = saved
 
 
 def _is_variable(c: Context, name: str) -> bool:
@@ -260,7 +271,7 @@ def _over_range(c: Context, values: Range, name: str, trip: Callable[[object], N
         rolled()
         return
     if known[_ALWAYS_UNROLLED:]:
-        with suppress(NotConstantError):
+        with suppress(TilexError):
             c.b.commit(c.b.trial(rolled))
             return
     if known[MAX_UNROLLED:]:
@@ -294,6 +305,17 @@ def require(c: Context, condition: object, text: str) -> None:
         raise InputError(message, remedy="give other parameters under constants in the launch file")
 
 
+def _with(c: Context, node: Node) -> None:
+    if any(part.words[0] != "PDL" for part in node.children if part.kind == "context"):
+        raise UnsupportedError("a with statement in a kernel")
+    c.run(node["body"])  # it only overlaps this launch with others
+
+
+def walrus(c: Context, node: Node) -> object:
+    assign(c, node["target"], c.value(node["value"]))
+    return c.value(node["target"])
+
+
 def closure_scope(c: Context, node: Node) -> Scope:
     """The scope of a nested function, with a copy of each variable that it captures by value."""
     lists = [effect.text[1:-1] for effect in node.children if effect.kind == "effect" and effect.text[0] == "{"]
@@ -320,4 +342,5 @@ RULES: dict[str, Callable[[Context, Node], object]] = {
     "while": _while,
     "for": _for,
     "assert": _assert,
+    "with": _with,
 }

@@ -14,7 +14,7 @@ from tilex.lift.mojo.library import Call, function, method
 from tilex.lift.mojo.std.layouts import layout_of
 from tilex.lift.mojo.std.pointers import address, claim_aligned, scalar_type
 from tilex.lift.mojo.std.tensors import OLD, distributed, elements, require_whole, tensor_of
-from tilex.lift.mojo.values import Items, Name, Place, SimdType, Tensor, integer
+from tilex.lift.mojo.values import Items, Layout, Name, Place, SimdType, Tensor, integer
 from tilex.lift.threads import memory, simd
 
 _COPIERS = "GenericToSharedAsyncTileCopier GenericToSharedTileCopier SharedToGenericTileCopier"
@@ -49,7 +49,7 @@ def _copy(c: Context, target: Tensor, source: Tensor, is_async: bool) -> None:
 def _copy_from(target: Tensor, call: Call) -> Tensor:
     call.params()
     if call.given:
-        _copy(call.c, target, tensor_of(*call.args("other|src")), call.name.endswith("async"))
+        _copy(call.c, target, tensor_of(call.arg("other|src")), call.name.endswith("async"))
     return target
 
 
@@ -63,6 +63,12 @@ def _worker(c: Context, axes: object, scope: object) -> Expr:
     return number
 
 
+def _takes_part(worker: Expr, threads: Layout, count: object) -> Expr:
+    """The library holds back the threads beyond the layout only if it is told that there are more."""
+    has_spare = count is not None and integer(count, "num_threads") > threads.size
+    return build.lt(worker, threads.size) if has_spare else build.TRUE
+
+
 @function("copy_dram_to_sram copy_dram_to_sram_async copy_sram_to_dram")
 def _copy_together(call: Call) -> None:
     c = call.c
@@ -70,14 +76,31 @@ def _copy_together(call: Call) -> None:
     readers, writers = layout_of(reading), layout_of(writing or reading)
     target, source = map(tensor_of, call.args("dst src"))
     worker = _worker(c, axes, scope)
-    # The library holds back the threads beyond the layout only if it is told that there are more.
-    has_spare = count is not None and integer(count, "num_threads") > readers.size
 
     def copy() -> None:
         parts = distributed(c, target, writers, worker), distributed(c, source, readers, worker)
         _copy(c, *parts, is_async="async" in call.name.lower())
 
-    call.b.branch(build.lt(worker, readers.size) if has_spare else build.TRUE, copy)
+    call.b.branch(_takes_part(worker, readers, count), copy)
+
+
+@function("copy_local_to_dram copy_local_to_sram copy_local_to_shared copy_dram_to_local copy_sram_to_local")
+def _copy_fragment(call: Call) -> None:
+    """Between each thread's own tensor and its share of a common one."""
+    c, target, source = call.c, *map(tensor_of, call.args("dst src"))
+    spec = (
+        "thread_layout|dst_thread_layout|src_thread_layout|src_warp_layout num_threads? block_dim_count? thread_scope?"
+    )
+    given, count, axes, scope = call.params(spec)
+    threads, worker = layout_of(given), _worker(c, axes, scope)
+
+    def copy() -> None:
+        if call.name.endswith("local"):
+            _copy(c, target, distributed(c, source, threads, worker), is_async=False)
+        else:
+            _copy(c, distributed(c, target, threads, worker), source, is_async=False)
+
+    call.b.branch(_takes_part(worker, threads, count), copy)
 
 
 @dataclass(frozen=True)
@@ -118,5 +141,5 @@ def _async_copy(call: Call) -> None:
 function("async_copy_commit_group")(lambda call: flights.mark(call.b, flights.COMMIT))
 function("async_copy_wait_all")(lambda call: flights.mark(call.b, flights.WAIT_ALL))
 function("async_copy_wait_group")(
-    lambda call: flights.mark(call.b, str(integer(*call.args("n"), "a number of groups", least=0)))
+    lambda call: flights.mark(call.b, str(integer(call.arg("n"), "a number of groups", least=0)))
 )

@@ -1,6 +1,8 @@
 """Constants, dtypes, ranges, arrays and what can be asked at compile time."""
 
 import math
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -52,8 +54,10 @@ NAMES |= dict.fromkeys(("SIMDLength", "SIMDSize"), INT)
 
 for _names, _fact in _TARGET_FACTS.items():
     function(_names)(partial(lambda fact, call: call.params() or fact, _fact))
+function("_is_sm_8x_or_newer _is_sm_9x_or_newer _is_sm_9x")(lambda call: True)
+function("_is_sm_8x _is_sm_100x _is_sm_100x_or_newer")(lambda call: False)
 function("get_gpu_target _get_gpu_target _current_target")(lambda call: Name(("a target",)))
-function("debug_assert keep assume")(lambda call: None)
+function("debug_assert keep assume prefetch launch_dependent_grids wait_on_dependent_grids")(lambda call: None)
 
 
 def is_open(value: object) -> bool:
@@ -65,6 +69,22 @@ def is_open(value: object) -> bool:
 def _constrained(call: Call) -> None:
     with suppress(UnsupportedError):
         require(call.c, call.parameters.positional[0], "constrained")
+
+
+@function("is_defined get_defined_int get_defined_bool env_get_int env_get_bool")
+def _defined(call: Call) -> object:
+    """What `-D` gives."""
+    name, default = call.params("name default?")
+    text = call.c.defines.get(str(name))
+    if call.name == "is_defined":
+        return text is not None
+    if text is None and default is not None:
+        return default
+    if call.name.endswith("bool"):
+        return text in ("1", "true", "True", "TRUE", "on", "On", "ON")
+    if text is None or not re.fullmatch(r"-?\d{1,18}", text):
+        raise InputError(f"{name} is not defined as an integer", remedy=f"give -D {name}=VALUE")
+    return as_int(int(text))
 
 
 @function("print")
@@ -82,7 +102,7 @@ def _type_of(call: Call) -> object:
 
 @function("rebind rebind_var")
 def _rebind(call: Call) -> object:
-    (kind,), (value,) = call.params("dest_type"), call.args("src")
+    kind, value = call.param("dest_type"), call.arg("src")
     if isinstance(value, Vector) and isinstance(kind, SimdType) and kind.dtype not in (None, value.dtype):
         raise InputError(f"rebind cannot change {value.dtype} to {kind.dtype}", remedy="use cast")
     return call.c.convert(value, kind)
@@ -90,12 +110,12 @@ def _rebind(call: Call) -> object:
 
 @function("materialize global_constant")
 def _materialize(call: Call) -> object:
-    return call.params("value")[0]
+    return call.param("value")
 
 
 @function("likely unlikely")
 def _hinted(call: Call) -> object:
-    return call.args("val")[0]
+    return call.arg("val")
 
 
 @function("swap")
@@ -120,7 +140,7 @@ def _measure_type(call: Call) -> Vector:
     return _measure(call.name, type_from(call.params("type|dtype other?")[0]))
 
 
-_DTYPE_TESTS = {
+_DTYPE_TESTS: dict[str, Callable[[DType], bool]] = {
     "is_floating_point": lambda dtype: dtype.is_float,
     "is_integral": lambda dtype: dtype.is_int,
     "is_numeric": lambda dtype: dtype is not BOOL,
@@ -135,13 +155,16 @@ method(DType, "size_of sizeof bit_width bitwidth")(lambda dtype, call: _measure(
 
 @function("get_accum_type")
 def _accumulator_type(call: Call) -> DType:
-    dtype = dtype_of(*call.params("dtype"))
+    dtype = dtype_of(call.param("dtype"))
     return F32 if dtype.is_float else dtype
 
 
 @function("range")
 def _range(call: Call) -> Range:
-    given = [vector.scalar for vector in numbers.alike(call.all_args())]
+    values = call.all_args()
+    if not all(isinstance(value, Vector) and value.dtype is U64 for value in values):  # an Int's range takes a UInt
+        values = [numbers.vector(v, I64) if isinstance(v, Vector) and v.dtype is U64 else v for v in values]
+    given = [vector.scalar for vector in numbers.alike(values)] if values else []
     if not 1 <= len(given) <= 3 or not given[0].dtype.is_int:
         raise InputError("range takes one to three integers")
     zero, one = (build.const(number, given[0].dtype) for number in (0, 1))
@@ -150,7 +173,7 @@ def _range(call: Call) -> Range:
 
 @function("reversed")
 def _reversed(call: Call) -> Range:
-    (values,) = call.args("value")
+    values = call.arg("value")
     if not isinstance(values, Range) or span(values.step)[0] < 1:
         raise UnsupportedError("reversed of anything but a rising range")
     start, stop, step = (build.cast(part, I64) for part in (values.start, values.stop, values.step))
@@ -266,5 +289,5 @@ for _name in ("MAX", "MIN", "MAX_FINITE", "MIN_FINITE"):
         partial(lambda name, kind, c: numbers.vector(limit(dtype_of(kind), name), width=kind.width), _name)
     )
 function("max_finite min_finite max_or_inf min_or_neg_inf inf neg_inf nan")(
-    lambda call: limit(dtype_of(*call.params("dtype")), call.name)
+    lambda call: limit(dtype_of(call.param("dtype")), call.name)
 )

@@ -24,7 +24,7 @@ GRID_LOOPS = frozenset({"elementwise", "foreach"})
 
 def _closure(call: Call) -> tuple[Function, Call]:
     """The function, which releases pass as a parameter or as an argument, and the call without it."""
-    found = []
+    found: list[Function] = []
 
     def without(items: Items) -> Items:
         found.extend(

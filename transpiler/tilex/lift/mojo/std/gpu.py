@@ -63,7 +63,7 @@ def _require_full_mask(call: Call, mask: object) -> None:
 
 @function("syncwarp")
 def _sync_warp(call: Call) -> None:
-    _require_full_mask(call, *call.args("mask?"))
+    _require_full_mask(call, call.arg("mask?"))
     call.b.barrier("simd", scratch=True, device=True)
 
 
@@ -88,7 +88,7 @@ def _shuffle(call: Call) -> Vector:
     return _shuffled(call, call.name.removeprefix("shuffle_"), numbers.vector(value), numbers.offset(amount))
 
 
-function("warp.broadcast")(lambda call: _shuffled(call, "idx", numbers.vector(*call.args("val")), build.ZERO))
+function("warp.broadcast")(lambda call: _shuffled(call, "idx", numbers.vector(call.arg("val")), build.ZERO))
 
 
 @function("warp.sum warp.max warp.min")
@@ -96,7 +96,7 @@ def _warp_reduce(call: Call) -> Vector:
     op = _OPS[call.name.removeprefix("warp.")]
     call.params()
     simd.require_whole_groups(call.b, call.name)
-    return scalar(simd.combine(call.b, op, reduced(op, numbers.vector(*call.args("val"))).scalar))
+    return scalar(simd.combine(call.b, op, reduced(op, numbers.vector(call.arg("val"))).scalar))
 
 
 def _group(lanes: object, stride: object) -> tuple[int, int]:
@@ -108,7 +108,7 @@ def _group(lanes: object, stride: object) -> tuple[int, int]:
 
 @function(" ".join(f"lane_group_{name}{ending}" for name in _OPS for ending in ("", "_and_broadcast")))
 def _group_reduce(call: Call) -> Vector:
-    op, value = _OPS[call.name.split("_")[2]], numbers.vector(*call.args("val"))
+    op, value = _OPS[call.name.split("_")[2]], numbers.vector(call.arg("val"))
     count, step = _group(*call.params("num_lanes|nthreads stride?"))
     if step == 1:
         simd.require_whole_groups(call.b, call.name, count)
@@ -136,7 +136,7 @@ def _custom_reduce(call: Call) -> object:
 @function("warp.prefix_sum")
 def _warp_prefix(call: Call) -> Vector:
     inner, outer, exclusive = call.params("intermediate_type? output_type? exclusive?")
-    value = numbers.vector(*call.args("x|val"))
+    value = numbers.vector(call.arg("x|val"))
     simd.require_whole_groups(call.b, call.name)
     lane = numbers.vector(value, dtype_of(inner or value.dtype)).scalar
     sums = simd.prefix(call.b, "add", lane, inclusive=not numbers.literal(exclusive))
@@ -145,9 +145,9 @@ def _warp_prefix(call: Call) -> Vector:
 
 @function("vote")
 def _vote(call: Call) -> Vector:
-    chosen = numbers.vector(call.args("val")[0], BOOL).scalar
+    chosen = numbers.vector(call.arg("val"), BOOL).scalar
     bit = build.select(chosen, build.binary("shl", 1, build.cast(simd.lane(call.b), U32)), 0)
-    return numbers.vector(scalar(simd.combine(call.b, "or", bit)), dtype_of(*call.params("ret_type")))
+    return numbers.vector(scalar(simd.combine(call.b, "or", bit)), dtype_of(call.param("ret_type")))
 
 
 def _whole_block(call: Call, option: str) -> object:
@@ -171,7 +171,7 @@ def _whole_block(call: Call, option: str) -> object:
 @function("block.sum block.max block.min")
 def _block_reduce(call: Call) -> Vector:
     b, op = call.b, _OPS[call.name.removeprefix("block.")]
-    value = numbers.vector(*call.args("val"))
+    value = numbers.vector(call.arg("val"))
     to_all = _whole_block(call, "broadcast")
     total = b.located(build.reduce(op, build.broadcast(reduced(op, value).scalar, (b.size,)), 0))
     if op != "add" and total.dtype.is_float and 1 < b.size // SIMD_WIDTH < SIMD_WIDTH:
@@ -192,6 +192,6 @@ def _block_broadcast(call: Call) -> Vector:
 
 @function("block.prefix_sum")
 def _block_prefix(call: Call) -> Vector:
-    value = numbers.vector(*call.args("val")).scalar
+    value = numbers.vector(call.arg("val")).scalar
     exclusive = numbers.literal(_whole_block(call, "exclusive"))
     return scalar(simd.prefix(call.b, "add", value, inclusive=not exclusive, width=call.b.size))

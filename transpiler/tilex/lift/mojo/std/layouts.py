@@ -31,11 +31,11 @@ def layout_of(value: object) -> Layout:
 
 @function("Idx ComptimeInt RuntimeInt")
 def _coordinate(call: Call) -> object:
-    return call.args("value")[0]
+    return call.arg("value")
 
 
 def _fixed(_: Builtin, call: Call) -> Fixed:
-    return Fixed(integer(*call.args("value"), "a compile-time coordinate"))
+    return Fixed(integer(call.arg("value"), "a compile-time coordinate"))
 
 
 METHODS[Builtin, "Idx"] = METHODS[Builtin, "ComptimeInt"] = _fixed
@@ -47,7 +47,7 @@ function("Coord IntTuple DimList")(lambda call: tuple(coordinates(call.all_args(
 
 @function("coord")
 def _fixed_coordinates(call: Call) -> tuple[object, ...]:
-    fixed = tuple(Fixed(integer(item, "a coordinate")) for item in call.parameters.positional if not call.given)
+    fixed = tuple(Fixed(integer(item, "a coordinate")) for item in call.all_params() if not call.given)
     return fixed or tuple(coordinates(call.all_args()))
 
 
@@ -61,7 +61,7 @@ def _extents(values: Sequence[object]) -> list[Expr]:
 
 @function("row_major col_major")
 def _tile_layout(call: Call) -> Layout:
-    given = coordinates(call.all_args() or list(call.parameters.positional))
+    given = coordinates(call.all_args() or list(call.all_params()))
     runtime = frozenset(axis for axis, part in enumerate(given) if call.given and not isinstance(part, Fixed))
     return Layout.dense(_extents(given), by_column=call.name == "col_major", runtime=runtime)
 
@@ -73,7 +73,7 @@ for _name in ("RowMajorLayout", "ColMajorLayout"):
 
 @function("Layout.row_major Layout.col_major RuntimeLayout.row_major RuntimeLayout.col_major")
 def _dense_layout(call: Call) -> Layout:
-    given = call.all_args() or [-1] * integer(*call.params("rank"), "a rank", least=1)
+    given = call.all_args() or [-1] * integer(call.param("rank"), "a rank", least=1)
     return Layout.dense(_extents(given), by_column=call.name.endswith("col_major"))
 
 

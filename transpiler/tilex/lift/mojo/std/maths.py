@@ -10,6 +10,7 @@ from tilex.ir.ops import Expr
 from tilex.ir.types import F32
 from tilex.lift.mojo import numbers
 from tilex.lift.mojo.library import NAMES, Call, function, method
+from tilex.lift.mojo.std.core import parts_of
 from tilex.lift.mojo.values import Items, Vector, as_int, integer
 from tilex.lift.threads import bits
 from tilex.lift.threads.values import span
@@ -97,7 +98,7 @@ def _real_function(call: Call) -> object:
 
 @function("abs")
 def _abs(call: Call) -> object:
-    (value,) = call.args("value")
+    value = call.arg("value")
     return abs(value) if isinstance(value, int | float) else numbers.vector(value).map(lambda lane: _u("abs", lane))
 
 
@@ -134,6 +135,15 @@ function("atan2")(lambda call: numbers.lanewise(lambda y, x: build.binary("atan2
 function("copysign")(lambda call: numbers.lanewise(_copysign, *call.args("magnitude sign")))
 
 
+@function("polynomial_evaluate")
+def _polynomial(call: Call) -> object:
+    c, x, (*lower, highest) = call.c, call.arg("x"), parts_of(call.param("coefficients"))
+    total: object = numbers.alike([x, highest])[1]
+    for coefficient in reversed(lower):
+        total = numbers.binary(c, "+", numbers.binary(c, "*", total, x), coefficient)
+    return total
+
+
 @function("ldexp")
 def _ldexp(call: Call) -> Vector:
     value, power = map(numbers.vector, call.args("x exp"))
@@ -150,7 +160,7 @@ def _classify(call: Call) -> Vector:
             return build.ne(x, x)
         return build.compare("eq" if call.name == "isinf" else "lt", _u("abs", x), math.inf)
 
-    return numbers.vector(*call.args("val")).map(test)
+    return numbers.vector(call.arg("val")).map(test)
 
 
 @function("ceildiv align_up align_down")
@@ -209,17 +219,17 @@ _BIT_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "prev_power_of_two": lambda x: build.select(build.le(x, 0), 0, build.binary("shl", 1, build.sub(_width(x), 1))),
     "is_power_of_two": lambda x: build.and_(build.gt(x, 0), build.eq(build.and_(x, build.sub(x, 1)), 0)),
 }
-function(" ".join(_BIT_FUNCTIONS))(lambda call: numbers.vector(*call.args("val")).map(_BIT_FUNCTIONS[call.name]))
+function(" ".join(_BIT_FUNCTIONS))(lambda call: numbers.vector(call.arg("val")).map(_BIT_FUNCTIONS[call.name]))
 method(Vector, "is_power_of_two")(lambda value, call: value.map(_BIT_FUNCTIONS[call.name]))
 
 
 @function("rotate_bits_left rotate_bits_right")
 def _rotate_bits(call: Call) -> Vector:
-    shift = integer(*call.params("shift"), "a number of bits") * (1 if call.name.endswith("left") else -1)
+    shift = integer(call.param("shift"), "a number of bits") * (1 if call.name.endswith("left") else -1)
 
     def rotated(x: Expr) -> Expr:
         word, up = bits.to_bits(x), shift % x.dtype.bits
         parts = build.binary("shl", word, up), build.binary("shr", word, -up % x.dtype.bits)
         return build.cast(build.or_(*parts), x.dtype)
 
-    return numbers.vector(*call.args("x")).map(rotated)
+    return numbers.vector(call.arg("x")).map(rotated)

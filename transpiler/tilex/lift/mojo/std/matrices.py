@@ -109,7 +109,7 @@ def _address_in(b: Builder, pointer: Pointer, lane: Expr) -> Pointer:
 @function("ld_matrix")
 def _load_matrices(call: Call) -> Vector:
     """Lanes 8j to 8j + 7 give the addresses of the rows of block j, each 16 bytes long."""
-    b, start = call.b, address(*call.args("ptr"))
+    b, start = call.b, address(call.arg("ptr"))
     width, transposed = call.params("simd_width transpose?")
     dtype, lane = scalar_type(start), simd.lane(b)
     pack = max(4 // dtype.size, 1)
@@ -166,7 +166,7 @@ def _held(c: Context, places: Sequence[Place]) -> Vector:
 @method(_TensorCore, "load_a load_b load_c")
 def _load_fragment(core: _TensorCore, call: Call) -> Tensor:
     call.params()
-    value = _held(call.c, core.places(call.c, tensor_of(*call.args("tile")), call.name[-1]))
+    value = _held(call.c, core.places(call.c, tensor_of(call.arg("tile")), call.name[-1]))
     return _registers(call.c, numbers.vector(value, core.result if call.name == "load_c" else core.operand))
 
 

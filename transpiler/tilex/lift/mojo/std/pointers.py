@@ -12,9 +12,9 @@ from tilex.ir.types import BOOL, U8, DType
 from tilex.lift.mojo import numbers, storage
 from tilex.lift.mojo.context import Context
 from tilex.lift.mojo.library import Call, attribute, function, generic, method
+from tilex.lift.mojo.statements import Range, count
 from tilex.lift.mojo.std.core import is_open
 from tilex.lift.mojo.std.vectors import width_of
-from tilex.lift.mojo.statements import Range, count
 from tilex.lift.mojo.values import (
     Address,
     ArrayType,
@@ -68,19 +68,17 @@ def _new_pointer(kind: PointerType, call: Call) -> object:
     if "to" in call.given.named or call.name == "address_of":
         place = call.c.place(*call.places("to"))
         return Address(place.pointer, place.type)
-    (other,) = call.args("other?")
+    other = call.arg("other?")
     return Address(NULL, type_from(kind.element)) if other is None else call.c.convert(other, kind)
 
 
 @method(Address, "__getitem__")
 def _element(value: Address, call: Call) -> Place:
-    return Place(moved(value, call.args("offset|unsafe_offset?")[0] or 0).pointer, value.element)
+    return Place(moved(value, call.arg("offset|unsafe_offset?") or 0).pointer, value.element)
 
 
-method(Address, "offset unsafe_offset __add__ __radd__")(lambda value, call: moved(value, *call.args("offset|idx")))
-method(Address, "__sub__")(
-    lambda value, call: moved(value, numbers.unary("-", as_int(numbers.offset(*call.args("by")))))
-)
+method(Address, "offset unsafe_offset __add__ __radd__")(lambda value, call: moved(value, call.arg("offset|idx")))
+method(Address, "__sub__")(lambda value, call: moved(value, numbers.unary("-", as_int(numbers.offset(call.arg("by"))))))
 attribute(PointerType, "type T")(lambda kind, c: kind.element)
 attribute(Address, "address_space")(lambda value, c: Name((storage.space_of(value.pointer),)))
 method(
@@ -92,7 +90,7 @@ method(
 
 @method(Address, "bitcast unsafe_bitcast")
 def _bitcast(value: Address, call: Call) -> Address:
-    return Address(value.pointer, type_from(*call.params("T|type")))
+    return Address(value.pointer, type_from(call.param("T|type")))
 
 
 def claim_aligned(c: Context, pointer: Pointer, alignment: object) -> None:
@@ -107,21 +105,22 @@ def claim_aligned(c: Context, pointer: Pointer, alignment: object) -> None:
 @method(Address, "load unsafe_load")
 def _load(value: Address, call: Call) -> object:
     width, alignment = call.params("width? alignment?")
-    start = moved(value, call.args("offset?")[0] or 0).pointer
+    start = moved(value, call.arg("offset?") or 0).pointer
     claim_aligned(call.c, start, alignment)
     return call.c.load(Place(start, SimdType(scalar_type(value), width_of(width))))
 
 
-@function("ldg")
+@function("ldg memory.load")
 def _read_only_load(call: Call) -> object:
-    return _load(address(*call.args("x")), replace(call, given=Items()))
+    start, offset = call.args("x|ptr offset?")
+    return _load(address(start), replace(call, given=Items((offset or 0,))))
 
 
 @method(Address, "store unsafe_store")
 def _store(value: Address, call: Call) -> None:
     width, alignment = call.params("width? alignment?")
     has_offset = len(call.given.positional) + len(call.given.named) > 1
-    offset, stored = call.args("offset val") if has_offset else (0, *call.args("val"))
+    offset, stored = call.args("offset val") if has_offset else (0, call.arg("val"))
     lanes = width_of(width) if width is not None or not isinstance(stored, Vector) else len(stored.lanes)
     start = moved(value, offset).pointer
     claim_aligned(call.c, start, alignment)
@@ -130,7 +129,7 @@ def _store(value: Address, call: Call) -> None:
 
 @method(Address, "init_pointee_copy init_pointee_move write unsafe_write")
 def _write(value: Address, call: Call) -> None:
-    call.c.assign(Place(value.pointer, value.element), *call.args("value"))
+    call.c.assign(Place(value.pointer, value.element), call.arg("value"))
 
 
 def _spaced(value: Address, stride: object, width: int) -> list[Place]:
@@ -140,14 +139,14 @@ def _spaced(value: Address, stride: object, width: int) -> list[Place]:
 
 @method(Address, "strided_load unsafe_strided_load")
 def _strided_load(value: Address, call: Call) -> Vector:
-    places = _spaced(value, *call.args("stride"), width_of(*call.params("width")))
+    places = _spaced(value, call.arg("stride"), width_of(call.param("width")))
     return Vector(tuple(numbers.vector(call.c.load(place)).scalar for place in places))
 
 
 @method(Address, "strided_store unsafe_strided_store")
 def _strided_store(value: Address, call: Call) -> None:
     stored, stride = call.args("val stride")
-    (width,) = call.params("width?")
+    width = call.param("width?")
     lanes = numbers.vector(stored, scalar_type(value), None if width is None else width_of(width)).lanes
     for place, lane in zip(_spaced(value, stride, len(lanes)), lanes, strict=True):
         call.c.assign(place, scalar(lane))
@@ -220,7 +219,7 @@ def _zero(call: Call) -> None:
     start, length = call.args("ptr count?")
     element = address(start).element
     zero = storage.assemble(element, (build.const(0, dtype_of(dtype)) for _, dtype, _ in storage.slots(element)))
-    length = call.params("count")[0] if length is None else length
+    length = call.param("count") if length is None else length
     _each_element(call, length, lambda i: call.c.assign(Place(moved(address(start), i).pointer, element), zero))
 
 
@@ -251,7 +250,7 @@ def _atomic(call: Call) -> Vector:
 
 @function("Atomic.load")
 def _atomic_load(call: Call) -> Vector:
-    target = address(*call.args("ptr"))
+    target = address(call.arg("ptr"))
     return scalar(memory.atomic(call.b, target.pointer, memory.READ, build.undef(scalar_type(target))))
 
 

@@ -46,7 +46,7 @@ def _tensor_type(
     known = None if is_open(layout) else layout_of(layout)
     width = 1 if is_open(element) else element.size if isinstance(element, Layout) else width_of(element)
     dtype = None if is_open(dtype) else dtype_of(dtype)
-    return TensorType(kind, dtype, known and len(known.shape), tuple(range(width)), known, space_named(space))
+    return TensorType(kind, dtype, len(known.shape) if known else None, tuple(range(width)), known, space_named(space))
 
 
 _TENSOR_PARAMETERS = "dtype? layout|LayoutType? origin? address_space? element_layout|element_size? masked? alignment?"
@@ -58,6 +58,13 @@ generic(NEW, _TENSOR_PARAMETERS)(partial(_tensor_type, NEW))
 def _managed_type(dtype: object, rank: object, *_: object) -> Type:
     axes = None if is_open(rank) else integer(rank, "a rank", least=1)
     return TensorType(MANAGED, None if is_open(dtype) else dtype_of(dtype), axes)
+
+
+@generic("NDBuffer", "dtype|type? rank? origin? shape?")
+def _buffer_type(dtype: object, rank: object, _: object, shape: object) -> Type:
+    if is_open(shape):
+        return _managed_type(dtype, rank)
+    return _tensor_type(MANAGED, dtype, Layout.dense(indices([shape])), None, None, None)
 
 
 def tensor_of(value: object) -> Tensor:
@@ -136,7 +143,7 @@ def _allocate(call: Call) -> object:
     if not call.given:
         return allocate_array(call)
     dtype, space, _ = call.params("dtype address_space? alignment?")
-    return new_tensor(call.c, NEW, dtype_of(dtype), layout_of(*call.args("layout")), space_named(space))
+    return new_tensor(call.c, NEW, dtype_of(dtype), layout_of(call.arg("layout")), space_named(space))
 
 
 @dataclass(frozen=True)
@@ -149,7 +156,7 @@ class _Building:
     name: str = "a tensor builder"
 
 
-function("LayoutTensorBuild")(lambda call: _Building(dtype_of(*call.params("dtype"))))
+function("LayoutTensorBuild")(lambda call: _Building(dtype_of(call.param("dtype"))))
 method(_Building, "shared local")(lambda plan, call: replace(plan, space=call.name.upper()))
 method(_Building, "alloc")(lambda plan, call: new_tensor(call.c, OLD, plan.dtype, layout_of(plan.layout), plan.space))
 method(_Building, "view")(lambda plan, call: _new_tensor(TensorType(OLD, plan.dtype, None, layout=plan.layout), call))
@@ -157,7 +164,7 @@ method(_Building, "view")(lambda plan, call: _new_tensor(TensorType(OLD, plan.dt
 
 @method(_Building, "row_major col_major layout")
 def _building_layout(plan: _Building, call: Call) -> _Building:
-    shape = indices(call.parameters.positional or call.all_args())
+    shape = indices(call.all_params() or call.all_args())
     if call.name == "layout" and len(shape) > 1:
         raise UnsupportedError("a tensor builder's layout with strides", remedy="use row_major or col_major")
     return replace(plan, layout=Layout.dense(shape, by_column=call.name == "col_major"))
@@ -199,7 +206,7 @@ method(Tensor, "raw_load raw_store")(
 @method(Tensor, "tile")
 def _tile(tensor: Tensor, call: Call) -> Tensor:
     given = call.all_args()
-    shape = indices(call.parameters.positional or [given.pop(0)])
+    shape = indices(call.all_params() or [given.pop(0)])
     if len(shape) < tensor.rank and len(shape) != len(coordinates(given)):
         raise UnsupportedError("a tile with fewer extents than coordinates")
     require_rank(call.c, tensor, len(shape))
@@ -221,7 +228,7 @@ def _divides(part: Expr, whole: Expr) -> bool:
 
 @method(Tensor, "vectorize")
 def _vectorize(tensor: Tensor, call: Call) -> Tensor:
-    widths = [width_of(item) for item in call.parameters.positional]
+    widths = [width_of(item) for item in call.all_params()]
     require_rank(call.c, tensor, len(widths))
     if sum(width > 1 for width in widths) > 1 or len(tensor.lanes) > 1:
         raise UnsupportedError("vectors that span more than one axis", remedy="vectorize along one axis")
@@ -246,13 +253,13 @@ def distributed(c: Context, tensor: Tensor, threads: Layout, thread: Expr) -> Te
 
 @method(Tensor, "distribute")
 def _distribute(tensor: Tensor, call: Call) -> Tensor:
-    threads = layout_of(*call.params("threads_layout|thread_layout"))
-    return distributed(call.c, tensor, threads, numbers.offset(*call.args("thread_id")))
+    threads = layout_of(call.param("threads_layout|thread_layout"))
+    return distributed(call.c, tensor, threads, numbers.offset(call.arg("thread_id")))
 
 
 @method(Tensor, "reshape view")
 def _reshape(tensor: Tensor, call: Call) -> Tensor:
-    given = (*call.all_args(), *call.parameters.positional)
+    given = (*call.all_args(), *call.all_params())
     layout = given[0] if given and isinstance(given[0], Layout) else Layout.dense(indices(given))
     if UNKNOWN in layout.shape + layout.strides:
         raise UnsupportedError("a reshape to sizes that are left open")
@@ -282,7 +289,7 @@ def _pointer_at_offset(tensor: Tensor, call: Call) -> Address:
     return Address(pointer_at(call.c, tensor, indices(call.all_args())), SimdType(tensor.dtype))
 
 
-attribute(Tensor, "ptr _ptr")(lambda tensor, c: _start(tensor))
+attribute(Tensor, "ptr _ptr data")(lambda tensor, c: _start(tensor))
 method(Tensor, "unsafe_ptr")(lambda tensor, call: _start(tensor))
 method(Tensor, "size num_elements numel")(lambda tensor, call: as_int(build.product(tensor.valid)))
 method(Tensor, "to_layout_tensor")(lambda tensor, call: replace(tensor, kind=OLD))
@@ -304,7 +311,7 @@ attribute(TensorType, "origin mut")(lambda kind, c: Name(("origin",)))
 
 @method(Tensor, "fill")
 def _fill(tensor: Tensor, call: Call) -> Tensor:
-    (value,) = call.args("val")
+    value = call.arg("val")
     for place in elements(call.c, tensor):
         call.c.assign(place, value)
     return tensor

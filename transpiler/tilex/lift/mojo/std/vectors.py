@@ -56,7 +56,7 @@ def _new_vector(kind: SimdType, call: Call) -> Vector:
 
 @function("Float64")
 def _float64(call: Call) -> object:
-    (value,) = call.args("value?")
+    value = call.arg("value?")
     if (number := numbers.literal(value or 0)) is None and not numbers.is_real(value):
         raise UnsupportedError("a Float64 that is known only at run time", remedy="use Float32")
     return value if number is None else float(number)
@@ -65,7 +65,7 @@ def _float64(call: Call) -> object:
 @method(float, "cast")
 @method(Vector, "cast")
 def _cast(value: object, call: Call) -> Vector:
-    return numbers.vector(value, dtype_of(*call.params("target|dtype")))
+    return numbers.vector(value, dtype_of(call.param("target|dtype")))
 
 
 def reinterpreted(value: Vector, dtype: DType) -> Vector:
@@ -80,17 +80,17 @@ def reinterpreted(value: Vector, dtype: DType) -> Vector:
 @function("bitcast")
 def _bitcast(call: Call) -> Vector:
     dtype, width = call.params("dtype width?")
-    result = reinterpreted(numbers.vector(*call.args("val")), dtype_of(dtype))
+    result = reinterpreted(numbers.vector(call.arg("val")), dtype_of(dtype))
     return result if width is None else numbers.vector(result, width=width_of(width))
 
 
 @method(Vector, "to_bits")
 def _to_bits(value: Vector, call: Call) -> Vector:
-    (dtype,) = call.params("dtype|_dtype?")
+    dtype = call.param("dtype|_dtype?")
     return numbers.vector(value.map(bits.to_bits), None if dtype is None else dtype_of(dtype))
 
 
-method(SimdType, "from_bits")(lambda kind, call: call.c.call(kind, Items(named={"from_bits": call.args("bits")[0]})))
+method(SimdType, "from_bits")(lambda kind, call: call.c.call(kind, Items(named={"from_bits": call.arg("bits")})))
 method(Vector, "value __index__")(lambda value, call: value)
 method(Vector, "__int__")(lambda value, call: numbers.vector(value, I64))
 
@@ -109,17 +109,17 @@ def reduced(op: str, value: Vector, width: int = 1) -> Vector:
 
 @method(Vector, "reduce_add reduce_mul reduce_max reduce_min reduce_and reduce_or")
 def _reduce(value: Vector, call: Call) -> Vector:
-    return reduced(call.name.removeprefix("reduce_"), value, width_of(*call.params("size_out?")))
+    return reduced(call.name.removeprefix("reduce_"), value, width_of(call.param("size_out?")))
 
 
 @function("any all")
 def _any(call: Call) -> Vector:
-    return reduced("or" if call.name == "any" else "and", numbers.vector(call.args("value")[0], BOOL))
+    return reduced("or" if call.name == "any" else "and", numbers.vector(call.arg("value"), BOOL))
 
 
 @method(Vector, "lt le gt ge eq ne")
 def _compare(value: Vector, call: Call) -> object:
-    (other,) = call.args("rhs")
+    other = call.arg("rhs")
     if call.name == "ne":
         return numbers.lanewise(numbers.differ, value, other)
     symbol = next(symbol for symbol, name in numbers.COMPARISONS.items() if name == call.name)
@@ -150,14 +150,14 @@ def _slice(value: Vector, call: Call) -> Vector:
 
 @method(Vector, "insert")
 def _insert(value: Vector, call: Call) -> Vector:
-    lanes, part = list(value.lanes), numbers.vector(call.args("value")[0], value.dtype)
-    lanes[_within(value, integer(call.params("offset?")[0] or 0, "an offset"), len(part.lanes))] = part.lanes
+    lanes, part = list(value.lanes), numbers.vector(call.arg("value"), value.dtype)
+    lanes[_within(value, integer(call.param("offset?") or 0, "an offset"), len(part.lanes))] = part.lanes
     return Vector(tuple(lanes))
 
 
 @method(Vector, "join interleave")
 def _join(value: Vector, call: Call) -> Vector:
-    first, second = (side.lanes for side in numbers.alike([value, *call.args("other")]))
+    first, second = (side.lanes for side in numbers.alike([value, call.arg("other")]))
     return Vector(first + second if call.name == "join" else sum(zip(first, second, strict=True), ()))
 
 
@@ -172,7 +172,7 @@ def _split(value: Vector, call: Call) -> tuple[Vector, Vector]:
 @method(Vector, "shuffle")
 def _shuffle(value: Vector, call: Call) -> Vector:
     pool = Vector(sum((side.lanes for side in numbers.alike([value, *call.all_args()])), ()))
-    picks = [integer(item, "a lane") for part in call.parameters.positional for item in parts_of(part)]
+    picks = [integer(item, "a lane") for part in call.all_params() for item in parts_of(part)]
     return Vector(tuple(pool.lanes[_within(pool, pick, 1)][0] for pick in picks))
 
 
@@ -180,7 +180,7 @@ def _shuffle(value: Vector, call: Call) -> Vector:
 def _rotate(value: Vector, call: Call) -> Vector:
     if call.name == "reversed":
         return Vector(value.lanes[::-1])
-    width, shift = len(value.lanes), integer(*call.params("shift"), "a number of lanes")
+    width, shift = len(value.lanes), integer(call.param("shift"), "a number of lanes")
     if width == 1:
         raise UnsupportedError(f"{call.name} on a scalar", remedy="use << and >>")
     sources = [k + (shift if call.name.endswith("left") else -shift) for k in range(width)]
@@ -193,4 +193,4 @@ def _rotate(value: Vector, call: Call) -> Vector:
 def _iota(call: Call) -> object:
     dtype, width = call.params("dtype width")
     steps = Vector(tuple(build.const(k, dtype_of(dtype)) for k in range(width_of(width))))
-    return numbers.binary(call.c, "+", steps, call.args("offset?")[0] or 0)
+    return numbers.binary(call.c, "+", steps, call.arg("offset?") or 0)
