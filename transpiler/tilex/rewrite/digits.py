@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilex.ir import build
+from tilex.ir import build, walk
 from tilex.ir.arith import Array
 from tilex.ir.evaluate import static_value
 from tilex.ir.ops import Expr
-from tilex.rewrite.nest import Axis, shape_of
+from tilex.rewrite.nest import Axis, free_axes, shape_of
 
 #: Tables with more entries than this are not evaluated.
 MAX_TABLE = 1 << 16
@@ -72,6 +72,14 @@ def tabulate(expr: Expr, axes: Sequence[Axis]) -> Array | None:
         return None
     table = static_value(expr, dict(zip(axes, np.ix_(*map(np.arange, shape_of(axes))), strict=True)))
     return None if table is None else np.broadcast_to(table, shape_of(axes))
+
+
+def refitted(index: Expr) -> Expr:
+    """An index that follows from its axes alone, as a sum of their digits if it is one."""
+    axes = sorted(free_axes(index), key=lambda item: item.id)
+    is_plain = all(getattr(node, "op", "add") in ("add", "sub", "mul") for node in walk.postorder([index]))
+    table = None if is_plain or not axes else tabulate(index, axes)
+    return (None if table is None else fit_expression(table, axes)) or index
 
 
 def as_product(chosen: Array) -> list[Array] | None:

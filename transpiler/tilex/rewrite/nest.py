@@ -329,6 +329,11 @@ class NestFacts(Facts):
         if test.op not in ("eq", "ne") and free_axes(test):
             slack = self.slack(test)
             for atom in slack.atoms:
+                if isinstance(atom, Select) and (part := slack.linear_in(atom)):
+                    arms = [self.simplify(build.ge(self.expr(self.poly(arm) * part[0] + part[1]), 0)) for arm in atom.operands[1:]]
+                    if build.FALSE in arms:
+                        chosen = atom.condition if arms[1] == build.FALSE else build.not_(atom.condition)
+                        return self.simplify(build.and_(chosen, arms[arms[0] == build.FALSE]))
                 linear = slack.linear_in(atom) if isinstance(atom, Binary) and atom.op in ("min", "max") else None
                 if linear and isinstance(atom, Binary) and (linear[0] > 0) == (atom.op == "min"):
                     sides = (self.expr(self.poly(side) * linear[0] + linear[1]) for side in atom.operands)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tilex.ir import build, ops
-from tilex.ir.elements import flatten, unflatten
+from tilex.ir.elements import flatten, iotas, unflatten
+from tilex.ir.evaluate import static_value
 from tilex.ir.ops import Binary, Broadcast, Dot, Expr, Iota, Reduce, Reshape, Select, Take, Transpose, Undef, Var
 from tilex.ir.types import BOOL, INDEX
-from tilex.rewrite import nest
+from tilex.rewrite import digits, nest
 from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.nest import NestFacts, Read, Stack, Tile
 from tilex.rewrite.networks import Networks
@@ -45,7 +48,10 @@ class Pointwise:
         return self._done[request]
 
     def _moved(self, tile: Expr, coords: Sequence[Expr]) -> Expr:
-        return self.at(tile, [self.facts.simplify(coord) for coord in coords])
+        return self.at(tile, [self._tidy(coord) for coord in coords])
+
+    def _tidy(self, coord: Expr) -> Expr:
+        return self.facts.simplify(digits.refitted(coord))
 
     def _reduction(self, tile: Expr, coords: Coords) -> Expr | None:
         if not isinstance(tile, Binary | Reduce) or tile.op not in ops.ASSOCIATIVE:
@@ -73,13 +79,15 @@ class Pointwise:
             case Reshape(value):
                 return self._moved(value, unflatten(flatten(coords, tile.shape), value.shape))
             case Take(value, inner):
-                return self._gathered(value, tuple(self.facts.simplify(self.at(coord, coords)) for coord in inner))
+                return self._gathered(value, tuple(self._tidy(self.at(coord, coords)) for coord in inner))
             case Stack(options):
                 if (which := build.int_of(coords[0])) is not None:
                     return self.at(options[which], coords[1:]) if 0 <= which < len(options) else build.undef(tile.dtype)
                 if rolled := self._rolled(tile):
                     return self.facts.simplify(self.at(rolled, coords))
                 return build.take(nest.stack([self.at(option, coords[1:]) for option in options]), coords[:1])
+            case Select() if choice := _as_choice(tile):
+                return self._element(choice, coords)
             case Select(condition, if_true, if_false):
                 return self._selected(self.facts.simplify(self.at(condition, coords)), if_true, if_false, coords)
             case Reduce(op, value, along) if op in ops.ASSOCIATIVE:
@@ -87,6 +95,7 @@ class Pointwise:
                 return nest.fold(op, (each,), build.TRUE, self.at(value, (*coords[:along], each, *coords[along:])))
             case Dot(left, right, tf32):
                 each = nest.axis(left.shape[-1])
+                left, right = (self.facts.simplify(self.normal(self.whole(side))) for side in (left, right))
                 sides = self.at(left, (*coords[:-1], each)), self.at(right, (*coords[:-2], each, coords[-1]))
                 product = build.mul(*(build.cast(side, tile.dtype) for side in sides))
                 return nest.fold("add", (each,), build.TRUE, product, "tf32" if tf32 else "dot")
@@ -103,8 +112,10 @@ class Pointwise:
         """A stack of like tiles as one. Reductions are left out, since they may have a value only in some lanes."""
         if stack not in self._stacks:
             self._stacks[stack] = None
-            if not any(self._networks[op].gathers(option) for op in ("add", "min", "max") for option in stack.options):
-                which, *axes = nest.axes_of(stack.shape)
+            which, *axes = nest.axes_of(stack.shape)
+            if gather := _as_gather(stack, (which, *axes)):
+                self._stacks[stack] = nest.tile((which, *axes), self._moved(*gather))
+            elif not any(self._networks[op].gathers(each) for op in ("add", "min", "max") for each in stack.options):
                 options = [self.facts.simplify(self.at(option, axes)) for option in stack.options]
                 rolled = roll([[option] for option in options], which, self.facts)
                 rolled = rolled or roll([[self.normal(option)] for option in options], which, self.facts)
@@ -147,6 +158,44 @@ class Pointwise:
                 count = 0
             self._stages[tile] = count
         return self._stages[tile]
+
+
+def _as_gather(stack: Stack, axes: Coords) -> tuple[Expr, list[Expr]] | None:
+    """A tile and coordinates, if every option gathers from that tile at places that are known now."""
+    first = stack.options[0]
+    if not all(isinstance(option, Take) and option.value == first.operands[0] for option in stack.options):
+        return None
+    coords = []
+    for column in zip(*(option.operands[1:] for option in stack.options), strict=True):
+        tables = [np.broadcast_to(table, first.shape) for item in column if (table := static_value(item)) is not None]
+        coord = digits.fit_expression(np.stack(tables), axes) if len(tables) == len(column) else None
+        if coord is None:
+            return None
+        coords.append(coord)
+    return first.operands[0], coords
+
+
+def _as_choice(chain: Select) -> Expr | None:
+    """Selects that pick option `k` where one index is `k`, as a gather from the stack of options."""
+    options: list[Expr] = []
+    rest: Expr = chain
+    which = chain.condition.operands[0] if isinstance(chain.condition, ops.Compare) else None
+    if which is None or which.dtype is not INDEX or (table := static_value(which)) is None:
+        return None
+    while isinstance(rest, Select) and rest.condition == build.eq(which, len(options)):
+        options.append(rest.if_true)
+        rest = rest.if_false
+    if not options or table.min() < 0 or table.max() != len(options):
+        return None
+    options.append(rest)
+    coords = iotas(chain.shape)
+    if all(isinstance(option, Take) and option.coords == rest.operands[1:] for option in options):
+        coords, options = rest.operands[1:], [option.operands[0] for option in options]
+    else:
+        options = [build.broadcast(option, chain.shape) for option in options]
+    if len({option.shape for option in options}) > 1:
+        return None
+    return build.broadcast(build.take(nest.stack(options), [which, *coords]), chain.shape)
 
 
 def _may_race(value: Expr) -> bool:

@@ -205,7 +205,7 @@ class _Promoter:
             if hits is not None and not (hits & wanted).any():
                 continue
             inside = build.TRUE if hits is not None and hits[wanted].all() else self.facts.simplify(inside)
-            coords = [self.facts.simplify(coord) for coord in coords]
+            coords = coords if hits is not None else [self.facts.simplify(coord) for coord in coords]
             test = build.and_(inside, _taken(stored.mask, coords))
             choices.append((test, _taken(stored.value, coords)))
             if build.constant_of(test):
