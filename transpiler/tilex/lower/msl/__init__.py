@@ -26,10 +26,9 @@ _SHUFFLES = {"index": "simd_shuffle", "xor": "simd_shuffle_xor", "up": "simd_shu
 _REDUCTIONS = {op: f"simd_{op}" for op in ("min", "max", "and", "or", "xor")}
 _REDUCTIONS |= {"add": "simd_sum", "mul": "simd_product"}
 _SPACES = {Home.GLOBAL: "device", Home.SHARED: "threadgroup", Home.TABLE: "constant"}
-_WORDS = """kernel vertex fragment visible device constant thread threadgroup threadgroup_imageblock ray_data object_data
-    metal precise fast as_type popcount clz vec atomic mem_flags threadgroup_barrier memory_order_relaxed M_PI_F M_E_F
-    MAXHALF simdgroup_matrix simdgroup_load simdgroup_multiply_accumulate block_position thread_position scalars encoder
-    pipeline MTL NS"""
+_WORDS = """kernel vertex fragment visible device constant thread threadgroup threadgroup_imageblock ray_data
+    object_data metal precise fast as_type popcount clz vec atomic mem_flags threadgroup_barrier memory_order_relaxed
+    M_PI_F M_E_F MAXHALF simdgroup_matrix block_position thread_position scalars encoder pipeline MTL NS"""
 
 
 class _Speller(CSpeller):

@@ -9,12 +9,12 @@ from tilex.ir.kernel import Space
 from tilex.ir.ops import Body, Dot, Expr, For, Load, Var
 from tilex.lower.threads.block import Block, Staged, Touch, guarded
 from tilex.lower.threads.layout import first_copy, loops
-from tilex.lower.threads.memory import Transfer
+from tilex.lower.threads.memory import Transfer, split_by_interior
 from tilex.lower.threads.plan import Array, AwaitCopies, Code, CommitCopies, Declare, Sync
 from tilex.lower.threads.prepare import Compute, operands_of
 
-#: The shortest asynchronous copy.
-_LEAST_BYTES = 4
+#: The shortest asynchronous copy, and the widest element that Mojo fills with zeros in one.
+_WORD = 4
 
 
 def _is_unchanging(load: Load, block: Block) -> bool:
@@ -57,7 +57,7 @@ class Pipeline:
         self.block, self.loop, self.stages = block, loop, stages
         self.copies: dict[Var, tuple[Transfer, Staged]] = {}
         scalars = block.scalars
-        candidates = list(self._candidates()) if stages > 1 else []
+        candidates = list(self._candidates())[::-1] if stages > 1 else []
         if not candidates:
             return
         name = scalars.namer.fresh(f"{loop.counter.name}_ahead")
@@ -77,7 +77,11 @@ class Pipeline:
                 continue
             transfer = Transfer(block, early, arrays[load.access.buffer])
             vector = transfer.vector
-            if vector and not vector.has_edge and transfer.lanes * load.access.dtype.size >= _LEAST_BYTES:
+            if (
+                vector
+                and not vector.has_edge
+                and load.access.dtype.size <= _WORD <= transfer.lanes * load.access.dtype.size
+            ):
                 ring = block.shared_copy(load.result, transfer.nest.layout, for_product=True, slots=stages)
                 self.copies[load.result] = transfer, ring
 
@@ -94,11 +98,17 @@ class Pipeline:
                 fills = (build.undef(stmt.fill.dtype), build.const(0, stmt.fill.dtype))
                 yield from [stmt] if stmt.fill in fills else []
 
-    def _issue(self, position: Expr, slot: Expr) -> Code:
+    def _issue(self, position: Expr, slot: Expr, *, is_hot: bool) -> Code:
         scalars = self.block.scalars
-        copies: Code = ()
-        for transfer, ring in self.copies.values():
-            copies += guarded(first_copy(transfer.nest.layout, scalars), *transfer.copy_to(replace(ring, slot=slot)))
+
+        def code(inside: bool) -> Code:
+            found: Code = ()
+            for transfer, ring in self.copies.values():
+                elected = first_copy(transfer.nest.layout, scalars)
+                found += guarded(elected, *transfer.copy_to(replace(ring, slot=slot), inside))
+            return found
+
+        copies = split_by_interior([transfer for transfer, _ in self.copies.values()], code) if is_hot else code(False)
         declare = Declare(
             Array(self.ahead.name, self.ahead.dtype), build.cast(scalars.simplify(position), self.ahead.dtype)
         )
@@ -109,7 +119,7 @@ class Pipeline:
         if self.copies:
             slots = self.block.scalars.counter("slot", self.stages - 1)
             slot = slots.index if slots.extent > 1 else build.ZERO
-            issue = self._issue(build.add(self.loop.start, build.mul(slot, self.loop.step)), slot)
+            issue = self._issue(build.add(self.loop.start, build.mul(slot, self.loop.step)), slot, is_hot=False)
             for _, ring in self.copies.values():
                 self.block.touch(Touch(ring.array, "write"))
             self.block.step(*loops([slots] if slots.extent > 1 else [], issue))
@@ -129,6 +139,6 @@ class Pipeline:
             var = scalars.ranged(scalars.namer.fresh(hint), self.stages)
             block.step(Declare(Array(var.name, var.dtype), build.cast(value, var.dtype)))
             slots.append(build.cast(var, counter.dtype))
-        block.step(*self._issue(build.add(counter, build.mul(loop.step, self.stages - 1)), slots[1]))
+        block.step(*self._issue(build.add(counter, build.mul(loop.step, self.stages - 1)), slots[1], is_hot=True))
         for tile, (_, ring) in self.copies.items():
             block.keep_in_shared(tile, replace(ring, slot=slots[0]))

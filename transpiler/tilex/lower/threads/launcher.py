@@ -56,6 +56,9 @@ class Launcher:
         buffers = walk.used_buffers(kernel)
         premises = [build.ge(extent, 1) for buffer in buffers for extent in buffer.extents if extent not in grid]
         premises += [build.ge(stride, 0) for buffer in buffers for stride in buffer.strides or ()]
+        sized = walk.symbols([*grid, *premises, *(clause for clause, _ in interface.checks)])
+        unsigned = {item.key for item in sizes if item.dtype is U64}
+        premises[:0] = [build.ge(size, 0) for size in sized if size.key in unsigned]  # below 2^63, once cast
         clauses = dict.fromkeys([*premises, *(clause for clause, _ in interface.checks)])
         self.checks = [
             Check(self.host(clause), comment_text(format_expression(self._named(clause), escape=False)))
@@ -85,7 +88,7 @@ class Launcher:
                 if not self._typed.within(expr, *I64.limits):
                     return Product(left, right, dtype=INDEX)
             case Symbol(key) if any(item.name == key and item.dtype is U64 for item in self.arguments):
-                return build.cast(build.minimum(Symbol(key, dtype=U64), I64.limits[1]), INDEX)
+                return build.cast(Symbol(key, dtype=U64), INDEX)
         return expr
 
 

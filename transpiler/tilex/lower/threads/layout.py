@@ -31,7 +31,7 @@ class Digit(NamedTuple):
 
 @dataclass(frozen=True)
 class Axis:
-    """Coordinate `(repeat * threads + digit) * run + element`, where `digit` is made of `digits` of the thread's number.
+    """Coordinate `(repeat * threads + digit) * run + element`, where `digit` joins `digits` of the thread's number.
 
     The least significant comes first, and those that pick lanes come before those that pick SIMD groups.
     Coordinates from `extent` up are padding: they have registers, but no meaning.

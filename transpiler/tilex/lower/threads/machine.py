@@ -4,7 +4,7 @@
 wrap-around goes through unsigned types. No division traps, and no shift exceeds its type.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
@@ -31,6 +31,12 @@ def convert(value: Expr, dtype: DType) -> Expr:
     if value.dtype.is_float and dtype.is_int and dtype.bits < 32:
         value = build.cast(value, I32)
     return build.cast(value, dtype)
+
+
+def needs_u64(values: Sequence[Expr], facts: Facts) -> bool:
+    """Whether these `index` values are never negative, and one may be a u64 that no i64 can hold."""
+    lows, highs = zip(*map(facts.bounds, values), strict=True)
+    return bool(min(lows) >= 0 and I64.limits[1] < max(highs) <= U64.limits[1])
 
 
 def _wrapping(op: str, dtype: DType, *operands: Expr) -> Expr:
@@ -69,6 +75,8 @@ class Machine:
                 bits = _UNSIGNED[expr.dtype.bits]
                 raw = build.bitcast(args[0], bits) if args[0].dtype.is_float else convert(args[0], bits)
                 return build.bitcast(raw, expr.dtype) if expr.dtype.is_float else convert(raw, expr.dtype)
+            case Compare(op, left) if left.dtype is INDEX and needs_u64(expr.operands, self.facts):
+                return build.compare(op, *(convert(arg, U64) for arg in args))
             case Compare(op):
                 return build.compare(op, *self._alike(args))
             case ops.Select() if expr.dtype is INDEX:
@@ -104,6 +112,8 @@ class Machine:
         return [convert(arg, dtype) for arg in args]
 
     def _index_op(self, op: str, expr: Expr, args: list[Expr]) -> Expr:
+        if op in (*_DIVISIONS, "min", "max", "shr") and needs_u64(expr.operands, self.facts):
+            return convert(_integer_binary(op, *(convert(arg, U64) for arg in args)), I64)
         by_bits = op in ("popcount", "clz", "shl", "shr")
         wide = by_bits or any(arg.dtype is I64 for arg in args) or self.facts.machine_type(expr) is I64
         a, *rest = (convert(arg, I64 if wide else I32) for arg in args)

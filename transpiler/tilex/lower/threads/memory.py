@@ -123,13 +123,16 @@ class Transfer:
         self.touch("read")
         self.block.step(Declare(held.array, zeroed=zeroed), *code)
 
-    def copy_to(self, copy: Staged) -> Code:
+    def copy_to(self, copy: Staged, inside: bool) -> Code:
         """Start copying the tile to shared memory, with zeros where it is masked."""
-        assert self.vector and not self.has_edge
-        nest, scalars = self.nest, self.block.scalars
+        nest, scalars, guard = self.nest, self.block.scalars, self._vector_guard(inside)
+        assert guard is not None
         start = build.sub(copy.offset(nest.coords), nest.counters[-1].index)
-        target, source = copy.array.at(scalars.simplify(start)), self.place(of_vector=True, is_active=False)
-        return loops(nest.counters[:-1], [CopyAhead(target, source, self.vector.guard, self.lanes * source.dtype.size)])
+        target, source = (
+            copy.array.at(scalars.simplify(start)),
+            self.place(of_vector=True, is_active=guard == build.TRUE),
+        )
+        return loops(nest.counters[:-1], [CopyAhead(target, source, guard, self.lanes * source.dtype.size)])
 
     def store(self, op: Store) -> None:
         block, nest = self.block, self.nest

@@ -11,6 +11,7 @@ from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Atomic, Body, Dot, Expr, For, Load, Reduce, Reshape, Scan, Stmt, Take, Var, While
 from tilex.ir.schedule import Assign, Define, Schedule, schedule, unnamed
 from tilex.ir.types import F32, I32, I64, INDEX, U32, U64, DType
+from tilex.lower.threads.machine import needs_u64
 from tilex.lower.threads.scalars import Scalars
 from tilex.lower.threads.units import MatrixUnit
 
@@ -87,7 +88,7 @@ def _combining_type(op: str, value: Expr, facts: Facts) -> DType:
     if dtype.is_float:
         return F32
     if dtype is INDEX and op in ("min", "max"):
-        return facts.machine_type(value)
+        return U64 if needs_u64([value], facts) else facts.machine_type(value)
     if op in ("add", "mul") or not dtype.is_signed:
         return U64 if dtype.bits == 64 else U32
     return I64 if dtype.bits == 64 else I32

@@ -18,7 +18,7 @@ _SHORTEST_PLACE = 3
 
 def tidy(code: Code, namer: Namer) -> Code:
     code = _joined(_without_dead_code(code))
-    code = _with_places_named(_Scalarizer(code).run(code), namer)
+    code = _without_dead_code(_with_places_named(_Scalarizer(code).run(code), namer))
     return _with_initial_values(plan.map_statements(code, lambda stmt: _with_repeats_named(stmt, namer)))
 
 
