@@ -26,7 +26,9 @@ def doubt_checks(monkeypatch, when, verdict=Verdict.UNKNOWN, kind="bounds"):
 
 def offer_stages(monkeypatch, *stages):
     fit = fitting.fit
-    monkeypatch.setattr(fitting, "fit", lambda *given: (replace(next(fit(*given)), stages=n) for n in stages))
+    monkeypatch.setattr(
+        fitting, "fit", lambda *args, **more: (replace(next(fit(*args, **more)), stages=n) for n in stages)
+    )
 
 
 def test_an_unproved_source_stays_unproved_through_tile_text(tilex, source, monkeypatch):

@@ -75,14 +75,14 @@ XY = {"x": floats(64), "y": floats(64, seed=1)}
 
 
 def test_ggml_kernels_agree_with_numpy_as_they_stand(ggml_kernels):
-    def run(file, values):
-        [(name, launch)] = read_launches(EXAMPLES / f"{file}.toml").items()
+    def run(file, name, values):
+        launch = read_launches(EXAMPLES / f"{file}.toml")[name]
         return routes.run(Source(ggml_kernels / file, "msl"), name, launch, values).buffers["dst"]
 
     x, w = floats(3, 1540), floats(6, 1540, dtype=np.float16)
-    normed = run("norm.metal", {"src0": x, "dst": 0 * x, "args.eps": 0.25})
+    normed = run("norm.metal", "kernel_rms_norm_f32_4", {"src0": x, "dst": 0 * x, "args.eps": 0.25})
     np.testing.assert_allclose(normed, x / np.sqrt((x * x).mean(1, keepdims=True) + 0.25), rtol=1e-5)
-    product = run("mul_mv.metal", {"src0": w, "src1": x[0], "dst": floats(6)})
+    product = run("mul_mv.metal", "kernel_mul_mv_f16_f32_4", {"src0": w, "src1": x[0], "dst": floats(6)})
     np.testing.assert_allclose(product, w.astype(float) @ x[0], atol=1e-4)
 
 

@@ -202,7 +202,7 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
                 too_big, unproved = error, None
         if unproved and options.allow_unproved:  # the last form is the raised one, whose grid is the proved source's
             unproved = _rechecked(lifted, candidate, device, options)
-            return replace(unproved, emitted=unproved.checked and emit(unproved.checked, target))
+            return replace(unproved, emitted=emit(unproved.checked, target) if unproved.checked else None)
     except Exception as error:
         return lifted.stopped_by(error)
     return unproved or lifted.stopped_by(too_big)

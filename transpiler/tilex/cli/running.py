@@ -160,7 +160,7 @@ def verify_kernels(
         prepare([trial for _, trial in converted if trial])
         for verified, trial in converted:
             try:
-                yield replace(verified, verification=trial and trial.run(), named=named)
+                yield replace(verified, verification=trial.run() if trial else None, named=named)
             except Exception as error:
                 yield replace(verified, error=as_tilex_error(error, Loc(verified.lifted.file)))
 

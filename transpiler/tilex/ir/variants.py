@@ -30,7 +30,7 @@ def variants_of(kernel: str, launch: Launch) -> list[Variant]:
         raise InputError(f"{kernel} has more than the limit of {MAX_VARIANTS} variants", launch.loc)
     found = []
     for values in itertools.product(*launch.variants.values()):
-        fixed, choices = replace(launch, variants={}), {}
+        fixed, choices = replace(launch, variants={}), dict[str, Constant]()
         for key, value in zip(launch.variants, values, strict=True):
             fixed, is_implied = _fixed(fixed, key, value)
             choices |= {} if is_implied else {key: value}

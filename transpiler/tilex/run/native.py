@@ -27,8 +27,8 @@ DEFAULT_RUN_SECONDS = 120
 FLAGS = (
     "-std=gnu++20",
     "-w",
-    "-g1",
     "-gdwarf-4",
+    "-g1",
     "-fwrapv",
     "-fno-strict-aliasing",
     "-ffp-contract=off",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from tilex.ir.errors import Loc, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.languages import Source
@@ -69,13 +69,11 @@ def shares_builds(source: Source) -> bool:
 def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any], gpu: bool = False) -> Outcome:
     """Launch one kernel on `values`, which hold what an .npz would and are left unchanged."""
     route = _route(source)
-    outcome: Outcome
     if source.language == "tile":
-        outcome = route.run_file(source, kernel_name, values)
-        return outcome
+        return cast(Outcome, route.run_file(source, kernel_name, values))
     if ("gpu" if gpu else "cpu") not in runs_on(source):
         where, remedy = ("a GPU", "leave out --gpu") if gpu else ("a CPU", "use --gpu, on an NVIDIA GPU")
         raise ToolchainError(f"tilex cannot run {source.language} on {where}", Loc(str(source.path)), remedy)
     resolution = Resolution(source, kernel_name, launch, values, gpu)
-    outcome = route.run(resolution.job)
+    outcome: Outcome = route.run(resolution.job)
     return Outcome(resolution.restore(outcome.buffers), outcome.route)

@@ -82,7 +82,7 @@ def compile_check(job: Job) -> list[Compiled]:
 
 
 def prepare(jobs: Iterable[Job], compile_checks: bool) -> None:
-    requests = []
+    requests: list[compiler.Request] = []
     for job in jobs:
         with suppress(TilexError):  # its run will say so
             targets = [nvcc.local_architecture()] if job.gpu else _CHECKED_TARGETS[: 1 + compile_checks]

@@ -145,7 +145,7 @@ def _launch_kernel(kernel: Any, arguments: _Arguments) -> None:
         kernel = kernel.fn
     parameters = inspect.signature(kernel.fn).parameters
     values = arguments.given(list(parameters))
-    options = {key: job.constants[key] for key in ("num_warps", "num_stages") if key in job.constants}
+    options: dict[str, Any] = {key: job.constants[key] for key in ("num_warps", "num_stages") if key in job.constants}
     for wrapper in wrappers:
         if hasattr(wrapper, "configs"):
             fitting = (c for c in wrapper.configs if all(values.get(key, v) == v for key, v in c.kwargs.items()))
