@@ -339,9 +339,9 @@ class Sync(Stmt):
     """Orders the pipes of an Ascend core.
 
     `set` and `wait` pass the flag numbered `value` from `source` to `target`. `drain` waits for `source`, which may
-    be "ALL", and `flush` writes the scalar cache back. The others work a `queue` from `source` to `target`: a scratch
-    buffer with a row for each tensor. `alloc` and `dequeue` give a row as `result`, which `alloc` leaves undefined;
-    `enqueue`, of which `depth` may be outstanding, and `free` take one as `value`.
+    be "ALL", and `flush` writes the scalar cache back: all of it, unless `value` is 1. The others work a `queue` from
+    `source` to `target`: a scratch buffer with a row for each tensor. `alloc` and `dequeue` give a row as `result`,
+    which `alloc` leaves undefined; `enqueue`, of which `depth` may be outstanding, and `free` take one as `value`.
     """
 
     op: str

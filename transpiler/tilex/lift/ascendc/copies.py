@@ -103,7 +103,10 @@ def _data_copy(call: Call) -> Operand | None:
     instruction, target, source = _ends(call)
     per_block = target.per_block
     if call.is_number(2):
-        length = build.mul(build.floordiv(build.cast(call.number(2, DType.U32), DType.INDEX), per_block), per_block)
+        count = build.cast(call.number(2, DType.U32), DType.INDEX)
+        message = "DataCopy rounds this count down to a multiple of 32 bytes"
+        call.b.claim(build.eq(build.mod(count, per_block), 0), "align", message, "warning")
+        length = build.mul(build.floordiv(count, per_block), per_block)
         return _copy(instruction, target, source, _Blocks(build.ONE, length, length, length, length))
     if call.kind(2) == "Nd2NzParams" or len(getattr(call.arguments[2], "items", ())) == 8:
         return _to_fractals(instruction, target, source)

@@ -14,7 +14,7 @@ from tilex.ir.ops import Access, Cast, Expr, Var
 from tilex.ir.poly import Poly
 from tilex.ir.types import BOOL, I64, INDEX, U8, U64, DType
 from tilex.lift.ascendc.extents import Estimator
-from tilex.lift.ascendc.library import EVENTS, PARAMS
+from tilex.lift.ascendc.library import EVENTS, PARAMS, TYPES
 from tilex.lift.cpp import conversions, objects
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import SCALARS, CType, PointerTo, Scalar, Struct, bare
@@ -28,6 +28,7 @@ from tilex.lift.threads.values import span
 BLOCK_BYTES, REPEAT_BYTES, MAX_REPEATS = 32, 256, 255
 #: The on-chip memories and their sizes, from Huawei's specification of NPU architecture 2201.
 BANKS = {"UB": ASCEND_910B2.scratch_bytes, "L1": 524_032, "L0A": 65_536, "L0B": 65_536, "L0C": 131_072}
+POSITIONS = ("GM", "A1", "A2", "B1", "B2", "C1", "C2", "CO1", "CO2", "VECIN", "VECOUT", "VECCALC")
 ALL_BITS = build.const(-1, U64)
 
 
@@ -130,6 +131,8 @@ class Core:
         self.stages = 0
         cell = self.b.cell
         self.used = {bank: cell(build.ZERO) for bank in BANKS}
+        #: The buffers made so far: in all, and for queues at each position.
+        self.buffers = {position: cell(build.ZERO) for position in range(-1, len(POSITIONS))}
         self.events = {event: cell(build.ZERO) for event in EVENTS}
         #: Copies out are atomic unless this is 0, and then of `atomic_type`, a position in `DType`.
         self.atomic, self.atomic_type = cell(build.ZERO), cell(build.ZERO)
@@ -201,6 +204,8 @@ class Call:
         if not self.is_tensor(position):
             raise self.refused()
         value = objects.contents(self.cx, self.arguments[position])
+        if is_packed(value.type) and self.name not in ("Cast", "__give"):
+            raise self.refused("on int4b_t", "only Cast takes it: move it as bytes, with ReinterpretCast")
         numbers = [as_index(leaf) for leaf in value.leaves if isinstance(leaf, Expr)]
         row = numbers[0] if self.kind(position) == "LocalTensor" else build.ZERO
         tensor = Tensor(value.pointer, element_dtype(self.cx, value.type), row, numbers[-1])
@@ -237,6 +242,12 @@ class Call:
             raise self.refused("without its template arguments", "write them out")
         return (build.int_of(values[position].expr) if position < len(values) else default) or 0
 
+    def _field(self, value: Expr, name: str, ctype: CType | None) -> Expr:
+        narrowed = build.cast(value, ctype.dtype) if isinstance(ctype, Scalar) else value
+        if build.int_of(value) not in (None, build.int_of(narrowed)):
+            raise self.cx.error(f"{build.int_of(value)} does not fit {name}, which is a {narrowed.dtype}")
+        return narrowed
+
     def params(self, position: int, name: str) -> dict[str, Expr]:
         """The fields of a parameter struct, given as one or in braces. Integers become `index`, bar a `T`."""
         params, argument = PARAMS[name], self.arguments[position] if position < len(self) else None
@@ -246,7 +257,8 @@ class Call:
             taken = next((fields for fields in options if len(fields) == len(argument.items)), None)
             if taken is None:
                 raise self.cx.error(f"{name} has no constructor for {len(argument.items)} values")
-            found |= zip(taken, (objects.load(self.cx, item).expr for item in argument.items), strict=True)
+            for field, item in zip(taken, argument.items, strict=True):
+                found[field] = self._field(objects.load(self.cx, item).expr, field, TYPES.get(params.fields[field][0]))
         elif argument is not None and self.kind(position) == name:
             found |= zip(params.fields, objects.contents(self.cx, argument).exprs, strict=True)
         else:
@@ -255,6 +267,12 @@ class Call:
 
 
 Function = Callable[[Call], Operand | None]
+
+
+def is_packed(tensor: CType) -> bool:
+    """Whether a tensor holds `int4b_t`, two a byte, which the library declares as an empty enumeration."""
+    element = getattr(bare(tensor.members[0].type), "to", None)
+    return isinstance(element, Scalar) and element.scope is not None and not element.scope.names
 
 
 def element_dtype(cx: Context, tensor: CType) -> DType:

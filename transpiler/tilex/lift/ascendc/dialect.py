@@ -76,9 +76,11 @@ class AscendC(Dialect):
         self._overlaps = overlaps
         self.core: Core | None = None
         self.tiling: CType | None = None
+        #: The types that the vendor's build defines, such as `DTYPE_X` for the buffer `x`.
+        self.macros: dict[str, CType] = {}
 
     def type_named(self, name: str) -> CType | None:
-        return self.tiling if name == library.TILING_TYPE else library.TYPES.get(name)
+        return self.tiling if name == library.TILING_TYPE else library.TYPES.get(name) or self.macros.get(name)
 
     def has_template(self, name: str) -> bool:
         return False

@@ -18,7 +18,7 @@ from tilex.lift.ascendc import library
 from tilex.lift.ascendc.core import BANKS, Core
 from tilex.lift.ascendc.dialect import AscendC
 from tilex.lift.ascendc.extents import Estimator
-from tilex.lift.ascendc.tiling import buffer_names, tiling_struct
+from tilex.lift.ascendc.tiling import SizeTable, buffer_names, tiling_struct, undeclared_tiling
 from tilex.lift.cpp import calls, objects, overloads, templates
 from tilex.lift.cpp.context import Context, guarded
 from tilex.lift.cpp.ctype import SCALARS, VOID, CType, PointerTo, Scalar, bare, split
@@ -45,6 +45,7 @@ class Lifting:
         #: Element types that the accesses have decided, and pointers that turned out not to be to one struct.
         self._dtypes: dict[str, DType] = {}
         self._arrays: set[str] = set()
+        self._guesses: list[str] = []
 
     def kernel(self) -> Kernel:
         """A file may hold code for both kinds of core, so long as only one kind has any work."""
@@ -108,6 +109,9 @@ class Lifting:
             contract = Contract(self._launch, scalars, [item.name for item in parameters if item.name not in held])
             memories = self._memories(cx, contract, [item for item in parameters if item.name not in held])
 
+            typed = {name: dtype for name in memories if (dtype := contract.buffer_dtype(name))}
+            dialect.macros = {f"DTYPE_{name.upper()}": SCALARS[dtype] for name, dtype in typed.items()}
+
             def finished(body: Body, local_buffers: list[Buffer]) -> Kernel:
                 params: list[Buffer | str] = []
                 for item in parameters:
@@ -130,8 +134,15 @@ class Lifting:
                 scope.names[item.name] = objects.new_object(cx, value, item.name, split(item.type)[1])
             calls.run_body(cx, declared, scope, VOID)
         body = cleanup.prune(tuple(cx.b.body))
+        for name in walk.written_buffers(body):
+            if isinstance(memories.get(name), SizeTable):
+                raise UnsupportedError(
+                    f"a store to {name}, which holds sizes", self._launch.loc, "leave it out of contents"
+                )
         kernel = finished(body, [*_used_areas(core, body), *cx.locals])
-        return replace(kernel, stages=core.stages, explicit_sync=self._explicit_sync), core
+        return replace(
+            kernel, stages=core.stages, inferred=tuple(self._guesses), explicit_sync=self._explicit_sync
+        ), core
 
     def _fields_type(self, cx: Context, parameter: Parameter) -> CType | None:
         """The type of an argument that is a scalar or a struct of them, passed itself or behind a pointer."""
@@ -140,7 +151,9 @@ class Lifting:
         if isinstance(ctype, PointerTo):
             if parameter.name in (*launch.buffers, *launch.contents, *launch.absent, *self._arrays):
                 return None
-            found = tiling_struct(cx, self._declared, parameter.name, ctype.to, launch)
+            found: CType | None = tiling_struct(cx, self._declared, parameter.name, ctype.to, launch)
+            if found is None and (made := undeclared_tiling(cx, self._declared, parameter.name, launch)):
+                found, self._guesses = made
             if found is None:
                 return None
             ctype = found
@@ -154,6 +167,8 @@ class Lifting:
             memory = memories[item.name] = Memory(
                 item.name, cx.b.tick(), Space.GLOBAL, contract.buffer_dtype(item.name)
             )
+            if memory.dtype and (contents := contract.buffer(item.name, memory.dtype).contents):
+                memories[item.name] = SizeTable(item.name, memory.number, memory.dtype, contents)
             pointer = bare(item.type)
             assert isinstance(pointer, PointerTo)
             if not memory.fixed:

@@ -15,7 +15,6 @@ from tilex.lift.cpp import objects
 from tilex.lift.cpp.ctype import SCALARS
 from tilex.lift.cpp.operands import Place
 
-
 _DENSE = build.const(REPEAT_BYTES // BLOCK_BYTES)
 
 
@@ -118,7 +117,13 @@ def _mask(call: Call, position: int, width: int) -> tuple[Expr, Expr, Expr]:
 
 
 def require_no_overlap(
-    call: Call, lanes: Lanes, written: tuple[Tensor, Strides], read: tuple[Tensor, Strides], *, sums: bool = False
+    call: Call,
+    lanes: Lanes,
+    written: tuple[Tensor, Strides],
+    read: tuple[Tensor, Strides],
+    *,
+    sums: bool = False,
+    in_place: bool = True,
 ) -> None:
     """Claim that no repeat reads what an earlier one wrote. With `sums`, each repeat writes only one result."""
     (target, out), (source, into) = written, read
@@ -130,7 +135,8 @@ def require_no_overlap(
         apart = build.or_(
             build.ge(gap, build.mul(lanes.count, sizes[0])), build.le(gap, build.mul(lanes.count, -sizes[1]))
         )
-        fine = build.or_(apart, build.eq(gap, 0) if sizes[0] <= sizes[1] else build.le(lanes.count, 64))
+        same_place = build.eq(gap, 0) if sizes[0] <= sizes[1] else build.le(lanes.count, 64)
+        fine = build.or_(apart, same_place) if in_place else apart
     elif len(lanes.shape) == 1:
         return
     else:

@@ -5,6 +5,7 @@ using QuePosition = TPosition;
 enum pipe_t { PIPE_S, PIPE_V, PIPE_M, PIPE_MTE1, PIPE_MTE2, PIPE_MTE3, PIPE_FIX, PIPE_ALL };
 enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
 using TEventID = int8_t;
+enum class int4b_t : uint8_t {};
 enum class RoundMode { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD };
 enum class CMPMODE { LT, GT, EQ, LE, GE, NE };
 enum class SELMODE { VSEL_CMPMASK_SPR, VSEL_TENSOR_SCALAR_MODE, VSEL_TENSOR_TENSOR_MODE };
@@ -29,6 +30,7 @@ template <typename A, typename B> struct IsSameType { static constexpr bool valu
 template <typename A> struct IsSameType<A, A> { static constexpr bool value = true; };
 template <typename A, typename B> using is_same = IsSameType<A, B>;
 template <typename A, typename B> constexpr bool is_same_v = IsSameType<A, B>::value;
+template <typename T> constexpr uint32_t __bits = IsSameType<T, int4b_t>::value ? 4 : 8 * sizeof(T);
 template <bool C, typename A, typename B> struct conditional { using type = A; };
 template <typename A, typename B> struct conditional<false, A, B> { using type = B; };
 template <bool C, typename A, typename B> using conditional_t = typename conditional<C, A, B>::type;
@@ -63,14 +65,16 @@ template <typename T> struct GlobalTensor {
     using PrimType = T;
     T *data;
     uint64_t size;
-    void SetGlobalBuffer(T *start, uint64_t count = 0) { data = start; size = count; }
+    void SetGlobalBuffer(T *start, uint64_t count = 0) { data = start; size = count; __whole_bytes(*this); }
     GlobalTensor operator[](int64_t offset) const { return {data + offset, size - offset}; }
     T &operator()(int64_t offset) const { return data[offset]; }
     T GetValue(int64_t offset) const { return data[offset]; }
     void SetValue(int64_t offset, T value) const { data[offset] = value; }
     T *GetPhyAddr(int64_t offset = 0) const { return data + offset; }
     uint64_t GetSize() const { return size; }
-    template <typename U> GlobalTensor<U> ReinterpretCast() const { return {(U *)data, size * sizeof(T) / sizeof(U)}; }
+    template <typename U> GlobalTensor<U> ReinterpretCast() const {
+        return __whole_bytes(GlobalTensor<U>{(U *)data, size * sizeof(T) / sizeof(U)});
+    }
 };
 
 // `data` is measured from the start of one buffer; `row` says which of a queue's buffers that is.
@@ -89,10 +93,10 @@ template <typename T> struct LocalTensor {
     template <typename U> void SetValue(uint32_t offset, U value) const { *__element(*this, offset) = (T)value; }
     T *GetPhyAddr(uint32_t offset = 0) const { return __element(*this, offset); }
     uint32_t GetSize() const { return size; }
-    uint32_t GetLength() const { return size * sizeof(T); }
+    uint32_t GetLength() const { return size * __bits<T> / 8; }
     void SetSize(uint32_t count) { size = count; }
     template <typename U> LocalTensor<U> ReinterpretCast() const {
-        return LocalTensor<U>((U *)data, row, size * sizeof(T) / sizeof(U));
+        return LocalTensor<U>((U *)data, row, size * __bits<T> / __bits<U>);
     }
 };
 

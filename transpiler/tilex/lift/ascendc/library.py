@@ -105,6 +105,8 @@ PARAMS = {
     "GatherMaskParams": Params(
         "uint8_t src0BlockStride=1, uint16_t repeatTimes, uint16_t src0RepeatStride=8, uint8_t src1RepeatStride=8", (4,)
     ),
+    "CumSumInfo": Params("uint32_t outter, uint32_t inner", (2,)),
+    "SumParams": Params("uint32_t outter=1, uint32_t inner, uint32_t n", (3,)),
     "Nd2NzParams": Params(
         "uint16_t ndNum, uint16_t nValue, uint16_t dValue, uint16_t srcNdMatrixStride, uint16_t srcDValue,"
         "uint16_t dstNzC0Stride, uint16_t dstNzNStride, uint16_t dstNzMatrixStride",
@@ -155,8 +157,12 @@ def _type_names() -> frozenset[str]:
     return frozenset([*TYPES, TILING_TYPE, *re.findall(r"(?:struct|class|enum|using) ([A-Z]\w+|\w+_t)\b", _text())])
 
 
+def _is_type(name: str) -> bool:
+    return name in _type_names() or name.startswith("DTYPE_")
+
+
 def parse(tokens: Sequence[Token]) -> Tree:
-    return Tree(tokens, dict.fromkeys(("__global__", "__mixed_kernel"), "inline"), _type_names().__contains__)
+    return Tree(tokens, dict.fromkeys(("__global__", "__mixed_kernel"), "inline"), _is_type)
 
 
 @cache

@@ -9,6 +9,18 @@ from tilex.ir.types import BF16, F16, F32, I64, DType
 from tilex.lift.threads import bits
 
 ROUNDINGS = ("none", "rint", "floor", "ceil", "round", "trunc", "odd")
+_DIRECTED = ROUNDINGS[1:-1]
+#: The roundings that the 910B2 has for each source and target.
+CASTS = {
+    (source, target): roundings
+    for roundings, pairs in (
+        (("none",), "i4>f16 i8>f16 u8>f16 i16>f32 i32>i16 i32>i64 i64>i32 f16>f32 bf16>f32"),
+        (_DIRECTED, "i64>f32 f16>i16 f16>i32 bf16>i32 f32>i16 f32>i32 f32>i64 f32>bf16 f32>f32"),
+        (ROUNDINGS[:-1], "i16>f16 i32>f32 f16>i4 f16>i8 f16>u8"),
+        (ROUNDINGS, "f32>f16"),
+    )
+    for source, target in (pair.split(">") for pair in pairs.split())
+}
 _LARGEST = {F16: 65504.0, BF16: 3.3895313892515355e38, F32: 3.4028234663852886e38}
 _PRECISION = {F16: 11, BF16: 8, F32: 24}
 

@@ -33,12 +33,21 @@ def _as_index(position: Expr, dtype: DType) -> Expr:
     return bits.reinterpret(build.cast(position, bits.UNSIGNED[dtype.size]), dtype)
 
 
+def _work(repeats: Expr, each: int, per_block: int, indexed: bool) -> Expr:
+    """The elements of work space used: whole blocks for each round, of which finding an index needs up to three."""
+    blocks = total = build.cdiv(build.mul(repeats, each), per_block)
+    for _ in range(2 * indexed):
+        again, repeats = build.gt(repeats, 1), build.cdiv(blocks, REPEAT_BYTES // BLOCK_BYTES)
+        blocks = build.cdiv(build.mul(repeats, each), per_block)
+        total = build.add(total, build.select(again, blocks, 0))
+    return build.mul(total, per_block)
+
+
 def _whole(op: str, call: Call) -> Operand | None:
     if not call.is_tensor(0):
         return None
-    if len(call) > 3 and not call.is_number(2 + call.is_tensor(2)) and call.is_number(len(call) - 1):
-        if len(call) == 4 + call.is_tensor(2) and call.explicit[1:]:
-            return _along_axis(op, call)
+    if len(call) in (4, 5) and not call.is_number(len(call) - 2) and not call.is_tensor(len(call) - 2):
+        return _along_axis(op, call)
     instruction = Instruction(call, "V")
     target, source, work = (call.tensor(k, "UB") for k in range(3))
     strides, is_counted = Strides(), len(call) <= 5
@@ -51,7 +60,9 @@ def _whole(op: str, call: Call) -> Operand | None:
     indexed = op != "add" and len(call) in (5, 7) and call.choice(len(call) - 1, "whether to find the index")
     terms = _terms(instruction, op, source, lanes.index(source, strides), lanes)
     if op != "add" or not is_counted:
-        instruction.spoil(work, build.mul(repeats, 1 if op == "add" else 2))
+        instruction.spoil(work, _work(repeats, 1 if op == "add" else 2, source.per_block, bool(indexed)))
+    if indexed and strides != Strides():
+        raise call.refused("with an index and gaps between the repeats")
     runs = build.gt(lanes.count, 0)
     result = build.cast(build.reduce_all(op, terms), target.dtype)
     instruction.store(instruction.aligned(target, target.dtype.size * (1 + (op != "add"))), build.ZERO, runs, result)
@@ -79,6 +90,34 @@ def _along_axis(op: str, call: Call) -> Operand:
         instruction.store(source, index, lanes.mask, build.undef(source.dtype))
     place = build.iota(result.shape[0])
     instruction.store(target, place, below(place, rows if axis else columns), result)
+    return NOTHING
+
+
+def _sum(call: Call) -> Operand:
+    instruction, params = Instruction(call, "V"), call.params(len(call) - 1, "SumParams")
+    target, source = instruction.aligned(call.tensor(0, "UB")), call.tensor(1, "UB")
+    lanes, index = matrix_lanes(call, source, params["outter"], params["n"], params["inner"])
+    result = build.cast(build.reduce("add", _terms(instruction, "add", source, index, lanes), 1), target.dtype)
+    if call.is_tensor(2):
+        instruction.spoil(call.tensor(2, "UB"), call.tensor(2).size)
+    instruction.store(target, place := build.iota(lanes.shape[0]), below(place, lanes.count), result)
+    return NOTHING
+
+
+def _running_sum(call: Call) -> Operand:
+    """`CumSum(dst, last row, src, [work], shape)`, along each row."""
+    if call.explicit[1:]:
+        raise call.refused("with a configuration", "use the default, which sums along rows")
+    instruction, params = Instruction(call, "V"), call.params(len(call) - 1, "CumSumInfo")
+    target, last, source = (instruction.aligned(call.tensor(k, "UB")) for k in range(3))
+    lanes, index = matrix_lanes(call, source, params["outter"], params["inner"], params["inner"])
+    sums = build.cast(build.scan("add", _terms(instruction, "add", source, index, lanes), 1), target.dtype)
+    if call.is_tensor(3):
+        instruction.spoil(call.tensor(3, "UB"), call.tensor(3).size)
+    instruction.store(target, index, lanes.mask, sums)
+    column, row = build.iota(lanes.shape[1]), build.sub(lanes.count, 1)
+    mask = build.and_(below(column, params["inner"]), build.ge(row, 0))
+    instruction.store(last, column, mask, build.take(sums, [row, column]))
     return NOTHING
 
 
@@ -147,6 +186,8 @@ FUNCTIONS: dict[str, Function] = {
     **{f"Reduce{name}": partial(_whole, op) for name, op in _OPS.items()},
     **{f"WholeReduce{name}": partial(_each_repeat, op) for name, op in _OPS.items()},
     **{f"BlockReduce{name}": partial(_each_group, op, False) for name, op in _OPS.items()},
+    "Sum": lambda call: _sum(call) if call.is_tensor(0) else None,
+    "CumSum": _running_sum,
     "ReduceRepeat": partial(_each_repeat, None),
     "ReduceDataBlock": partial(_each_group, None, False),
     "PairReduceSum": partial(_each_group, "add", True),

@@ -7,7 +7,17 @@ from functools import partial
 from tilex.ir import build
 from tilex.ir.ops import PIPES, Expr, Sync
 from tilex.ir.types import I8, I64, INDEX, U32, U64, DType
-from tilex.lift.ascendc.core import ALL_BITS, BANKS, BLOCK_BYTES, Area, Call, Function, element_dtype
+from tilex.lift.ascendc.core import (
+    ALL_BITS,
+    BANKS,
+    BLOCK_BYTES,
+    POSITIONS,
+    Area,
+    Call,
+    Function,
+    element_dtype,
+    is_packed,
+)
 from tilex.lift.ascendc.library import EVENTS
 from tilex.lift.cpp import objects
 from tilex.lift.cpp.ctype import SCALARS, CType, PointerTo, bare
@@ -15,7 +25,6 @@ from tilex.lift.cpp.operands import NOTHING, Operand, Value, scalar
 from tilex.lift.threads import memory
 from tilex.lift.threads.pointers import Leaf, Pointer, Target, as_poly
 
-_POSITIONS = ("GM", "A1", "A2", "B1", "B2", "C1", "C2", "CO1", "CO2", "VECIN", "VECOUT", "VECCALC")
 #: For each position: its memory, the pipe that fills a tensor there, and the pipe that uses it.
 _ROLES = {
     "A1": ("L1", "MTE2", "MTE1"),
@@ -28,12 +37,12 @@ _ROLES = {
     "VECCALC": ("UB", "V", "V"),
 }
 ATOMICS = ("", "add", "max", "min")
-_MAX_FLAG = 7
+_MAX_FLAG, _MAX_BUFFERS, _MAX_AT_POSITION = 7, 64, 8
 
 
 def _roles(call: Call, first: int, second: int) -> tuple[str, str, str]:
     """Those of a queue from one position to another."""
-    source, target = _POSITIONS[first], _POSITIONS[second]
+    source, target = POSITIONS[first], POSITIONS[second]
     if (source, target) == ("VECIN", "VECOUT"):
         return "UB", "MTE2", "MTE3"
     position = target if target in _ROLES else source
@@ -62,6 +71,10 @@ def _reserve(call: Call) -> Operand:
         f"with {area.name}, the buffers in {bank} take {amount} than the {BANKS[bank]:,} bytes that a kernel may use"
     )
     b.claim(build.le(used, BANKS[bank]), "capacity", message)
+    limits = [(-1, _MAX_BUFFERS, "buffers"), (call.template(0), _MAX_AT_POSITION, "queue buffers at one position")]
+    for position, most, what in limits[: 1 + area.is_queue]:
+        b.set(core.buffers[position], made := build.add(core.buffers[position].expr, rows if position >= 0 else 1))
+        b.claim(build.le(made, most), "capacity", f"with {area.name}, there are more than {most} {what}")
     memory.store(b, holder, Pointer((area,)))
     return scalar(build.TRUE)
 
@@ -76,7 +89,7 @@ def _bank(call: Call) -> Operand:
 
 def _position(call: Call) -> Operand:
     names = ("GM", "VECCALC", "A1", "A2", "B2", "CO1")
-    return scalar(build.const(_POSITIONS.index(names[call.choice(0, "the memory")]), DType.I32))
+    return scalar(build.const(POSITIONS.index(names[call.choice(0, "the memory")]), DType.I32))
 
 
 def _area(call: Call, target: Target) -> Area:
@@ -91,7 +104,9 @@ def _tensor(call: Call, row: Expr = build.ZERO) -> Operand:
     assert isinstance(ctype, CType)
     size = memory.through(call.b, pointer, lambda target: _area(call, target).size)
     assert isinstance(size, Expr)
-    count = build.floordiv(size, element_dtype(call.cx, bare(ctype)).size)
+    count = (
+        build.mul(size, 2) if is_packed(bare(ctype)) else build.floordiv(size, element_dtype(call.cx, bare(ctype)).size)
+    )
     return Value(bare(ctype), (pointer, build.cast(row, I64), build.cast(count, U32)))
 
 
@@ -131,7 +146,11 @@ def _moved(call: Call) -> Operand:
     value = objects.contents(call.cx, call.arguments[0])
     _, row, size = value.leaves
     assert isinstance(size, Expr)
-    pointer = value.pointer.advanced(count := call.number(1, U32), element_dtype(call.cx, value.type).size)
+    steps = count = call.number(1, U32)
+    if is_packed(value.type):
+        call.b.claim(build.eq(build.rem(count, 2), 0), "align", "a tensor of int4b_t starts in the middle of a byte")
+        steps = build.div(count, 2)
+    pointer = value.pointer.advanced(steps, element_dtype(call.cx, value.type).size)
     return Value(value.type, (pointer, row, build.sub(size, count)))
 
 
@@ -157,6 +176,7 @@ def _event(call: Call) -> Operand:
     cell = call.core.events[EVENTS[call.choice(0, "the event")]]
     taken = call.constant(cell.expr, "the set of allocated flags")
     flag = (~taken & (taken + 1)).bit_length() - 1
+    call.b.claim(build.le(flag, _MAX_FLAG), "sync", f"all {_MAX_FLAG + 1} flags of this event are in use")
     if call.choice(1, "the kind"):
         call.b.set(cell, build.const(taken | 1 << flag))
     return scalar(build.const(flag, I8))
@@ -188,9 +208,7 @@ def _drain(call: Call) -> Operand:
 
 
 def _flush(call: Call) -> Operand:
-    """Flushing one line is not relied on."""
-    if call.template(0):
-        call.b.emit(Sync("flush", "S", "S", build.ZERO, loc=call.b.loc))
+    call.b.emit(Sync("flush", "S", "S", build.ZERO if call.template(0) else build.ONE, loc=call.b.loc))
     return NOTHING
 
 
@@ -224,6 +242,12 @@ def _set_vector_mask(call: Call) -> Operand:
     return set_mask(call, build.const(128), call.number(1, U64), call.number(0, U64))
 
 
+def _whole_bytes(call: Call) -> Operand:
+    if is_packed(call.arguments[0].type):
+        raise call.cx.unsupported("a GlobalTensor of int4b_t", "copy bytes, and use ReinterpretCast on the LocalTensor")
+    return call.arguments[0]
+
+
 def _is_cube(call: Call) -> Operand:
     call.core.asked_kind = True
     return scalar(build.TRUE if call.core.is_cube else build.FALSE)
@@ -244,6 +268,7 @@ FUNCTIONS: dict[str, Function] = {
     "__element": _element,
     "__event": _event,
     "__release": _release,
+    "__whole_bytes": _whole_bytes,
     "__is_cube": _is_cube,
     "__reset": partial(_refused, "a TPipe that is reset or destroyed", "use one set of buffers throughout"),
     **dict.fromkeys(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tilex.ir import build
-from tilex.ir.ops import Expr
+from tilex.ir.elements import at
+from tilex.ir.ops import Expr, Sync
 from tilex.ir.types import INDEX, U32, U64
 from tilex.lift.ascendc import lanes as forms
 from tilex.lift.ascendc.copies import require_small
@@ -16,6 +17,8 @@ from tilex.lift.cpp.ctype import SCALARS, Array
 from tilex.lift.cpp.operands import NOTHING, Braces, Operand, Place, scalar
 
 _PER_REPEAT = 8
+#: The number of a flag that the library sets for itself, which no source can name.
+_OWN_FLAG = build.const(8)
 #: For each of GatherMask's own patterns: the first lane kept, and the step to the next.
 _PATTERNS = {1: (0, 2), 2: (1, 2), 3: (0, 4), 4: (1, 4), 5: (2, 4), 6: (3, 4), 7: (0, 1)}
 
@@ -141,6 +144,12 @@ def _progression(call: Call) -> Operand:
     steps = build.mul(build.cast(lanes.position, target.dtype), call.number(2, target.dtype) if has_step else 1)
     first = call.number(1, target.dtype)
     value = steps if build.constant_of(first) == 0 else build.add(steps, first)
+    head = build.iota(min(target.per_block, lanes.shape[-1]))  # the scalar unit writes the first 32 bytes
+    Instruction(call, "S").store(
+        target, head, at(lanes.mask, (build.ZERO, head)[2 - len(lanes.shape) :]), build.undef(target.dtype)
+    )
+    for op in ("set", "wait"):
+        call.b.emit(Sync(op, "S", "V", _OWN_FLAG, loc=call.b.loc))
     instruction.store(target, lanes.index(target, strides), lanes.mask, value)
     return NOTHING
 

@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
+from tilex.ir import build
+from tilex.ir.contract import declared_dtype
 from tilex.ir.errors import TilexError
+from tilex.ir.kernel import Space
 from tilex.ir.launch import Launch
-from tilex.lift.ascendc.library import REGISTERED_TILING, TILING_TYPE
+from tilex.ir.ops import Expr
+from tilex.ir.types import F32, U32, DType
+from tilex.lift.ascendc.library import REGISTERED_TILING, TILING_TYPE, TYPES, parse
 from tilex.lift.cpp import typenames
 from tilex.lift.cpp.context import Context, global_scope
-from tilex.lift.cpp.ctype import CType, Struct
+from tilex.lift.cpp.ctype import SCALARS, CType, Struct
+from tilex.lift.cpp.preprocess import plain_tokens
 from tilex.lift.cpp.scopes import Declared
 from tilex.lift.cpp.syntax import Tree
+from tilex.lift.threads import bits
+from tilex.lift.threads.builder import Builder
+from tilex.lift.threads.memory import Memory
+from tilex.lift.threads.pointers import Leaf, Pointer
 
 
 def tiling_struct(cx: Context, entry: Declared, name: str, pointee: CType, launch: Launch) -> Struct | None:
@@ -43,10 +54,47 @@ def tiling_struct(cx: Context, entry: Declared, name: str, pointee: CType, launc
             found = typenames.specified(cx, item.node, item.scope)
         except TilexError:  # reported if the kernel reaches it
             continue
-        if isinstance(found, Struct) and found.slots and all(slot.dtype for slot in found.slots):
-            if len(names) == 1 or mentioned <= {member.path[1:] for member in found.fields}:
-                return found
+        if not isinstance(found, Struct) or not found.slots or not all(slot.dtype for slot in found.slots):
+            continue
+        if len(names) == 1 or mentioned <= {member.path[1:] for member in found.fields}:
+            return found
     return None
+
+
+def undeclared_tiling(cx: Context, entry: Declared, name: str, launch: Launch) -> tuple[CType, list[str]] | None:
+    """A struct of the fields that the entry point reads, where only the host's header declares one.
+
+    Also gives the guesses made: a field whose type the launch file does not give is u32, or f32 by its example.
+    """
+    body = " ".join(entry.node["body"].words)
+    unpacked = re.search(rf"{TILING_TYPE} (\w+) = \* \( {TILING_TYPE} \* \) \( {re.escape(name)} \)", body)
+    if not unpacked:
+        return None
+    given = [key.removeprefix(f"{name}.") for key in launch.scalars if key.startswith(f"{name}.")]
+    fields, guesses = [], []
+    for field in dict.fromkeys([*re.findall(rf"\b{unpacked[1]} \. (\w+)", body), *filter(str.isidentifier, given)]):
+        dtype = declared_dtype(launch, key := f"{name}.{field}")
+        if dtype is None:
+            dtype = F32 if isinstance(launch.example.get(key), float) else U32
+            guesses.append(f"{key} is {dtype}")
+        fields.append(f"{next(text for text, ctype in TYPES.items() if ctype == SCALARS[dtype])} {field};")
+    root = parse(plain_tokens(f"struct TilingData {{ {' '.join(fields)} }};", entry.node.loc.file)).root
+    return typenames.specified(cx, root.children[0], entry.scope), guesses
+
+
+class SizeTable(Memory):
+    """A buffer whose `contents` the launch file gives, so that what it holds can shape tiles."""
+
+    def __init__(self, name: str, number: int, dtype: DType, contents: Sequence[Expr]) -> None:
+        super().__init__(name, number, Space.GLOBAL, dtype)
+        self._pieces = [(k * dtype.size, build.cast(size, dtype)) for k, size in enumerate(contents)]
+        self._bytes = len(contents) * dtype.size
+
+    def read(self, b: Builder, pointer: Pointer, dtype: DType | None) -> Leaf:
+        position = pointer.offset.constant
+        if dtype is None or position is None or not 0 <= position <= self._bytes - dtype.size:
+            return super().read(b, pointer, dtype)
+        return bits.assemble(self._pieces, position, dtype)
 
 
 def buffer_names(tree: Tree) -> dict[tuple[str, int], list[tuple[int, str]]]:

@@ -9,10 +9,10 @@ from functools import partial
 from tilex.ir import arith, build
 from tilex.ir.elements import at as element_at
 from tilex.ir.ops import Expr
-from tilex.ir.types import BF16, BOOL, F16, F32, I16, I32, U16, U32, DType
+from tilex.ir.types import BF16, BOOL, F16, F32, I8, I16, I32, U8, U16, U32, DType
 from tilex.lift.ascendc import lanes as forms
 from tilex.lift.ascendc import numbers
-from tilex.lift.ascendc.core import REPEAT_BYTES, Call, Function, Tensor
+from tilex.lift.ascendc.core import REPEAT_BYTES, Call, Function, Tensor, is_packed
 from tilex.lift.ascendc.instruction import Instruction, below
 from tilex.lift.ascendc.lanes import Lanes, Strides
 from tilex.lift.cpp.operands import NOTHING, Operand
@@ -132,11 +132,38 @@ def _cast(call: Call) -> Operand | None:
     instruction = Instruction(call, "V")
     target, source = tensors = _operands(instruction, range(2))
     rounding = numbers.ROUNDINGS[call.choice(2, "the rounding mode")]
-    if rounding == "odd" and (source.dtype, target.dtype) != (F32, F16):
-        raise call.cx.error("CAST_ODD rounds only float to half")
-    if (source.dtype, target.dtype) == (I32, F16):
+    source_name, name = ("i4" if is_packed(call.arguments[k].type) else str(tensors[k].dtype) for k in (1, 0))
+    if (source_name, name) == ("i32", "f16"):
         raise call.refused("from int32_t to half, which is scaled by a register", "cast through float")
+    if rounding not in (allowed := numbers.CASTS.get((source_name, name), ())):
+        remedy = f"use {' or '.join(f'CAST_{mode.upper()}' for mode in allowed)}" if allowed else "cast in two steps"
+        raise call.cx.error(f"the 910B2 has no Cast from {source_name} to {name} with CAST_{rounding.upper()}", remedy)
+    if "i4" in (source_name, name):
+        return _cast_nibbles(instruction, target, source, rounding)
     return _apply(instruction, tensors, 3, _Op(1, (), lambda x: numbers.converted(x, target.dtype, rounding)), [])
+
+
+def _cast_nibbles(instruction: Instruction, target: Tensor, source: Tensor, rounding: str) -> Operand:
+    """Between halves and bytes that hold two values, the first in their low bits."""
+    call, packs = instruction.call, source.dtype is F16
+    if len(call) != 4 or not set(target.areas).isdisjoint(source.areas):
+        raise call.refused("of int4b_t in repeats, or within one buffer", "give it a count, and two buffers")
+    call.b.claim(build.eq(build.mod(call.integer(3), 2), 0), "align", "a Cast of int4b_t needs an even count")
+    pairs = forms.counted(call, build.floordiv(call.integer(3), 2), [target if packs else source])
+    byte, half = build.iota(pairs.shape[0], 0, 2), build.iota(2, 1, 2)
+    index, mask, shift = (
+        build.add(build.mul(byte, 2), half),
+        below(byte, pairs.count),
+        build.cast(build.mul(half, 4), U8),
+    )
+    if packs:
+        value = numbers.converted(instruction.load(source, index, mask), I8, rounding)
+        nibble = build.and_(build.cast(build.minimum(build.maximum(value, -8), 7), U8), 15)
+        instruction.store(target, pairs.lane, pairs.mask, build.reduce("add", build.binary("shl", nibble, shift), 1))
+    else:
+        high = build.cast(build.binary("shl", instruction.load(source, byte, mask), build.sub(4, shift)), I8)
+        instruction.store(target, index, mask, build.cast(build.binary("shr", high, 4), F16))
+    return NOTHING
 
 
 def _compare(call: Call) -> Operand | None:
@@ -189,7 +216,7 @@ def _library_function(op: _Op, call: Call) -> Operand | None:
     if not call.is_tensor(0):
         return None
     instruction = Instruction(call, "V")
-    given = [k for k in range(1, len(call)) if call.kind(k) != "LocalTensor" or call.tensor(k).dtype is not DType.U8]
+    given = [k for k in range(1, len(call)) if call.kind(k) != "LocalTensor" or call.tensor(k).dtype is not U8]
     inputs, rest = given[: op.sources], given[op.sources :]
     tensors = _operands(instruction, [0, *(k for k in inputs if call.is_tensor(k))])
     target = tensors[0]
@@ -198,7 +225,7 @@ def _library_function(op: _Op, call: Call) -> Operand | None:
         raise call.refused()
     lanes = forms.counted(call, call.integer(rest[0]) if rest else tensors[-1].size, tensors)
     for source in tensors[1:]:
-        forms.require_no_overlap(call, lanes, (target, Strides()), (source, Strides()))
+        forms.require_no_overlap(call, lanes, (target, Strides()), (source, Strides()), in_place=False)
     values = [
         instruction.load(call.tensor(k), lanes.lane, lanes.mask) if call.is_tensor(k) else call.number(k, target.dtype)
         for k in inputs

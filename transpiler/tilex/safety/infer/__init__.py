@@ -150,7 +150,7 @@ def _with_shapes(kernel: Kernel, names: Names, is_declared: bool) -> Kernel:
         hopes += clauses.scratch_clauses(kernel, Facts(kernel))
     if is_declared:
         return kernel
-    hopes += clauses.sign_clauses(kernel, survey)
+    hopes += [*clauses.sign_clauses(kernel, survey), *clauses.capacity_clauses(survey)]
     return clauses.with_assumptions(kernel, [hope for hope in hopes if not open_in(hope)])
 
 

@@ -8,7 +8,7 @@ from tilex.ir import build, walk
 from tilex.ir.devices import DEVICES
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Space
-from tilex.ir.ops import Binary, Compare, Expr, Symbol
+from tilex.ir.ops import Binary, Compare, Const, Expr, Symbol
 from tilex.ir.poly import Poly
 from tilex.ir.spelling import format_expression
 from tilex.ir.types import INDEX
@@ -67,6 +67,13 @@ def scratch_clauses(kernel: Kernel, facts: Facts) -> Iterator[Expr]:
         room = min(device.scratch_bytes for device in DEVICES.values()) - total.offset
         step = math.gcd(*(total - total.offset).terms.values())
         yield build.le(facts.expr((total - total.offset).divide((), step)[0]), room // step)
+
+
+def capacity_clauses(survey: Survey) -> Iterator[Expr]:
+    """Buffers that a source sizes as it runs fit the chip. Each claim counts those before it, so the last come first."""
+    for claim in reversed(survey.claims):
+        if claim.kind == "capacity" and all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(claim.condition)):
+            yield survey.facts.simplify(claim.condition)
 
 
 def _priority(clause: Expr) -> tuple[int, int]:

@@ -88,7 +88,8 @@ class Order:
         source, target = (sync.target, sync.source) if sync.op in ("alloc", "free") else (sync.source, sync.target)
         flag: Flag = (sync.queue, value) if sync.queue else (source, target, value)
         if sync.op == "flush":
-            self.unsure[_CACHED] = self.unsure[_STALE] = 0
+            if not value or ledger.in_order:  # flushing one line neither proves a kernel nor refutes it
+                self.unsure[_CACHED] = self.unsure[_STALE] = 0
         elif source == "ALL":
             self.unsure |= dict.fromkeys(PIPES, 0)
         elif source == target:
@@ -109,9 +110,9 @@ class Order:
     def access(self, op: walk.MemoryOp, bit: int, ledger: Ledger, meets: Meets, interlocked: bool) -> Hazard | None:
         """Make an access. One that is `interlocked` waits by itself for those before it on its pipe."""
         pipe, rivals = op.access.pipe, ledger.rivals(op)
-        hazard = None
+        hazard, is_global = None, ledger.kernel.buffers[op.access.buffer].space is Space.GLOBAL
         for other, theirs in list(ledger.pipes.items()):
-            if other == pipe and (pipe == "S" or interlocked):
+            if (other == "S" and (pipe == "S" or is_global)) or (other == pipe and interlocked):
                 continue
             earlier = next((k for k in bits_of(self.unsure[pipe] & rivals & theirs) if meets(k, False)), None)
             if earlier is not None and ledger.compiler_orders(other, pipe):
@@ -119,7 +120,6 @@ class Order:
                 self._learn(pipe, ~(theirs & done), ledger)
             elif earlier is not None:
                 hazard = Hazard(earlier, f"PipeBarrier<PIPE_{pipe}>" if other == pipe else f"{other}_{pipe} flag")
-        is_global = ledger.kernel.buffers[op.access.buffer].space is Space.GLOBAL
         hazard = hazard or (self._through_cache(op, bit, ledger, meets) if is_global else None)
         for key in self.unsure:
             if key not in (_CACHED, _STALE):
