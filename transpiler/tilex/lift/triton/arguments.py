@@ -104,7 +104,11 @@ class Arguments:
                 )
         elif name in launch.constants and (parameter.constexpr or not isinstance(launch.constants[name], int | float)):
             self._constants[name] = constant_value(launch.constants[name])
-        elif name in self._tuning.heuristics and name not in guesses.pinned and name not in launch.constants:
+        elif (
+            name in self._tuning.heuristics.keys() - self._tuning.rereading
+            and name not in guesses.pinned
+            and name not in launch.constants
+        ):
             pass
         elif declared or name in launch.bind or name in launch.constants:
             self._scalars[name] = declared or self._plain_type(parameter)

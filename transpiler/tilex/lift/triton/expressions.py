@@ -19,7 +19,7 @@ from tilex.lift.triton.files import definitions, statements_of
 from tilex.lift.triton.host import items_of
 from tilex.lift.triton.names import MISSING, Frame, Names, external
 from tilex.lift.triton.trace import LIBRARY
-from tilex.lift.triton.values import Definition, External, Method, Namespace, Value, Weak, describe, map_tensors
+from tilex.lift.triton.values import Clash, Definition, External, Method, Namespace, Value, Weak, describe, map_tensors
 
 #: Importing these fills `LIBRARY`.
 _LIBRARIES = (combining, maths, random)
@@ -48,7 +48,9 @@ def kind_of(node: cst.CSTNode) -> str:
 class Expressions(Names):
     _steps = 0
 
-    def branch(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+    def branch(
+        self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value], node: cst.If | None = None
+    ) -> Value:
         raise NotImplementedError
 
     def inline(self, function: Definition, args: list[Value], keywords: dict[str, Value]) -> Value:
@@ -78,7 +80,7 @@ class Expressions(Names):
         self.place(node, frame)
         match node:
             case cst.Name(value=name):
-                return self._name(name, frame)
+                return self.evaluate_name(name, frame)
             case cst.Integer() | cst.Float() | cst.SimpleString() | cst.ConcatenatedString():
                 return node.evaluated_value
             case cst.FormattedString():
@@ -113,8 +115,20 @@ class Expressions(Names):
                 return self._dict(node, frame)
         raise UnsupportedError(f"this kind of expression ({kind_of(node)})")
 
-    def _name(self, name: str, frame: Frame) -> Value:
+    def settled_otherwise(self, condition: Value, outcome: bool) -> bool:
+        """After a fault under a symbolic condition: whether the next pass will differ, if need be by deciding it."""
+        decided = (
+            not self.guesses.changed and isinstance(condition, Weak) and self.guesses.decide(condition.expr, outcome)
+        )
+        return decided or self.guesses.changed
+
+    def evaluate_name(self, name: str, frame: Frame) -> Value:
         value = _KEYWORDS[name] if name in _KEYWORDS else self.lookup(name, frame)
+        if isinstance(value, Clash):
+            if not self.settled_otherwise(value.condition, False) and id(value.branch) not in self.guesses.split:
+                self.guesses.split.add(id(value.branch))
+                self.guesses.changed = True
+            raise value.error
         if value is not MISSING:
             return value
         if name in LIBRARY or name in _REMEDIES:
@@ -179,8 +193,6 @@ class Expressions(Names):
 
     def truth(self, value: Value) -> Value:
         """A bool where it is known now, else a symbolic constexpr or a tensor of bools."""
-        if name := self.open_name(value):
-            self.guesses.pin(name, False)
         value = self.refreshed(value)
         if isinstance(value, Weak):
             return arithmetic.weak(build.cast(value.expr, BOOL))
@@ -219,7 +231,7 @@ class Expressions(Names):
             return found if isinstance(operator, cst.In) else self._not(found)
         if isinstance(operator, cst.Equal | cst.NotEqual | cst.Is | cst.IsNot):
             for this, other in ((left, right), (right, left)):
-                if (name := self.open_name(this)) and isinstance(other, int | str | DType):
+                if (name := self.open_name(this)) and isinstance(other, str | DType):
                     self.guesses.pin(name, other)
             left, right = self.refreshed(left), self.refreshed(right)
         if isinstance(operator, cst.Is | cst.IsNot):

@@ -3,6 +3,7 @@
 A kernel is lifted again until a pass changes no guess, so only the last pass has to be right.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,13 @@ from tilex.lift.triton.values import Value
 #: Defaults for constexprs: a tile's side, the length of a kernel's only axis, and a count such as an unrolling.
 TILE_SIDE, TILE_LENGTH, SMALL_COUNT = 64, 1024, 4
 POINTER_NAME = re.compile(r"ptr|pointer", re.IGNORECASE)
+_MOST_TRIALS = 64
+
+
+def uncast(value: Expr) -> Expr:
+    while isinstance(value, Cast):
+        value = value.value
+    return value
 
 
 @dataclass
@@ -31,6 +39,10 @@ class Guesses:
     sides: set[str] = field(default_factory=set)
     #: Arguments whose type has been changed once, which is final.
     settled: set[str] = field(default_factory=set)
+    #: The ids of the `if` statements whose sides each run the rest of their block, since they cannot be merged.
+    split: set[int] = field(default_factory=set)
+    #: The most trips of an unrolled loop.
+    unrolled: int = 0
     changed: bool = False
     #: For this pass: the buffer that each load read, and what flows into each variable of a loop or branch.
     loaded: dict[Expr, str] = field(default_factory=dict)
@@ -43,6 +55,22 @@ class Guesses:
         self.pinned[name] = value
         self.open.discard(name)
         self.changed = True
+
+    def decide(self, test: Expr, outcome: bool) -> bool:
+        """Pin the open constexprs that a test compares with numbers, so that it has this outcome. False if none do."""
+        choices: dict[Expr, list[int]] = {}
+        for node in walk.postorder([test]):
+            if isinstance(node, Compare) and node.op in ("eq", "ne") and isinstance(node.right, Const):
+                if (flag := uncast(node.left)) in map(build.symbol, self.open):
+                    number = int(node.right.value)
+                    choices.setdefault(flag, []).extend((number, int(not number)))
+        for numbers in itertools.islice(itertools.product(*choices.values()), _MOST_TRIALS) if choices else ():
+            given = dict(zip(choices, numbers, strict=True))
+            if build.constant_of(walk.substitute(test, {k: build.const(n) for k, n in given.items()})) is outcome:
+                for symbol in walk.symbols(given):
+                    self.pin(symbol.key, given[symbol])
+                return True
+        return False
 
     def _reach(self, roots: list[Expr], *, through_floats: bool) -> Iterator[Expr]:
         """The leaves that values are computed from, conditions apart."""
@@ -114,7 +142,11 @@ class Guesses:
         for leaf in self._reach(measuring, through_floats=False):
             if isinstance(leaf, Symbol) and leaf not in integers:
                 self.settle(leaf.key, F32)
-        if not self.changed and all(len(build.squeezed(node.shape)) <= 1 for node in nodes):
+        if (
+            not self.changed
+            and self.unrolled < TILE_SIDE
+            and all(len(build.squeezed(node.shape)) <= 1 for node in nodes)
+        ):
             for name in sorted(self.sides):
                 self.pin(name, TILE_LENGTH)
             self.sides.clear()

@@ -58,6 +58,7 @@ def items_of(trace: Trace, value: Value) -> tuple[Value, ...]:
         start, stop, step = trace.wholes((value.start, value.stop, value.step), "the range of an unrolled loop")
         if not step or (stop - start) // step > MAX_CONSTANT_SIZE:
             raise InputError(f"an unrolled loop needs a step, and has a limit of {MAX_CONSTANT_SIZE} trips")
+        trace.guesses.unrolled = max(trace.guesses.unrolled, (stop - start) // step)
         return tuple(range(start, stop, step))
     if not isinstance(value, tuple | dict):
         raise UnsupportedError(f"iteration over {describe(value)}")
@@ -140,6 +141,14 @@ def _isinstance(trace: Trace, value: Value, kind: Value) -> bool:
     if kind == External("tl.tensor"):
         return isinstance(value, Expr | Pointer)
     raise UnsupportedError(f"isinstance with {describe(kind)}")
+
+
+@library("hasattr")
+def _hasattr(trace: Trace, value: Value, name: Value) -> bool:
+    """Libraries ask this of Triton itself, to learn its version. They get the answer of a recent one."""
+    if value == External("tl") and (f"tl.{name}" in LIBRARY or str(name).startswith("_experimental")):
+        return not name.startswith("_")
+    raise UnsupportedError(f"hasattr of {describe(value)}")
 
 
 @library("triton.Config")

@@ -4,12 +4,12 @@ import math
 from functools import partial
 
 from tilex.ir import build
-from tilex.ir.errors import InputError
+from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.ir.types import F32, I32, U32, U64
-from tilex.lift.triton.arithmetic import integer
+from tilex.lift.triton.arithmetic import convert, integer
 from tilex.lift.triton.maths import high_product
-from tilex.lift.triton.trace import LIBRARY, Trace
+from tilex.lift.triton.trace import LIBRARY, Trace, library
 from tilex.lift.triton.values import Value
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
@@ -27,8 +27,19 @@ def _halves(value: Expr) -> list[Expr]:
 
 def _integers(trace: Trace, seed: Value, offset: Value, n_rounds: Value = 10) -> tuple[Expr, ...]:
     position, zero = integer(offset, "an offset"), build.as_expr(0, U32)
-    key = _halves(integer(seed, "a seed"))
-    counter = [*(_halves(position) if position.dtype.bits > 32 else [build.cast(position, U32), zero]), zero, zero]
+    low, high = _halves(position) if position.dtype.bits > 32 else (build.cast(position, U32), zero)
+    return _philox(trace, seed, low, high, zero, zero, n_rounds)
+
+
+@library("tl.philox")
+def _philox(
+    trace: Trace, seed: Value, c0: Value, c1: Value, c2: Value, c3: Value, n_rounds: Value = 10
+) -> tuple[Expr, ...]:
+    words = [integer(word, "a counter") for word in (c0, c1, c2, c3)]
+    if any(word.dtype.bits != 32 for word in words):
+        raise UnsupportedError("tl.philox on counters that are not of 32 bits")
+    key, counter = _halves(integer(seed, "a seed")), [build.cast(word, U32) for word in words]
+    shape = build.common_shape(*(item.shape for item in (*key, *counter)))
     first, second = (build.const(multiplier, U32) for multiplier in _MULTIPLIERS)
     rounds = trace.whole(n_rounds, "n_rounds", 10)
     if rounds > _MAX_ROUNDS:
@@ -41,22 +52,32 @@ def _integers(trace: Trace, seed: Value, offset: Value, n_rounds: Value = 10) ->
             build.mul(first, counter[0]),
         ]
         key = [build.add(part, step) for part, step in zip(key, _KEY_STEPS, strict=True)]
-    return tuple(build.broadcast(word, build.common_shape(position.shape, key[0].shape)) for word in counter)
+    return tuple(build.broadcast(word, shape) for word in counter)
+
+
+@library("tl.uint_to_uniform_float")
+def _unit_float(trace: Trace, x: Value) -> Expr:
+    word = integer(x, "random bits")
+    if word.dtype.bits != 32:
+        raise UnsupportedError("random bits that are not 32")
+    word = build.cast(word, I32)
+    return build.mul(build.cast(build.select(build.lt(word, 0), build.not_(word), word), F32), _UNIT)
 
 
 def _uniform(trace: Trace, seed: Value, offset: Value, n_rounds: Value = 10) -> tuple[Expr, ...]:
-    words = [build.cast(word, I32) for word in _integers(trace, seed, offset, n_rounds)]
-    return tuple(build.mul(build.cast(build.select(build.lt(w, 0), build.not_(w), w), F32), _UNIT) for w in words)
+    return tuple(_unit_float(trace, word) for word in _integers(trace, seed, offset, n_rounds))
+
+
+@library("tl.pair_uniform_to_normal")
+def _normal_pair(trace: Trace, u1: Value, u2: Value) -> tuple[Expr, ...]:
+    """The Box-Muller transform."""
+    radius = build.unary("sqrt", build.mul(-2.0, build.unary("log", build.maximum(1e-7, convert(u1, F32)))))
+    return tuple(build.mul(radius, build.unary(op, build.mul(math.tau, convert(u2, F32)))) for op in ("cos", "sin"))
 
 
 def _normal(trace: Trace, seed: Value, offset: Value, n_rounds: Value = 10) -> tuple[Expr, ...]:
-    """The Box-Muller transform."""
     uniform = _uniform(trace, seed, offset, n_rounds)
-    results = []
-    for u, v in (uniform[:2], uniform[2:]):
-        radius = build.unary("sqrt", build.mul(-2.0, build.unary("log", build.maximum(1e-7, u))))
-        results += [build.mul(radius, build.unary(op, build.mul(math.tau, v))) for op in ("cos", "sin")]
-    return tuple(results)
+    return _normal_pair(trace, *uniform[:2]) + _normal_pair(trace, *uniform[2:])
 
 
 def _first(name: str, trace: Trace, seed: Value, offset: Value, n_rounds: Value = 10) -> Value:

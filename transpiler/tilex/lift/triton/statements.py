@@ -10,7 +10,7 @@ from functools import partial, reduce
 import libcst as cst
 
 from tilex.ir import build, walk
-from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.errors import InputError, TilexError, UnsupportedError
 from tilex.ir.ops import Atomic, Carried, Expr, For, If, Load, Merge, Var, While
 from tilex.ir.types import BOOL, INDEX
 from tilex.lift.triton import arithmetic, tiles
@@ -18,7 +18,18 @@ from tilex.lift.triton.expressions import Expressions, kind_of
 from tilex.lift.triton.files import assigned_names, descendants, statements_of
 from tilex.lift.triton.host import items_of
 from tilex.lift.triton.names import Frame
-from tilex.lift.triton.values import Definition, External, Range, Value, Weak, map_tensors, require_alike, tensors_of
+from tilex.lift.triton.values import (
+    Clash,
+    Definition,
+    External,
+    Range,
+    Value,
+    Weak,
+    WrongTypeError,
+    map_tensors,
+    require_alike,
+    tensors_of,
+)
 
 MAX_CALL_DEPTH = 24
 #: A statement, or the binding of an unrolled loop's variable.
@@ -112,7 +123,13 @@ class Interpreter(Expressions):
                     then, other = (partial(self._rest, [*side, *pending], frame) for side in sides)
                     return self.branch(condition, then, other)[_RESULT]
                 else:
-                    frame.variables = self.branch(condition, *(partial(self._side, side, frame) for side in sides))
+                    rest = list(pending) if id(step) in self.guesses.split else []
+                    if any(_returns(later) for later in rest if not isinstance(later, tuple)):
+                        then, other = (partial(self._rest, [*side, *rest], frame) for side in sides)
+                        return self.branch(condition, then, other)[_RESULT]
+                    then, other = (partial(self._side, [*side, *rest], frame) for side in sides)
+                    frame.variables = self.branch(condition, then, other, step)
+                    pending = deque() if rest else pending
             elif isinstance(step, cst.For):
                 pending.extendleft(reversed(self._for(step, frame)))
             else:
@@ -178,17 +195,24 @@ class Interpreter(Expressions):
         return build.named(value, name) if value.operands or isinstance(value, Var) else value
 
     def branch(
-        self, condition: Value, then: Callable[[], _Variables], otherwise: Callable[[], _Variables]
+        self,
+        condition: Value,
+        then: Callable[[], _Variables],
+        otherwise: Callable[[], _Variables],
+        node: cst.If | None = None,
     ) -> _Variables:
-        """Lift both sides of a condition that is known only at run time, and merge the values that they give."""
+        """Lift both sides of a condition that is known only at run time, and merge the values that they give.
+
+        The sides of a statement, `node`, may leave variables that cannot be merged.
+        """
         test, loc = arithmetic.tensor(condition), self.loc
         if build.squeezed(test.shape):
             raise InputError("the condition is a tensor, not a scalar", remedy="use tl.where")
         test = build.reshape(test, ())
         with self.nested() as first_body:
-            first = then()
+            first = self._attempted(then, condition, True)
         with self.nested() as second_body:
-            second = otherwise()
+            second = self._attempted(otherwise, condition, False)
         self.loc = loc
         inside = walk.defined_in([*first_body, *second_body])
         merges: list[Merge] = []
@@ -214,12 +238,28 @@ class Interpreter(Expressions):
             label = name if name.isidentifier() else ""
             return _with_tensors(a, map(partial(merged, label), tensors_of(a), tensors_of(b)))
 
+        def joined_or_clash(name: str, a: Value, b: Value) -> Value:
+            if isinstance(a, Clash) or isinstance(b, Clash):
+                inner = a if isinstance(a, Clash) else b
+                exhausted = node is not None and a is not b and id(inner.branch) in self.guesses.split
+                return Clash(inner.error, node, condition) if node and exhausted else inner
+            try:
+                return joined(name, a, b)
+            except TilexError as error:
+                # Triton itself refuses two types under a run-time condition, so one of them was guessed wrongly.
+                if node and (isinstance(condition, Weak) or isinstance(error, UnsupportedError)):
+                    return Clash(error, node, condition)
+                self.settled_otherwise(condition, False)
+                raise
+
         if isinstance(condition, Weak):
             # Triton decides this condition as it compiles, so what one side defines lives on.
             for this, other in ((first, second), (second, first)):
                 for name in [name for name in this if name not in other]:
                     other[name] = map_tensors(this[name], lambda v: build.broadcast(build.undef(v.dtype), v.shape))
-        variables = {name: joined(name, value, second[name]) for name, value in first.items() if name in second}
+        variables = {
+            name: joined_or_clash(name, value, second[name]) for name, value in first.items() if name in second
+        }
         if first_body or second_body or merges:
             if first_body or not second_body:
                 self.body.append(If(test, tuple(first_body), tuple(second_body), tuple(merges), loc=loc))
@@ -227,6 +267,16 @@ class Interpreter(Expressions):
                 swapped = tuple(Merge(item.result, item.if_false, item.if_true) for item in merges)
                 self.body.append(If(build.not_(test), tuple(second_body), (), swapped, loc=loc))
         return variables
+
+    def _attempted(self, side: Callable[[], _Variables], condition: Value, taken_if: bool) -> _Variables:
+        """A side that cannot be lifted need not be, if a constexpr that has no value can rule it out."""
+        try:
+            return side()
+        except TilexError as error:
+            if isinstance(error, WrongTypeError):
+                self.guesses.retype(error.value, error.wanted)
+            self.settled_otherwise(condition, not taken_if)
+            raise
 
     def _for(self, stmt: cst.For, frame: Frame) -> list[_Step]:
         """Lift a loop, or give the steps that it unrolls to."""
@@ -297,7 +347,9 @@ class Interpreter(Expressions):
         """What a loop carries. Its results replace the variables in `frame`."""
         carried: list[Carried] = []
         for name, start in starts.items():
-            end = inner.variables[name]
+            if isinstance(start, Clash):
+                continue
+            end = self.evaluate_name(name, inner)
             require_alike(name, start, end)
             first = len(carried)
             for var, init, after in zip(*map(tensors_of, (start, frame.variables[name], end)), strict=True):

@@ -11,7 +11,7 @@ from tilex.ir.errors import InputError, Loc, UnsupportedError
 from tilex.ir.ops import Claim, Const, Expr, Stmt, Symbol
 from tilex.ir.types import DType, Shape
 from tilex.lift.triton.arithmetic import weak
-from tilex.lift.triton.guesses import SMALL_COUNT, TILE_SIDE, Guesses
+from tilex.lift.triton.guesses import SMALL_COUNT, TILE_SIDE, Guesses, uncast
 from tilex.lift.triton.values import External, Value, Weak, describe
 
 _F = TypeVar("_F", bound=Callable[..., Value])
@@ -56,17 +56,16 @@ class Trace:
 
     def open_name(self, value: Value) -> str | None:
         """The name of the constexpr that `value` is, if it may be given any value."""
-        if isinstance(value, Weak) and isinstance(value.expr, Symbol) and value.expr.key in self.guesses.open:
-            return value.expr.key
-        return None
+        symbol = uncast(value.expr) if isinstance(value, Weak) else None
+        return symbol.key if isinstance(symbol, Symbol) and symbol.key in self.guesses.open else None
 
     def refreshed(self, value: Value) -> Value:
         """`value`, given the constexprs pinned since it was made."""
         if not isinstance(value, Weak) or not self.guesses.changed:
             return value
         pinned = self.guesses.pinned
-        if isinstance(value.expr, Symbol):
-            return pinned.get(value.expr.key, value)
+        if isinstance(symbol := uncast(value.expr), Symbol) and not isinstance(pinned.get(symbol.key, 0), int):
+            return pinned[symbol.key]
         numbers = [s for s in walk.symbols([value.expr]) if isinstance(pinned.get(s.key), int)]
         return weak(walk.substitute(value.expr, {s: build.const(pinned[s.key], s.dtype) for s in numbers}))
 

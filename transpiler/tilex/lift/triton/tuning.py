@@ -20,6 +20,8 @@ class Tuning:
     values: dict[str, tuple[Value, str]] = field(default_factory=dict)
     #: Functions of the arguments, outermost decorator first.
     heuristics: dict[str, Value] = field(default_factory=dict)
+    #: The heuristics that read the argument that they replace.
+    rereading: set[str] = field(default_factory=set)
     #: Decorators that tilex does not know.
     wrappers: list[str] = field(default_factory=list)
 
@@ -115,4 +117,8 @@ def read_tuning(reader: Interpreter, file: PythonFile, function: cst.FunctionDef
             tuning.values |= {name: (value, "") for name, value in known.items()}
         elif decorator != External("triton.jit"):
             tuning.wrappers.append(" ".join(file.tree.code_for_node(call.func).split())[:60])
+    for name, rule in tuning.heuristics.items():
+        strings = descendants(rule.node) if isinstance(rule, Definition) else ()
+        if any(isinstance(item, cst.SimpleString) and item.evaluated_value == name for item in strings):
+            tuning.rereading.add(name)
     return tuning

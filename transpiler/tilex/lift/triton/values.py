@@ -12,7 +12,7 @@ from typing import Any
 
 import libcst as cst
 
-from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.errors import InputError, TilexError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, STORED_DTYPES, DType, Shape
 from tilex.lift.triton.files import PythonFile
@@ -108,6 +108,15 @@ class Range:
     stop: Value
     step: Value
     unrolled: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Clash:
+    """A variable that the sides of `branch` leave with values that cannot be merged. Only reading it is a fault."""
+
+    error: TilexError
+    branch: cst.CSTNode
+    condition: Value
 
 
 class WrongTypeError(InputError):

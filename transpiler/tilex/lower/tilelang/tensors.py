@@ -97,8 +97,10 @@ def aligning_sizes(body: Body, tensors: dict[str, View], facts: Facts) -> list[S
             along = [atom for atom in offset.atoms if isinstance(atom, Iota) and offset.terms.get((atom,)) == 1]
             tests = [test for test in build.conjuncts(facts.pointwise(op.access.mask)) if isinstance(test, Compare)]
             slacks = [facts.slack(test) for test in tests if test.left.dtype is INDEX]
-            sums += [offset, *(slack for slack in slacks if not along or set(along) & set(slack.atoms))]
-            sums += [] if view.flat else [facts.poly(view.shape[-1])]
+            sums += [slack for slack in slacks if not along or set(along) & set(slack.atoms)]
+            sums += map(
+                facts.poly, (op.access.index[-1], *(() if view.flat else (view.shape[-1], *(view.strides or ()))))
+            )
     odd = [atom for poly in sums for monomial, c in poly.terms.items() if c % VECTOR_BYTES for atom in monomial]
     return [atom for atom in dict.fromkeys(odd) if isinstance(atom, Symbol)]
 
