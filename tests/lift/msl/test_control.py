@@ -2,10 +2,10 @@
 
 import random
 
-import metal
 import numpy as np
 import pytest
 
+import metal
 from tilex.ir.ops import For
 
 THREADS, FUNCTIONS = 32, 12

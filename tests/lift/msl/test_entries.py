@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import metal
 import numpy as np
 import pytest
 
+import metal
 from tilex.ir.devices import APPLE7
 from tilex.ir.kernel import Buffer, Space
 from tilex.ir.languages import Source
@@ -64,7 +64,9 @@ def test_a_function_constant_with_no_value_is_an_argument():
 
 
 def test_an_inlined_store_has_its_own_line_and_its_caller():
-    kernel = metal.lifted(f"void put(device float *p) {{\n *p = 1; }}\nkernel void k(device float *y, {ID}) {{\n put(y + t); }}")
+    kernel = metal.lifted(
+        f"void put(device float *p) {{\n *p = 1; }}\nkernel void k(device float *y, {ID}) {{\n put(y + t); }}"
+    )
     (store,) = [stmt for stmt in kernel.body if isinstance(stmt, Store)]
     assert (store.loc.line, store.loc.caller.line) == (4, 6)
 
@@ -72,7 +74,10 @@ def test_an_inlined_store_has_its_own_line_and_its_caller():
 def test_marks_line_ends_and_comments_change_nothing(tmp_path):
     text = (TESTS / "cases/msl/mean_center_good.metal").read_text()
     printed = []
-    for variant in (text, "\ufeff" + text.replace("    ", "\t").replace(";\n", "; /* 平均 */ // \\ é\n").replace("\n", "\r\n")):
+    for variant in (
+        text,
+        "\ufeff" + text.replace("    ", "\t").replace(";\n", "; /* 平均 */ // \\ é\n").replace("\n", "\r\n"),
+    ):
         (path := tmp_path / "k.metal").write_bytes(variant.encode())
         printed.append(format_kernels([next(open_module(Source(path, "msl")).lift("mean_center", Launch()))]))
     assert printed[0] == printed[1]
@@ -97,7 +102,9 @@ def test_the_first_guess_is_the_count_that_the_kernel_was_written_for(name, thre
 
 
 def test_guesses_keep_to_a_stated_limit():
-    module = open_module(metal.source(f"[[max_total_threads_per_threadgroup(64)]] kernel void k(device int *y, {ID}) {{ y[t] = 1; }}"))
+    module = open_module(
+        metal.source(f"[[max_total_threads_per_threadgroup(64)]] kernel void k(device int *y, {ID}) {{ y[t] = 1; }}")
+    )
     assert [kernel.threads for kernel in module.lift("k", Launch())] == [(64,), (32,)]
 
 

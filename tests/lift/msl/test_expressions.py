@@ -2,12 +2,14 @@
 
 import random
 
-import metal
 import numpy as np
 import pytest
 
+import metal
+
 THREADS, COUNT = 32, 150
 TYPES = ("int", "uint", "long", "short", "uchar", "unsigned", "size_t", "int16_t", "Word", "T")
+OPERATORS = (*"+-*&|^<>", "<=", ">=", "==", "!=", "&&", "||", *"<>+-*&")
 PRELUDE = """
 typedef ushort Word;
 template <int N> int plus(int v) { return v + N; }
@@ -22,7 +24,7 @@ def expression(draw, depth):
             ["a", "b", "plus", "(a)", "N", "7", "3u", "p[1]", "*p", "v.y", "(b)", "twice<N>", "sizeof(a)"]
         )
     x, y, z = (expression(draw, draw.choice([0, depth - 1, depth - 1])) for _ in range(3))
-    kind, op = draw.choice(TYPES), draw.choice("+ - * & | ^ < > <= >= == != && || < > + - * &".split())
+    kind, op = draw.choice(TYPES), draw.choice(OPERATORS)
     return draw.choice(
         [
             *[f"{x} {op} {y}"] * 3,

@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
-import metal
 import numpy as np
 import pytest
 
+import metal
 from tilex.ir.devices import APPLE7
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch, read_launches

@@ -1,8 +1,9 @@
 """Each case is the body of a function of one thread's inputs. All run as one kernel, as IR and in emulation."""
 
-import metal
 import numpy as np
 import pytest
+
+import metal
 
 THREADS = 64
 _random = np.random.default_rng(7)
@@ -29,7 +30,10 @@ union Bits { uint word; uchar bytes[4]; ushort halves[2]; };
 struct Mixed { char c; int i; short s[3]; };
 enum Mode { PLAIN, TWICE = 4, NEXT };
 enum class Level : uchar { low = 1, high = 200 };
-template <typename U, int N> struct Buffer { U items[N]; U total() const { U s = 0; for (int i = 0; i < N; ++i) s += items[i]; return s; } };
+template <typename U, int N> struct Buffer {
+    U items[N];
+    U total() const { U s = 0; for (int i = 0; i < N; ++i) s += items[i]; return s; }
+};
 template <int N> struct Power { static constexpr constant int value = 2 * Power<N - 1>::value; };
 template <> struct Power<0> { static constexpr constant int value = 1; };
 template <typename U> int kind(U) { return 1; }
@@ -142,6 +146,12 @@ INTEGERS = {
     "base classes": ("Derived d; d.low = a; d.high = b; d.extra = 1; return d.span() + d.extra;", None),
     "conversion operator": ("Wrapped w{a}; return w * 2 + abs(int(w));", None),
     "union": ("Bits u; u.word = a; u.bytes[1] = b; return u.halves[0] + u.bytes[t & 3];", None),
+    "a word written in pieces": (
+        "Bits u; int s = 0; for (int i = 0; i < b; ++i) { u.bytes[0] = a; s += u.bytes[0]; u.bytes[1] = i;"
+        "u.halves[1] = 2; s += u.word; } return s;",
+        None,
+    ),
+    "braces go left to right": ("int i = a; int v[3] = {i, i++, i}; return v[0] * 2 + v[1] - v[2];", 2 * WIDE_A - 1),
     "enumerations": ("return NEXT * a + int(Level::high) + (Mode(b) == TWICE);", None),
     "templates": ("Buffer<int, 3> v = {{a, b, 4}}; return v.total() * Power<5>::value + factorial(5);", None),
     "functor": ("return Less{}(a, b) + 2 * Less()(x, 1.0f);", None),

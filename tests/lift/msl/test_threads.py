@@ -1,9 +1,9 @@
 """Threads that work together: SIMD functions, atomics, matrices and shared memory."""
 
-import metal
 import numpy as np
 import pytest
 
+import metal
 from tilex.ir import walk
 from tilex.ir.ops import Atomic, Dot, For
 
@@ -76,7 +76,8 @@ def test_atomics_on_global_and_threadgroup_memory():
         atomic_fetch_add_explicit(&local[in[i] & 7], 1, memory_order_relaxed);
         threadgroup_barrier(mem_flags::mem_threadgroup);
         if (t < 8)
-            atomic_fetch_add_explicit(bins + t, atomic_load_explicit(&local[t], memory_order_relaxed), memory_order_relaxed);
+            atomic_fetch_add_explicit(bins + t, atomic_load_explicit(&local[t], memory_order_relaxed),
+                                      memory_order_relaxed);
         atomic_fetch_max_explicit(peak, in[i], memory_order_relaxed);
         atomic_fetch_sub_explicit(sum, float(in[i]), memory_order_relaxed);
     }}"""
@@ -89,7 +90,8 @@ def test_atomics_on_global_and_threadgroup_memory():
 def test_swap_loops_become_single_atomics():
     text = f"""
     #define LOAD(p) atomic_load_explicit(p, memory_order_relaxed)
-    #define SWAP(p, old, new) atomic_compare_exchange_weak_explicit(p, old, new, memory_order_relaxed, memory_order_relaxed)
+    #define SWAP(p, old, new) \\
+        atomic_compare_exchange_weak_explicit(p, old, new, memory_order_relaxed, memory_order_relaxed)
     kernel void k(device const float *in, device atomic_uint *out, {POSITIONS}) {{
         float v = in[i];
         uint old = LOAD(out), fresh;
@@ -114,7 +116,8 @@ def test_swap_loops_become_single_atomics():
 
 
 MATRIX_PRODUCT = f"""
-kernel void k(device const half *a, device const half *b, device float *c, device float *d, constant int &n, {POSITIONS}) {{
+kernel void k(device const half *a, device const half *b, device float *c, device float *d, constant int &n,
+              {POSITIONS}) {{
     simdgroup_float8x8 sum = make_filled_simdgroup_matrix<float, 8>(1.0f);
     for (int at = 0; at < n; at += 8) {{
         simdgroup_half8x8 left, right;

@@ -211,6 +211,7 @@ def invoke(cx: Context, choice: Choice, arguments: Sequence[Operand], this: Plac
 def run_body(cx: Context, declared: Declared, scope: Scope, result: CType | None) -> Operand:
     """Run a function whose parameters are bound in `scope`."""
     b = cx.b
+    cx.count_call()
     saved = cx.frame, cx.caller, b.loc
     frame = cx.frame = Frame(result, b.tick())
     if b.kernel_exit and declared.node.tree is not cx.dialect.library:

@@ -23,7 +23,7 @@ from tilex.lift.threads.memory import Memory
 from tilex.lift.threads.spills import Spills
 
 _R = TypeVar("_R")
-MAX_DEPTH = 100
+MAX_DEPTH, MAX_CALLS = 100, 20_000
 _PYTHON_FRAMES = 8_000
 
 
@@ -115,7 +115,7 @@ class Context:
         self.spills: Spills | None = None
         self._names = set(taken)
         self._memo: dict[Hashable, Any] = {}
-        self._depth = 0
+        self._depth = self._calls = 0
 
     def at(self, node: Node) -> None:
         """Attribute what follows to this node, unless it is the library's."""
@@ -146,6 +146,13 @@ class Context:
 
     def forget(self, key: Hashable) -> None:
         self._memo.pop(key, None)
+
+    def count_call(self) -> None:
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            raise self.unsupported(
+                f"a kernel that inlines over {MAX_CALLS:,} calls", "replace repeated calls by a loop"
+            )
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -27,7 +27,7 @@ from tilex.lift.threads.pointers import NOWHERE, NULL
 from tilex.lift.threads.values import negate
 
 ADDS_CONST, PROMOTION, CONVERSION, USER_DEFINED, WRONG_SPACE = 1, 20, 400, 8_000, 160_000
-NULL_TYPE = PointerTo(FUNCTION)
+NULL_TYPE: PointerTo = PointerTo(FUNCTION)
 
 
 def promoted(dtype: DType) -> DType:

@@ -29,6 +29,7 @@ from tilex.lift.cpp.syntax import Node
 from tilex.lift.threads.pointers import NULL
 from tilex.lift.threads.values import negate, truth
 
+_EFFECTS = ("update_expression", "assignment_expression", "call_expression")
 _SPELLED_OUT = {"and": "&&", "or": "||", "not": "!", "xor": "^", "bitand": "&", "bitor": "|", "compl": "~"}
 
 
@@ -284,6 +285,8 @@ def _braces(cx: Context, node: Node, scope: Scope) -> Braces:
     items: list[Operand] = []
     labels: list[str] = []
     for child in node.children:
+        if any(inner.kind in _EFFECTS for inner in child.descendants()):  # the items so far are read before it
+            items = [objects.load(cx, item) if isinstance(item.type, Scalar) else item for item in items]
         is_pair = child.kind == "initializer_pair"
         if is_pair and len(child.all("designator")) == 1 and child["designator"].kind.startswith("subscript"):
             ends = [constant_integer(cx, end, scope, "a designator") for end in child["designator"].children]

@@ -86,6 +86,7 @@ def meaning(
     if arguments is not None:
         cx.at(node)
         raise cx.unsupported(f"{name} used as a template", "put parentheses around a comparison")
+    assert not isinstance(entry, Field)
     return entry
 
 

@@ -105,8 +105,8 @@ def _on_pointers(cx: Context, op: str, values: list[Value]) -> Value | None:
         unit = granule(distance) or 1
         return Value(BOOL, (build.compare(COMPARISONS[op], in_units(ahead, unit), in_units(-behind, unit)),))
     size = left.type.to.size
-    count = in_units(distance, size) if granule(distance) % size == 0 else build.floordiv(distance.to_expr(), size)
-    return Value(LONG, (build.cast(count, types.I64),))
+    apart = in_units(distance, size) if granule(distance) % size == 0 else build.floordiv(distance.to_expr(), size)
+    return Value(LONG, (build.cast(apart, types.I64),))
 
 
 def common_type(cx: Context, first: Operand, second: Operand) -> CType:

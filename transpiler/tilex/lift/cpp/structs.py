@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from tilex.ir.errors import TilexError
 from tilex.lift.cpp import expressions, overloads, templates, typenames
@@ -91,7 +92,7 @@ class _Layout:
                     inner.names[templates.parameter_name(parameter)] = argument  # type: ignore[assignment]
             self.struct.scope.add(replace(declared, scope=inner, template=None if origin else declared.template))
 
-    def _specializes(self, member: Declared, origin: Origin) -> bool:
+    def _specializes(self, member: Declared, origin: tuple[Any, tuple[Any, ...]]) -> bool:
         """Whether a member is written for just this instance. If so, it displaces the template's own."""
         cx = self.cx
         stated = templates.arguments_of(cx, member.owner_arguments, member.scope) if member.owner_arguments else ()

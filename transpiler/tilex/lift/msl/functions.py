@@ -6,15 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-import ml_dtypes
-
-from tilex.ir import arith, build, types
+from tilex.ir import build, types
 from tilex.ir.ops import Expr
 from tilex.lift.cpp import conversions, objects
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import BOOL, FLOAT, INT, CType, PointerTo, Scalar, bare
 from tilex.lift.cpp.operands import NOTHING, Operand, TemplateArgument, Value, number, scalar
-from tilex.lift.msl import maths, vectors
+from tilex.lift.msl import macros, maths, vectors
 from tilex.lift.msl.typeset import Matrix, Vector, element_of
 from tilex.lift.threads import bits
 from tilex.lift.threads.values import choose
@@ -128,10 +126,7 @@ def _limit(name: str, cx: Context, explicit: Sequence[TemplateArgument], _: obje
         raise cx.unsupported(f"the numeric limits of {ctype}", "specialise numeric_limits for it")
     values: dict[str, float]
     if ctype.dtype.is_float:
-        facts = ml_dtypes.finfo(arith.NUMPY_DTYPES[ctype.dtype])
-        values = {"min": facts.tiny, "max": facts.max, "lowest": facts.min, "epsilon": facts.eps}
-        values = {key: float(value) for key, value in (values | {"denormal": facts.smallest_subnormal}).items()}
-        values["digits"] = facts.nmant + 1
+        values = macros.float_limits(ctype.dtype)
     else:
         low, high = ctype.dtype.limits
         values = {"min": low, "max": high, "lowest": low, "digits": high.bit_length()}

@@ -2,6 +2,8 @@
 
 import math
 
+from tilex.ir.types import BF16, F16, F32, DType
+
 _CONSTANTS = {
     "E": math.e,
     "LOG2E": math.log2(math.e),
@@ -17,18 +19,32 @@ _CONSTANTS = {
     "SQRT2": math.sqrt(2),
     "SQRT1_2": math.sqrt(0.5),
 }
-#: For each float type: its literal suffix, its bits of precision and its greatest exponent.
-_FLOATS = {"FLT": ("f", 24, 127), "HALF": ("h", 11, 15), "BFLT": ("bf", 8, 127)}
+#: For each float type: the prefix of its macros, its literal suffix, its bits of precision and its greatest exponent.
+_FLOATS = {F32: ("FLT", "f", 24, 127), F16: ("HALF", "h", 11, 15), BF16: ("BFLT", "bf", 8, 127)}
 #: For each integer type: its bits, and the suffixes of its signed and unsigned limits.
 _INTEGERS = {"CHAR": (8, "", ""), "SHRT": (16, "", ""), "INT": (32, "", "u"), "LONG": (64, "l", "ul")}
 
 
+def float_limits(dtype: DType) -> dict[str, float]:
+    precision, exponent = _FLOATS[dtype][2:]
+    epsilon, least = 2.0 ** (1 - precision), 2.0 ** (1 - exponent)
+    most = (2 - epsilon) * 2.0**exponent
+    return {
+        "min": least,
+        "max": most,
+        "lowest": -most,
+        "epsilon": epsilon,
+        "denormal": least * epsilon,
+        "digits": precision,
+    }
+
+
 def _limits() -> dict[str, str]:
-    macros = {}
-    for name, (suffix, precision, exponent) in _FLOATS.items():
-        values = {"MAX": (2 - 2.0 ** (1 - precision)) * 2.0**exponent, "MIN": 2.0 ** (1 - exponent)}
-        values["EPSILON"] = 2.0 ** (1 - precision)
-        macros |= {f"{name}_{key}": f"{value!r}{suffix}" for key, value in values.items()}
+    macros: dict[str, str] = {}
+    for dtype, (name, suffix, precision, exponent) in _FLOATS.items():
+        macros |= {
+            f"{name}_{key.upper()}": f"{float_limits(dtype)[key]!r}{suffix}" for key in ("min", "max", "epsilon")
+        }
         macros |= {f"{name}_MANT_DIG": str(precision), f"{name}_MAX_EXP": str(exponent + 1), f"{name}_RADIX": "2"}
     for c_name, (bits, signed, unsigned) in _INTEGERS.items():
         most = f"{2 ** (bits - 1) - 1}{signed}"

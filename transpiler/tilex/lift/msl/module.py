@@ -28,6 +28,9 @@ class MetalModule:
                 declare(self._scope, dialect.parse(tokens, self._scope).root)
             declarations = sorted(dict.fromkeys(self._scope.everything()), key=lambda item: item.node.first_word)
             self._entries = _entries([item for item in declarations if item.kind == "function"])
+            for name, entry in list(self._entries.items()):
+                if entry.naming.parameters and entry.naming.node.loc.file != str(source.path):
+                    del self._entries[name]  # a header's template that this file never instantiates
             self._constants = [
                 item for item in declarations if item.kind == "variable" and "function_constant" in attributes_of(item)
             ]

@@ -42,11 +42,14 @@ POSITIONS: dict[str, Callable[[Builder, int], Expr]] = {
     "simdgroup_index_in_threadgroup": lambda b, _: simd.group(b),
     "thread_index_in_quadgroup": lambda b, _: simd.lane(b, 4),
     "quadgroup_index_in_threadgroup": lambda b, _: simd.group(b, 4),
-    **{
-        f"{prefix}{kind}groups_per_threadgroup": lambda b, _, width=width: build.const(simd.group_count(b, width))  # type: ignore[misc]
-        for prefix in ("", "dispatch_")
-        for kind, width in (("simd", SIMD_WIDTH), ("quad", 4))
-    },
+    **dict.fromkeys(
+        ("simdgroups_per_threadgroup", "dispatch_simdgroups_per_threadgroup"),
+        lambda b, _: build.const(simd.group_count(b)),
+    ),
+    **dict.fromkeys(
+        ("quadgroups_per_threadgroup", "dispatch_quadgroups_per_threadgroup"),
+        lambda b, _: build.const(simd.group_count(b, 4)),
+    ),
     **dict.fromkeys(("threads_per_simdgroup", "thread_execution_width"), lambda *_: build.const(SIMD_WIDTH)),
 }
 

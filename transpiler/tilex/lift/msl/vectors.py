@@ -77,8 +77,9 @@ def operate(cx: Context, op: str, operands: Sequence[Value]) -> Value | None:
 
 def common_dtype(operands: Sequence[Operand]) -> types.DType:
     """The type that a function works in: its vectors' if it has any, else its scalars', unpromoted if they agree."""
-    chosen = [item.type for item in operands if isinstance(item.type, Vector)] or [item.type for item in operands]
-    dtypes = {element.dtype for ctype in chosen if (element := element_of(ctype))}
+    given = [item.type for item in operands]
+    chosen: list[CType] = [ctype for ctype in given if isinstance(ctype, Vector)]
+    dtypes = {element.dtype for ctype in chosen or given if (element := element_of(ctype))}
     return reduce(conversions.common_dtype, dtypes)
 
 

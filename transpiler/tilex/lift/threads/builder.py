@@ -26,7 +26,7 @@ Action = Callable[[], object]
 Meeting = Literal["block", "simd"]
 Jump = Literal["break", "continue", "return"]
 #: Assignments and statements that one kernel may take to lift, counting runs that are undone.
-MAX_WORK = 1_000_000
+MAX_WORK = 300_000
 
 
 @dataclass(eq=False, slots=True)
