@@ -115,8 +115,9 @@ def ptx(tmp_path_factory):
     path = tmp_path_factory.mktemp("nvcc") / "all.cu"
     path.write_text(assemble([emitted(name, "cuda") for name in (*WRITTEN, "ops_bf16", "ops_u64")]))
     # PyTorch's extensions are built with these macros.
-    flags = ["-arch=sm_90", "-ptx", "-Werror=all-warnings", "-D__CUDA_NO_HALF_CONVERSIONS__", "-o", "/dev/stdout"]
-    text = subprocess.run(["nvcc", *flags, path], check=True, stdout=subprocess.PIPE, text=True).stdout
+    flags = ["-arch=sm_90", "-ptx", "-Werror=all-warnings", "-D__CUDA_NO_HALF_CONVERSIONS__"]
+    subprocess.run(["nvcc", *flags, path.name], cwd=path.parent, check=True)
+    text = path.with_suffix(".ptx").read_text()
     return {body.split("(")[0]: body for body in text.split(".entry ")[1:]}
 
 

@@ -12,10 +12,10 @@ from tilex.safety.verdict import Checked
 
 _WORDS = """alias borrowed case comptime deinit fn imm inout let match mut out owned raises read ref self Self struct
     trait var where main range len Int UInt SIMD Scalar DType Array Tuple Pointer Error AddressSpace MutAnyOrigin
-    MutUntrackedOrigin    ImmutAnyOrigin StaticTuple MAX_THREADS_PER_BLOCK_METADATA DeviceBuffer DeviceContext FuncAttribute Atomic Ordering
-    thread_idx block_idx lane_id barrier warp stack_allocation external_memory global_constant bitcast inf nan ceildiv
-    fma mma ld_matrix async_copy async_copy_commit_group async_copy_wait_group is_nvidia_gpu size_of ctx grid
-    std _"""
+    MutUntrackedOrigin ImmutAnyOrigin StaticTuple MAX_THREADS_PER_BLOCK_METADATA DeviceBuffer DeviceContext
+    FuncAttribute Atomic Ordering thread_idx block_idx lane_id barrier warp stack_allocation external_memory
+    global_constant bitcast inf nan fma mma ld_matrix async_copy async_copy_commit_group async_copy_wait_group
+    is_nvidia_gpu ctx grid std _"""
 
 
 def _has_atomic(update: Update) -> bool:
