@@ -108,6 +108,12 @@ def test_guesses_keep_to_a_stated_limit():
     assert [kernel.threads for kernel in module.lift("k", Launch())] == [(64,), (32,)]
 
 
+@pytest.mark.parametrize("name", ["byte_strides", "sizes_in_a_buffer", "row_sum", "tiled_transpose"])
+def test_the_first_guess_can_be_proved(name):
+    kernel = next(open_module(Source(TESTS / "safety/infer_kernels/ordinary.metal", "msl")).lift(name, Launch()))
+    assert check(kernel, APPLE7).verdict is Verdict.CONDITIONAL
+
+
 CACHED_ROW = f"""
 kernel void k(device const float *x, device float *y, constant uint &n, {ID}) {{
     float row[SIZE];

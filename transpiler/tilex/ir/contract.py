@@ -244,9 +244,10 @@ def with_known_contents(kernel: Kernel) -> Kernel:
             position = Facts().poly(stmt.access.index[0]).constant
             if buffer.contents and position in range(len(buffer.contents)) and stmt.access.dtype is buffer.dtype:
                 size = build.cast(buffer.contents[position or 0], buffer.dtype)
-                known.done[stmt.result] = build.broadcast(
-                    build.select(stmt.access.mask, size, stmt.fill), stmt.result.shape
-                )
+                # An idle thread never uses what it would have read.
+                if kernel.model is not Model.THREADS or stmt.fill != build.undef(buffer.dtype):
+                    size = known(build.select(stmt.access.mask, size, stmt.fill))
+                known.done[stmt.result] = build.broadcast(size, stmt.result.shape)
                 return []
         return [stmt]
 

@@ -58,6 +58,8 @@ def _data(expr: Expr, args: list[Array]) -> Array:
             return arith.unary(op, args[0], dtype)
         case ops.Binary(op):
             return arith.binary(op, args[0], args[1], dtype)
+        case ops.Compare(op, _, ops.Const(limit, dtype=DType.INDEX)):  # a limit may lie past the widest storage
+            return np.asarray(arith.COMPARISONS[op](args[0], limit))
         case ops.Compare(op):
             with np.errstate(invalid="ignore"):
                 return np.asarray(arith.COMPARISONS[op](*args))
