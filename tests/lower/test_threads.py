@@ -28,7 +28,7 @@ from tilex.safety.verdict import Report, Verdict
 HERE = Path(__file__).parent
 THOROUGH = "TILEX_SEEDS" in os.environ
 WRITTEN = {kernel.name: kernel for kernel in parse_kernels((HERE / "threads.tile").read_text())}
-SIZES = programs.SIZES | {"rows": 5, "m": 70, "n": 136, "k": 200, "eps": 1e-5, "pitch": 280, "step": 1}
+SIZES = programs.SIZES | {"rows": 5, "m": 70, "n": 136, "k": 200, "eps": 1e-5, "pitch": 280, "step": 1, "span": 67}
 SIZES |= {"args.p": 5, "args.nb[0]": 7, "args.nb[1]": 2**40, "tid": -3, "flag": False, "half": 0.333251953125}
 RAGGED = SIZES | {"n": 37, "k": 45, "step": 3}
 TOLERANCES = {"product": 1e-3, "cast_product": 1e-3, "row_sums": 1e-4, "chained": 2e-3}
@@ -147,7 +147,16 @@ def test_simd_matrices_are_fed_straight_from_device_memory():
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("streamed", 0), ("row_sums", 0), ("in_place", 0), ("product", 1), ("chained", 1), ("shifted", 2)],
+    [
+        ("streamed", 0),
+        ("row_sums", 0),
+        ("in_place", 0),
+        ("two_halves", 0),
+        ("own_columns", 0),
+        ("product", 1),
+        ("chained", 1),
+        ("shifted", 2),
+    ],
 )
 def test_barriers_stand_only_where_threads_exchange_data(name, count):
     assert emitted(name, "cuda").text.count("__syncthreads()") == count

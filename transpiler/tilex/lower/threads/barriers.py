@@ -7,8 +7,9 @@ import numpy as np
 
 from tilex.ir import arith, build, walk
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Expr
+from tilex.ir.ops import Compare, Expr
 from tilex.ir.poly import Poly
+from tilex.ir.types import INDEX
 from tilex.lower.threads.block import Site, Step, Touch
 from tilex.lower.threads.plan import Branch, Code, Home, Loop, Repeat, SharedMemory, Statement, Sync
 from tilex.lower.threads.scalars import Scalars
@@ -97,7 +98,21 @@ class _Placer:
         ways = [[(a.site.offset, b.site.offset)]]
         if a.site.indices and b.site.indices and first.shape == second.shape:
             ways.append(list(zip(a.site.indices, b.site.indices, strict=True)))
+        for left, right in (pair for pairs in ways for pair in pairs):
+            if self._lies_below(a.site, left, right) or self._lies_below(b.site, right, left):
+                return False
         return not any(self._stays_in_thread(a.site, b.site, pairs) for pairs in ways)
+
+    def _lies_below(self, site: Site, index: Expr, other: Expr) -> bool:
+        """Whether the site's mask keeps `index` under a limit that never moves, and that `other` never goes under."""
+        scalars = self.scalars
+        for test in build.conjuncts(self.expanded(site.active)):
+            if isinstance(test, Compare) and test.left.dtype is INDEX and test.op not in ("eq", "ne"):
+                last = scalars.slack(test) + scalars.poly(self.expanded(index))
+                above = scalars.poly(self.expanded(other)) - last - 1
+                if scalars.is_invariant(scalars.expr(last)) and scalars.ranges.nonnegative(above):
+                    return True
+        return False
 
     def _stays_in_thread(self, a: Site, b: Site, pairs: list[tuple[Expr, Expr]]) -> bool:
         """Whether only a thread's own touches can agree in every pair of indices, whatever the loops' trips.

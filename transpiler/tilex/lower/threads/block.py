@@ -167,16 +167,16 @@ class Block:
         """An element that this thread holds."""
         lanes = held.array.extents[-1] if held.array.is_vector else 1
         indices = layouts.register_indices(held.layout, coords, lanes)
-        return held.array.at(*map(self._clamped, indices, held.array.extents))
+        return held.array.at(*map(self.clamped, indices, held.array.extents))
 
     def shared(self, hint: str, dtype: DType, shape: Shape) -> Array:
         return Array(self.scalars.namer.fresh(hint), dtype, (math.prod(shape),), Home.SHARED)
 
     def shared_at(self, array: Array, shape: Shape, coords: Sequence[Expr], effect: str) -> Element:
         self.touch(Touch(array, effect))
-        return array.at(self._clamped(flatten(coords, shape), array.extents[0]))
+        return array.at(self.clamped(flatten(coords, shape), array.extents[0]))
 
-    def _clamped(self, index: Expr, extent: int) -> Expr:
+    def clamped(self, index: Expr, extent: int) -> Expr:
         """An index outside a tile gives an undefined value, but may not fault."""
         index = self.scalars.simplify(index)
         if self.scalars.within(index, 0, extent - 1):
@@ -234,7 +234,7 @@ class Block:
             self._stage(read.tile, for_product)
         copy = self._staged[read.tile][0]
         self.touch(Touch(copy.array, "read"))
-        return copy.array.at(self._clamped(copy.offset(read.coords), copy.array.extents[0]))
+        return copy.array.at(self.clamped(copy.offset(read.coords), copy.array.extents[0]))
 
     def shared_copy(self, tile: Var, layout: Layout, *, for_product: bool, slots: int = 1) -> Staged:
         """Room for a tile, with its runs contiguous. Rows are padded, so that a column meets many banks."""

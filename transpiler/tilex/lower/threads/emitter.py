@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from tilex.ir import walk
+from tilex.ir import build, walk
 from tilex.ir.cleanup import prune
 from tilex.ir.facts import Facts
+from tilex.ir.kernel import Buffer, Scalar
+from tilex.ir.types import I32, I64, U32, U64
 from tilex.lower.interface import Interface, header_lines, launch_of, plan_interface
 from tilex.lower.output import Emitted, templates
 from tilex.lower.threads.launcher import Launcher
@@ -43,6 +45,7 @@ def emit(
     reserved = language.abilities.reserved | {*pieces, f"launch_{kernel.name}"}
     abilities = replace(language.abilities, reserved=reserved)
     facts = Facts(kernel)
+    kernel = replace(kernel, params=tuple(_signed(param, facts) for param in kernel.params))
     fast = fast_case(kernel, abilities)
     interface = plan_interface(kernel, facts, reserved | ({kernel.name} & language.library), fast)
     program = plan_program(kernel, fast, interface, checked.device, abilities)
@@ -74,6 +77,18 @@ def _aliased(checked: Checked) -> set[str]:
     written = walk.written_buffers(checked.kernel.body)
     buffers = walk.used_buffers(checked.kernel)
     return {b.name for b in buffers if any(checked.kernel.may_overlap(b.name, other) for other in written)}
+
+
+def _signed(param: Buffer | Scalar, facts: Facts) -> Buffer | Scalar:
+    """An unsigned size that never sets its top bit is the same bytes as a signed one, which needs no casts."""
+    signed = {U32: I32, U64: I64}.get(param.dtype) if isinstance(param, Scalar) else None
+    if (
+        signed
+        and facts.bounds(build.symbol(param.name))[0] > 0
+        and facts.within(build.symbol(param.name), *signed.limits)
+    ):
+        return replace(param, dtype=signed)
+    return param
 
 
 @cache

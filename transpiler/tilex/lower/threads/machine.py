@@ -119,6 +119,8 @@ class Machine:
         a, *rest = (convert(arg, I64 if wide else I32) for arg in args)
         if op in _DIVISIONS:
             least = [self.facts.ranges.nonnegative(self.facts.poly(e) - k) for k, e in enumerate(expr.operands)]
+            if op == "cdiv" and all(least) and self.facts.within(build.add(*expr.operands), *a.dtype.limits):
+                return build.floordiv(build.add(a, build.sub(rest[0], 1)), rest[0])
             return _divide(op, a, rest[0], *least)
         if by_bits:
             return _integer_binary(op, a, *rest) if rest else _integer_unary(op, a)

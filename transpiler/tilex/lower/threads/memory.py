@@ -35,6 +35,18 @@ def buffer_array(buffer: Buffer, name: str, scalars: Scalars) -> Array:
     return Array(name, buffer.dtype, (len(buffer.data),), Home.TABLE, data=buffer.data)
 
 
+def as_private(block: Block, array: Array, uses: Sequence[walk.MemoryOp]) -> Array:
+    """Scratch as an array in each thread, if every thread keeps to its own column of it."""
+    scalars, (size,) = block.scalars, array.extents
+    for op in uses:
+        if isinstance(op, Atomic) or op.access.dtype is not array.dtype or size % scalars.threads:
+            return array
+        transfer = Transfer(block, op, array)
+        if not scalars.equal(build.mod(transfer.offset, scalars.threads), scalars.thread.index):
+            return array
+    return Array(array.name, array.dtype, (size // scalars.threads,))
+
+
 def split_by_interior(transfers: Sequence["Transfer"], code: Callable[[bool], Code]) -> Code:
     """`code(True)` where no edge of a buffer cuts these tiles, which the whole block agrees on; else `code(False)`."""
     inside = build.all_of(dict.fromkeys(test for each in transfers for test in build.conjuncts(each.interior)))
@@ -73,6 +85,9 @@ class Transfer:
         coords = self.nest.coords
         if of_vector:
             coords = tuple(walk.substitute(coord, {self.nest.counters[-1].index: build.ZERO}) for coord in coords)
+        if self.array.home is Home.REGISTERS:
+            row = self.block.clamped(build.floordiv(self.offset, self.block.scalars.threads), self.array.extents[0])
+            return self.array.at(self.block.resolve(row))
         offset = address(self.access, self.buffer, coords, self.block.scalars, is_active)
         return replace(self.array.at(self.block.resolve(offset)), dtype=self.access.dtype)
 
@@ -91,7 +106,7 @@ class Transfer:
             by_axis = self.access.index if self.buffer.strides is None and not self.access.flat else ()
             indices = tuple(self.block.scalars.element(index, self.nest.coords) for index in by_axis)
             site = Site(self.offset, indices, build.and_(self.elected, self.mask))
-        if self.array.home is not Home.TABLE:
+        if self.array.home in (Home.GLOBAL, Home.SHARED):
             self.block.touch(Touch(self.array, effect, self.buffer.name, site))
 
     def _fill(self) -> Expr:

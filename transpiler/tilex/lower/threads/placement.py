@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from tilex.ir import build, walk
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Access, Atomic, Body, Dot, Expr, Load, Reduce, Scan, Stmt, Store
+from tilex.ir.ops import Access, Atomic, Body, Dot, Expr, Load, Reduce, Scan, Stmt, Store, Transpose
 from tilex.ir.types import Shape, next_pow2
 from tilex.lower.threads import vectors
 from tilex.lower.threads.layout import Axis, Layout, run_of, spread
@@ -42,7 +42,8 @@ class _Space:
     contiguous: tuple[int, int] | None = None
     #: The bytes that its access moves.
     traffic: int = 0
-    is_product: bool = False
+    #: For a product, the run that reads its right operand without bank conflicts; else 0.
+    product_run: int = 0
     is_scan: bool = False
     #: The layout that a matrix unit gives its sums.
     imposed: Layout | None = None
@@ -104,9 +105,11 @@ class _Graph:
                 result.source = space
                 space.followers.append((result, tuple(k for k in range(len(value.shape)) if k != axis)))
                 self.link(space, value)
-            case Compute(target, Dot(), _, addend):
+            case Compute(target, Dot(_, right), _, addend):
                 space = self.space(target, target.shape)
-                space.is_product = True
+                space.product_run = (
+                    1 if any(isinstance(e, Transpose) for e in (right, *right.operands)) else _PRODUCT_RUN
+                )
                 self.link(space, *([] if addend is None else [addend]))
             case Compute(target, value):
                 space = self.space(target, target.shape)
@@ -188,14 +191,15 @@ def _lay_out(seed: _Space, threads: int) -> None:
         if space.contiguous and axes[space.contiguous[0]] == fastest:
             votes[space.contiguous[1]] += space.traffic
     run = max(votes, key=lambda lanes: (votes[lanes], lanes))
-    is_product = any(space.is_product for space in group)
+    product_runs = [space.product_run for space in group if space.product_run]
+    is_product = bool(product_runs)
     if fastest is None and shape[:1] == (threads,) and not is_product:
         fastest = 0
     elif fastest is None:
         fastest = max((k for k, extent in enumerate(shape) if extent > 1), default=0)
         run = max((run_of(other.layout) for space in group for other in space.reshaped if other.layout), default=1)
     if shape:
-        run = max(run, _PRODUCT_RUN) if is_product else run
+        run = min(product_runs, default=run)
         run = min(run, _floor_pow2(shape[fastest]), next_pow2(-(-size // threads)))
     layout = spread(shape, threads, fastest, run, _PRODUCT_COLUMNS if is_product else threads) if shape else ()
     _settle(group, layout)

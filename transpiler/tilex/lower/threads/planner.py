@@ -18,7 +18,7 @@ from tilex.lower.threads.barriers import with_barriers
 from tilex.lower.threads.block import Block, Step
 from tilex.lower.threads.feeding import Pipeline, direct_loads
 from tilex.lower.threads.machine import Machine, convert
-from tilex.lower.threads.memory import Transfer, buffer_array
+from tilex.lower.threads.memory import Transfer, as_private, buffer_array
 from tilex.lower.threads.placement import choose_layouts, space_of
 from tilex.lower.threads.plan import (
     Abilities,
@@ -72,7 +72,7 @@ def _fitted(kernel: Kernel, interface: Interface, threads: int, device: Device, 
     has_product = any(isinstance(expr, Dot) for expr in walk.postorder(walk.all_inputs(kernel.body)))
     most = min(kernel.stages or _STAGES, _MOST_STAGES) if has_product and abilities.matrix_unit.is_tensor_core else 1
     for stages in range(most, -1, -1):
-        program = _Planner(kernel, facts, interface, threads, abilities, stages).program()
+        program = _Planner(kernel, facts, interface, threads, abilities, stages).program(device.scratch_bytes)
         if program.shared.size <= device.scratch_bytes:
             return program
     largest = sorted(program.shared.arrays, key=lambda array: -array.size)[:4]
@@ -123,6 +123,9 @@ class _Planner:
         self.block = Block(kernel, scalars, layouts, abilities, frugal=not stages)
         for load in () if self.unit.is_tensor_core else direct_loads(self.body, self.block, self.unit.takes):
             self.block.deferred[load.result] = load, self.arrays[load.access.buffer]
+        for buffer in walk.used_buffers(kernel, Space.SCRATCH):
+            uses = [op for op in walk.memory_ops(self.body) if op.access.buffer == buffer.name]
+            self.arrays[buffer.name] = as_private(self.block, self.arrays[buffer.name], uses)
         for stmt in walk.statements(self.body):
             if isinstance(stmt, Compute) and isinstance(stmt.value, Dot) and self.unit.takes(stmt.value):
                 self.block.paired.add(stmt.target)
@@ -137,10 +140,11 @@ class _Planner:
                 hints.setdefault(expr.axis, expr.name)
         return [self.namer.fresh(hints.get(axis, f"block_{letter}")) for axis, letter in enumerate("xyz")]
 
-    def program(self) -> Program:
-        code = self.scope(self.body)
+    def program(self, capacity: int) -> Program:
+        private = [Declare(array) for array in self.arrays.values() if array.home is Home.REGISTERS]
+        code = (Step(tuple(private), ()), *self.scope(self.body))
         scratch = {array for array in self.arrays.values() if array.home is Home.SHARED}
-        memory = allocate(code, scratch, _POOL)
+        memory = allocate(code, scratch, _POOL, capacity)
         code = with_barriers(code, self.kernel, memory, self.scalars)
         code = tidy(self.in_machine_types(code), self.namer)
         used = {element.array for element in plan.elements(code)}

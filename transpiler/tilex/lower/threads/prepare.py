@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, ops, walk
+from tilex.ir.arith import DIVISIONS
 from tilex.ir.cleanup import prune
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Atomic, Body, Dot, Expr, For, Load, Reduce, Reshape, Scan, Stmt, Take, Var, While
+from tilex.ir.ranges import Interval
 from tilex.ir.schedule import Assign, Define, Schedule, schedule, unnamed
 from tilex.ir.types import F32, I32, I64, INDEX, U32, U64, DType
 from tilex.lower.threads.machine import needs_u64
@@ -94,6 +96,13 @@ def _combining_type(op: str, value: Expr, facts: Facts) -> DType:
     return I64 if dtype.bits == 64 else I32
 
 
+def _is_cast_late(dot: Dot, operand: Expr, unit: MatrixUnit) -> bool:
+    """Whether a product casts this operand as it takes each element, which saves a copy in shared memory."""
+    if not (isinstance(operand, ops.Cast) and isinstance(operand.value, Var)):
+        return False
+    return operand.value.dtype.size < operand.dtype.size if not unit.takes(dot) else not unit.is_tensor_core
+
+
 class _Storage:
     """Which expressions get a variable. Index tiles and masks get none: they follow from the coordinates."""
 
@@ -101,15 +110,13 @@ class _Storage:
         self._holds_data: dict[Expr, bool] = {}
         #: What other threads read, which is better computed once.
         self._exchanged: set[Expr] = set()
-        #: Casts of a matrix unit's operands, which are made as the unit takes them.
         self._cast_late: set[Expr] = set()
         for expr in walk.postorder(walk.all_inputs(body)):
             if isinstance(expr, Dot) or (isinstance(expr, Take) and self._has_data(expr.value)):
                 for operand in expr.operands[: 1 + isinstance(expr, Dot)]:
                     while isinstance(operand, _SHAPE_OPS):
                         operand = operand.value
-                    is_direct = isinstance(expr, Dot) and unit.takes(expr) and not unit.is_tensor_core
-                    if is_direct and isinstance(operand, ops.Cast) and isinstance(operand.value, Var):
+                    if isinstance(expr, Dot) and _is_cast_late(expr, operand, unit):
                         self._cast_late.add(operand)
                     elif operand.operands:
                         self._exchanged.add(operand)
@@ -123,6 +130,9 @@ class _Storage:
 
     def always(self, expr: Expr) -> bool:
         to_scalar = isinstance(expr, Reshape) and not expr.shape
+        divides = isinstance(expr, ops.Binary) and expr.op in DIVISIONS and expr.dtype is INDEX and not expr.shape
+        if divides and not isinstance(expr.operands[1], ops.Const):
+            return True
         return isinstance(expr, (Take, *_COMBINING)) or to_scalar or expr in self._exchanged
 
     def never(self, expr: Expr) -> bool:
@@ -153,6 +163,13 @@ class _Variables:
         coords = expr.coords if isinstance(expr, Take) else (build.ZERO,) * len(expr.value.shape)
         return self.scalars.element(expr.value, coords)
 
+    def _interval(self, value: Expr) -> Interval:
+        """What is known of a value from its whole expression, which a variable for each part would hide."""
+        facts, (low, high) = self.facts, self.facts.bounds(value)
+        if low < 1:
+            low = max(low, next((k for k in (1, 0) if facts.ranges.nonnegative(facts.poly(value) - k)), low))
+        return (max(low, I32.limits[0]), min(high, I32.limits[1])) if facts.machine_type(value) is I32 else (low, high)
+
     def bind(self, olds: list[Expr], var: Var, changes: bool) -> Var:
         self.variables[var.name] = var
         self.plain.done |= {old: build.cast(var, old.dtype) for old in olds}
@@ -177,7 +194,7 @@ class _Variables:
                 elif value.shape:
                     var = build.var(self.facts.machine_type(unnamed(named)), value.shape, named.label)
                 else:
-                    var = self.scalars.named_index(named.label, value, in_loop)
+                    var = self.scalars.named_index(named.label, value, self._interval(unnamed(named)), in_loop)
                 return Compute(self.bind([named], var, in_loop), build.cast(value, var.dtype), loc=stmt.loc)
             case Assign(target, value, declares):
                 var = self.variable(target, True) if declares else self.variables[self.names[target]]

@@ -13,6 +13,7 @@ from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import ELEMENTWISE, BlockIndex, Const, Expr, Symbol, Var
 from tilex.ir.poly import Monomial, Poly, order
+from tilex.ir.ranges import Interval
 from tilex.ir.schedule import Namer
 from tilex.ir.types import I32, I64, INDEX
 from tilex.lower.threads.plan import Element
@@ -95,12 +96,13 @@ class Scalars(Facts):
         """One element of a tile, or of a scalar taken as a tile, with a `Read` of each variable."""
         return self.simplify(self._reader.at(tile, coords))
 
-    def named_index(self, name: str, value: Expr, in_loop: bool) -> Var:
-        """A constant that holds an `index` scalar."""
-        var = build.var(self.machine_type(value), name=name)
+    def named_index(self, name: str, value: Expr, known: Interval, in_loop: bool) -> Var:
+        """A constant that holds an `index` scalar, which is `known` to lie in an interval."""
+        low, high = max(known[0], self.bounds(value)[0]), min(known[1], self.bounds(value)[1])
+        var = build.var(I32 if I32.limits[0] <= low and high <= I32.limits[1] else self.machine_type(value), name=name)
         atom, poly = build.cast(var, INDEX), self.poly(value)
         ties = [Poly.of(atom) - poly, poly - Poly.of(atom)] if self._is_steady(value) else []
-        self._define(var, self.bounds(value), ties, self.divisor(value))
+        self._define(var, (low, high), ties, self.divisor(value))
         if in_loop:
             self.definitions[atom] = value
         return var

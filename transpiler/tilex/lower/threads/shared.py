@@ -1,4 +1,8 @@
-"""Places arrays in shared memory; those that are never live together may have the same bytes."""
+"""Places arrays in shared memory.
+
+Those that are never live together may have the same bytes. That costs barriers, so it is done only where it fits
+more blocks on a core.
+"""
 
 from itertools import accumulate
 
@@ -6,28 +10,35 @@ from tilex.lower.threads import plan
 from tilex.lower.threads.block import Step
 from tilex.lower.threads.plan import MOST_STATIC_BYTES, VECTOR_BYTES, Array, Code, Home, Loop, Repeat, SharedMemory
 
-#: Up to here arrays are kept apart: sharing bytes costs barriers, and would fit no more blocks on a core.
+#: Below this, threads and registers limit the blocks on a core, and shared memory does not.
 _SMALL_BYTES = 8 << 10
 
 
-def allocate(code: Code, scratch: set[Array], pool: str) -> SharedMemory:
+def allocate(code: Code, scratch: set[Array], pool: str, capacity: int) -> SharedMemory:
     """`scratch` are the kernel's own buffers, whose contents may outlive a loop's trip."""
     lives = _lifetimes(code, scratch)
+    plans = [_packed(lives, least) for least in (capacity, _SMALL_BYTES // 8, 0)]
+    sizes = [max((offset + _rounded(array) for array, offset in offsets.items()), default=0) for offsets in plans]
+    blocks = [capacity // max(size, _SMALL_BYTES) for size in sizes]
+    best = blocks.index(max(blocks)) if max(blocks) else -1
+    retyped = any(e.array.home is Home.SHARED and e.dtype is not e.array.dtype for e in plan.elements(code))
+    if not retyped and sizes[best] == sum(map(_rounded, lives)) <= MOST_STATIC_BYTES:
+        return SharedMemory(tuple(lives), sizes[best], {})
+    return SharedMemory(tuple(lives), sizes[best], {array.name: offset for array, offset in plans[best].items()}, pool)
+
+
+def _packed(lives: dict[Array, tuple[int, int]], least: int) -> dict[Array, int]:
+    """Offsets at which only arrays of more than `least` bytes may meet."""
     offsets: dict[Array, int] = {}
     for array in sorted(lives, key=lambda array: -array.size):
         first, last = lives[array]
-        rivals = [other for other in offsets if lives[other][0] <= last and first <= lives[other][1]]
         offset = 0
-        for other in sorted(rivals, key=offsets.__getitem__):
-            if offsets[other] < offset + _rounded(array):
+        for other in sorted(offsets, key=offsets.__getitem__):
+            is_rival = array.size <= least or (lives[other][0] <= last and first <= lives[other][1])
+            if is_rival and offsets[other] < offset + _rounded(array):
                 offset = max(offset, offsets[other] + _rounded(other))
         offsets[array] = offset
-    apart = sum(map(_rounded, lives))
-    packed = max((offset + _rounded(array) for array, offset in offsets.items()), default=0)
-    retyped = any(e.array.home is Home.SHARED and e.dtype is not e.array.dtype for e in plan.elements(code))
-    if not retyped and apart <= MOST_STATIC_BYTES and apart <= max(packed, _SMALL_BYTES):
-        return SharedMemory(tuple(lives), apart, {})
-    return SharedMemory(tuple(lives), packed, {array.name: offset for array, offset in offsets.items()}, pool)
+    return offsets
 
 
 def either(first: SharedMemory, second: SharedMemory, pool: str) -> SharedMemory:

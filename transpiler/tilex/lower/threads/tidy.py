@@ -8,6 +8,7 @@ from tilex.ir.ops import Expr
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, U32
 from tilex.lower.threads import plan
+from tilex.lower.threads.common import with_common_parts_named
 from tilex.lower.threads.plan import Array, Branch, Code, CopyVector, Declare, Element, Home, Loop, Set, Statement
 from tilex.lower.threads.scalars import THREAD_PLACES
 
@@ -19,6 +20,7 @@ _SHORTEST_PLACE = 3
 def tidy(code: Code, namer: Namer) -> Code:
     code = _joined(_without_dead_code(code))
     code = _without_dead_code(_with_places_named(_Scalarizer(code).run(code), namer))
+    code = with_common_parts_named(code, namer)
     return _with_initial_values(plan.map_statements(code, lambda stmt: _with_repeats_named(stmt, namer)))
 
 

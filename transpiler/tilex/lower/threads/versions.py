@@ -35,7 +35,13 @@ def fast_case(kernel: Kernel, abilities: Abilities) -> tuple[Expr, ...]:
         if wanted and not any(facts.proves(build.not_(clause)) for clause in wanted):
             clauses += wanted
             facts = Facts(replace(kernel, requires=(*kernel.requires, *clauses)))
-    return tuple(dict.fromkeys(clauses))
+    # A later clause on the same size asks for a multiple of what an earlier one did.
+    return tuple({_subject(clause): clause for clause in clauses}.values())
+
+
+def _subject(clause: Expr) -> tuple[Expr, bool]:
+    side = clause.operands[0]
+    return (side.operands[0], True) if clause.operands[1] == build.ZERO else (side, False)
 
 
 def _wanted(access: Access, buffer: Buffer, most: int, facts: Facts) -> list[Expr]:
