@@ -188,6 +188,21 @@ def test_struct_arguments_tables_and_pools(tmp_path):
     np.testing.assert_array_equal(got, 2 * ((31 - X[:32]) % 10) ** 2 + 7)
 
 
+def test_an_array_of_run_time_length_is_kept_in_a_buffer(tmp_path):
+    text = """
+        def k(y: Floats, n: Int32):
+            var kept = Array[Float32, 100](uninitialized=True)
+            for i in range(Int(n)):
+                kept[i] = y[thread_idx.x] * Float32(i)
+            for i in range(Int(n)):
+                y[thread_idx.x] += kept[Int(n) - 1 - i]
+    """
+    report = best_report(written(tmp_path, text), "k", replace(ONE_WARP, requires=["0 <= n <= 100"]))
+    assert report.verdict.value == "safe"
+    assert report.kernel.buffers["kept"].private
+    np.testing.assert_array_equal(interpreted(report.kernel, {"y": X[:32], "n": 5})["y"], 11 * X[:32])
+
+
 COPYING = """
     def k(y: Floats):
         var stages = stack_allocation[64, Float32, address_space=.SHARED]()

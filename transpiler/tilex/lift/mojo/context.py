@@ -9,7 +9,7 @@ from functools import partial
 from tilex.ir import build
 from tilex.ir.errors import Loc
 from tilex.ir.kernel import Buffer, Space
-from tilex.ir.ops import Const, Expr
+from tilex.ir.ops import Const, Expr, Undef
 from tilex.ir.types import DType
 from tilex.lift.mojo import storage
 from tilex.lift.mojo.syntax import Node
@@ -18,6 +18,7 @@ from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.memory import Memory
 from tilex.lift.threads.pointers import Pointer
 from tilex.lift.threads.private import Private
+from tilex.lift.threads.spills import Column, Spills
 
 
 class RetryError(Exception):
@@ -58,6 +59,7 @@ class Launching:
     taken: set[str] = field(default_factory=set)
     #: The element types that an earlier attempt found for buffers.
     retyped: dict[str, DType] = field(default_factory=dict)
+    spills: Spills = field(default_factory=Spills)
     #: The shared arrays and constant tables.
     own: dict[object, tuple[Memory, Buffer]] = field(default_factory=dict)
 
@@ -176,6 +178,29 @@ class Context(ABC):
             )
             own[key] = self.memory(buffer), buffer
         return Pointer((own[key][0],))
+
+    def variable(self, name: str, value: object) -> Place:
+        """A new variable. An array that run-time indices reach moves to a buffer on the next attempt."""
+        kind, state = storage.type_of(value), self.launching
+        dtypes = {dtype for _, dtype, _ in storage.slots(kind)} if isinstance(kind, ArrayType) else set()
+        if len(dtypes) != 1 or (dtype := dtypes.pop()) is None or self.b.folding:
+            return storage.declare(self.b, name, value)
+        key = self.b.loc, self.instance, name, kind
+        if key not in state.spills.keys:
+            place = storage.declare(self.b, name, value)
+            (variable,) = place.pointer.targets
+            assert isinstance(variable, Private)
+            state.spills.watch(variable, key)
+            return place
+        count = storage.size_of(kind) // dtype.size
+        if key not in state.own:
+            shape = build.const(count), build.const(self.b.size)
+            buffer = Buffer(self._fresh(name or "values"), dtype, shape, Space.SCRATCH, private=True, loc=self.b.loc)
+            state.own[key] = Memory(buffer.name, self.b.tick(), Space.SCRATCH, dtype), buffer
+        place = Place(Pointer((Column(name, state.own[key][0], count),)), kind)
+        if not all(isinstance(leaf, Undef) for leaf in storage.flatten(value)):
+            storage.store(self.b, place, value)
+        return place
 
     def _table(self, entries: tuple[Const, ...]) -> Memory:
         own, dtype = self.launching.own, entries[0].dtype

@@ -30,9 +30,10 @@ from tilex.lift.threads import guesses, swaps
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.cycles import close_cycles
 from tilex.lift.threads.memory import RetypedError
+from tilex.lift.threads.spills import SpillError, Spills
 
 Threads = tuple[int, ...]
-_MAX_RETRIES = 24
+_MAX_RETRIES = 64
 _MAX_THREADS = 1 << 16
 
 
@@ -46,6 +47,7 @@ class Entry:
         self._words = host.reach(node)
         self._site = next((site for site in host.launches if site.function is node), None)
         self._ranks: dict[str, int] = {}
+        self._spills = Spills()
         self._retyped: dict[str, DType] = {}
 
     def readings(self) -> Iterator[Kernel]:
@@ -110,6 +112,8 @@ class Entry:
         for _ in range(_MAX_RETRIES):
             try:
                 return self._attempt(threads, origin)
+            except SpillError:
+                continue
             except RetypedError as change:
                 self._retyped[change.name] = change.dtype
             except RetryError as retry:
@@ -189,7 +193,10 @@ class Entry:
             raise InputError(f"a block of over {_MAX_THREADS:,} threads", launch.loc or node.loc)
         c.b = Builder((1,), node.loc)
         state = c.launching = Launching(
-            threads_guessed=origin == "guessed", has_grid=launch.grid is not None, retyped=self._retyped
+            threads_guessed=origin == "guessed",
+            has_grid=launch.grid is not None,
+            retyped=self._retyped,
+            spills=self._spills,
         )
         parameters, notes = self._parameters.at(math.prod(threads))
         own = {formal.word("name") for formal in self._formals()}
@@ -211,6 +218,7 @@ class Entry:
             name = formal.word("name")
             scope.names[name] = storage.declare(c.b, name, arguments.values[name])
         calls.run_body(c, Frame(node, scope, c.b.tick()))
+        self._spills.require_unmarked(c.b)
         body = swaps.resolve(cleanup.prune(flights.settled(tuple(c.b.body))))
         body = arguments.by_axis(close_cycles(body))
         params, shapes = arguments.finished(body, state.grid or ())

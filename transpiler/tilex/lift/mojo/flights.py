@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from tilex.ir import build, walk
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.facts import Facts
-from tilex.ir.ops import Barrier, Binary, Body, Claim, Expr, For, If, Load, Stmt, Store, While
+from tilex.ir.ops import Barrier, Binary, Body, Claim, Expr, For, If, Load, Stmt, Store, Var, While
+from tilex.ir.ranges import Interval
 from tilex.ir.types import INDEX
 from tilex.lift.mojo.numbers import unbounded
 from tilex.lift.threads.builder import Builder
@@ -54,6 +55,9 @@ class _Follower:
             if isinstance(stmt, For):
                 start, stop, step = map(unbounded, (stmt.start, stmt.stop, stmt.step))
                 self.facts.learn((For(stmt.counter, start, stop, step, ()),))
+        self._offsets: dict[int, tuple[Expr, Interval]] = {}
+        self._masked: dict[Expr, Facts] = {}
+        self._stages: dict[object, Interval] = {}
         self.copying = False
         self.early: dict[int, walk.MemoryOp] = {}
 
@@ -81,15 +85,25 @@ class _Follower:
     def value(self, expr: Expr, values: _Values) -> Expr:
         return self.facts.simplify(unbounded(walk.substitute(expr, values)))
 
+    def _split(self, op: walk.MemoryOp) -> tuple[Expr, Interval]:
+        """The part of an offset that a loop's variables decide, and the bounds of the rest."""
+        if id(op) not in self._offsets:
+            stage, rest = self.facts.poly(unbounded(op.access.index[0])).partition(_is_staged)
+            mask = build.all_of(part for part in build.conjuncts(op.access.mask) if not _is_staged((part,)))
+            if mask not in self._masked:
+                self._masked[mask] = self.facts.assuming(unbounded(mask))
+            self._offsets[id(op)] = self.facts.expr(stage), self._masked[mask].bounds(self.facts.expr(rest))
+        return self._offsets[id(op)]
+
     def access(self, op: walk.MemoryOp, state: _State, values: _Values) -> _State:
         access, starts = op.access, self.copying and isinstance(op, Store)
         rivals = [copy for copy in state if copy.buffer == access.buffer and not (starts and not copy.age)]
         if not rivals and not starts:
             return state
-        mask = self.value(access.mask, values)
-        if build.constant_of(mask) is False:
-            return state
-        low, high = self.facts.assuming(mask).bounds(self.value(access.index[0], values))
+        stage, (low, high) = self._split(op)
+        if (key := (stage, *values.items())) not in self._stages:
+            self._stages[key] = self.facts.bounds(self.value(stage, values))
+        low, high = low + self._stages[key][0], high + self._stages[key][1]
         if any(copy.low <= high and low <= copy.high for copy in rivals):
             self.early[id(op)] = op
         return state | {_Copy(access.buffer, low, high, frozenset(build.conjuncts(access.mask)))} if starts else state
@@ -120,6 +134,10 @@ class _Follower:
     def _constant(self, expr: Expr, values: _Values) -> Expr | None:
         number = None if expr.dtype.is_float or expr.shape else build.int_of(self.value(expr, values))
         return build.const(number, expr.dtype) if number is not None and abs(number) <= _MAX_AGE else None
+
+
+def _is_staged(factors: Iterable[Expr]) -> bool:
+    return any(isinstance(leaf, Var) and not leaf.shape for leaf in walk.leaves(*factors))
 
 
 def _period(body: Body) -> int:
@@ -156,8 +174,9 @@ def settled(body: Body) -> Body:
         if (op := follower.early.get(id(stmt))) is None:
             return [] if _is_mark(stmt) else [stmt]
         if never_waits:
-            message = f"{op.access.buffer} is used while an asynchronous copy to it is in flight"
-            return [Claim(build.not_(op.access.mask), "race", message, loc=op.loc), op]
+            message = f"{op.access.buffer} is read while an asynchronous copy to it is in flight"
+            fault = Claim(build.not_(op.access.mask), "race", message, loc=op.loc)
+            return [fault, op] if isinstance(op, Load) else [op]
         problem = f"an access to {op.access.buffer} while an asynchronous copy to it may be in flight"
         raise UnsupportedError(problem, op.loc, "wait for the copy, then call barrier()")
 

@@ -76,7 +76,7 @@ def _unpacked(target: Node, value: object) -> list[tuple[Node, object]]:
 
 
 def _declare(c: Context, target: Node, value: object) -> None:
-    declared = {node.text: storage.declare(c.b, node.text, c.load(part)) for node, part in _unpacked(target, value)}
+    declared = {node.text: c.variable(node.text, c.load(part)) for node, part in _unpacked(target, value)}
     c.scope.names |= declared
 
 
@@ -112,7 +112,7 @@ def _declare_by_assigning(c: Context, target: Node, value: object) -> None:
     name, function = target.text, c.frame.function
     block = next(node for node in target.ancestors() if node.kind == "block")
     if function is None or function["body"].words.count(name) == block.words.count(name):
-        c.scope.names[name] = storage.declare(c.b, name, value)
+        c.scope.names[name] = c.variable(name, value)
     else:
         c.frame.scope.names[name] = storage.declare_early(c.b, name, value, c.frame.born)
 

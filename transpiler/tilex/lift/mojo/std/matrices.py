@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 
 from tilex.ir import build, walk
 from tilex.ir.errors import InputError, UnsupportedError
@@ -39,27 +40,36 @@ class _Fragment:
     def per_lane(self) -> int:
         return self.rows * self.columns // SIMD_WIDTH
 
-    def position(self, lane: Expr, k: int) -> tuple[Expr, Expr]:
-        """The row and column of a lane's element `k`."""
-        register, within = divmod(k, self.pack)
-        across, down = divmod(register, self.rows // _SIDE)
-        column = build.add(build.mul(build.mod(lane, _QUAD), self.pack), within + across * _QUAD * self.pack)
-        return build.add(build.floordiv(lane, _QUAD), down * _SIDE), column
 
-    def gathered(self, b: Builder, lanes: Sequence[Expr], *, transposed: bool = False) -> Expr:
-        extents = (simd.group_count(b), *((self.columns, self.rows) if transposed else (self.rows, self.columns)))
-        warp, row, column = (build.iota(extent, axis, 3) for axis, extent in enumerate(extents))
-        row, column = (column, row) if transposed else (row, column)
-        quad = build.mod(build.floordiv(column, self.pack), _QUAD)
-        holder = build.total([build.mul(warp, SIMD_WIDTH), build.mul(build.mod(row, _SIDE), _QUAD), quad])
-        across = build.mul(build.floordiv(column, _QUAD * self.pack), self.rows // _SIDE)
-        which = build.add(
-            build.mul(build.add(across, build.floordiv(row, _SIDE)), self.pack), build.mod(column, self.pack)
-        )
-        *others, matrix = (build.take(build.broadcast(lane, (b.size,)), [holder]) for lane in lanes)
-        for k, other in reversed(list(enumerate(others))):
-            matrix = build.select(build.eq(which, k), other, matrix)
-        return build.broadcast(matrix, extents)
+@lru_cache(maxsize=256)
+def _position(fragment: _Fragment, lane: Expr, k: int) -> tuple[Expr, Expr]:
+    """The row and column of a lane's element `k`."""
+    register, within = divmod(k, fragment.pack)
+    across, down = divmod(register, fragment.rows // _SIDE)
+    column = build.add(build.mul(build.mod(lane, _QUAD), fragment.pack), within + across * _QUAD * fragment.pack)
+    return build.add(build.floordiv(lane, _QUAD), down * _SIDE), column
+
+
+@lru_cache(maxsize=16)
+def _holders(fragment: _Fragment, warps: int, transposed: bool) -> tuple[Expr, Expr]:
+    """For each element of every warp's matrix, the thread that holds it and its place among that thread's."""
+    rows, columns, pack = fragment.rows, fragment.columns, fragment.pack
+    extents = (warps, *((columns, rows) if transposed else (rows, columns)))
+    warp, row, column = (build.iota(extent, axis, 3) for axis, extent in enumerate(extents))
+    row, column = (column, row) if transposed else (row, column)
+    quad = build.mod(build.floordiv(column, pack), _QUAD)
+    holder = build.total([build.mul(warp, SIMD_WIDTH), build.mul(build.mod(row, _SIDE), _QUAD), quad])
+    register = build.add(build.mul(build.floordiv(column, _QUAD * pack), rows // _SIDE), build.floordiv(row, _SIDE))
+    return holder, build.add(build.mul(register, pack), build.mod(column, pack))
+
+
+@lru_cache(maxsize=64)
+def _gathered(fragment: _Fragment, threads: int, lanes: tuple[Expr, ...], transposed: bool) -> Expr:
+    holder, which = _holders(fragment, -(-threads // SIMD_WIDTH), transposed)
+    *others, matrix = (build.take(build.broadcast(lane, (threads,)), [holder]) for lane in lanes)
+    for k, other in reversed(list(enumerate(others))):
+        matrix = build.select(build.eq(which, k), other, matrix)
+    return matrix
 
 
 _RESULT = _Fragment(ROWS, COLUMNS, 2)
@@ -78,9 +88,9 @@ def _multiply_add(b: Builder, left: Vector, right: Vector, sums: Vector) -> Vect
     if (right.dtype, len(right.lanes), len(sums.lanes)) != (left.dtype, second.per_lane, _RESULT.per_lane):
         _operands(left.dtype, 0)
     simd.require_whole_groups(b, "mma")
-    matrices = first.gathered(b, left.lanes), second.gathered(b, right.lanes, transposed=True)
+    matrices = _gathered(first, b.size, left.lanes, False), _gathered(second, b.size, right.lanes, True)
     product = build.located(build.dot(*matrices, tf32=True), b.loc)
-    own = [build.take(product, [simd.group(b), *_RESULT.position(simd.lane(b), k)]) for k in range(_RESULT.per_lane)]
+    own = [build.take(product, [simd.group(b), *_position(_RESULT, simd.lane(b), k)]) for k in range(_RESULT.per_lane)]
     return numbers.vector(numbers.lanewise(build.add, numbers.vector(sums, F32), Vector(tuple(own))), sums.dtype)
 
 
@@ -117,11 +127,11 @@ def _load_matrices(call: Call) -> Vector:
         raise UnsupportedError("this form of ld_matrix", remedy="load one, two or four blocks")
     simd.require_whole_groups(b, "ld_matrix")
     claim_aligned(call.c, start.pointer, 16)
-    lanes = []
+    lanes, address_in = [], cache(partial(_address_in, b, start.pointer))
     for k in range(width_of(width)):
-        row, column = _Fragment(_SIDE, _QUAD * pack, pack).position(lane, k % pack)
+        row, column = _position(_Fragment(_SIDE, _QUAD * pack, pack), lane, k % pack)
         row, column = (column, row) if numbers.literal(transposed) else (row, column)
-        source = _address_in(b, start.pointer, build.add(row, k // pack * _SIDE)).advanced(column, dtype.size)
+        source = address_in(build.add(row, k // pack * _SIDE)).advanced(column, dtype.size)
         lanes.append(numbers.vector(call.c.load(Place(source, SimdType(dtype)))).scalar)
     return Vector(tuple(lanes))
 
@@ -140,7 +150,7 @@ class _TensorCore:
         order = -1 if role == "b" and not self.transposed else 1
         if tile.layout.counts[::order] != (fragment.rows, fragment.columns) or len(tile.lanes) > 1:
             raise UnsupportedError(f"a TensorCore operand {role} that is not one instruction's tile")
-        return [element(c, tile, fragment.position(simd.lane(c.b), k)[::order]) for k in range(fragment.per_lane)]
+        return [element(c, tile, _position(fragment, simd.lane(c.b), k)[::order]) for k in range(fragment.per_lane)]
 
 
 @function("TensorCore")

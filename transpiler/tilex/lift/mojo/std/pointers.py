@@ -187,7 +187,7 @@ def space_named(value: object) -> str:
 def allocate(c: Context, element: Type, shape: tuple[int, ...], space: str) -> Pointer:
     """Memory of the block's, or of the thread's own."""
     if space in ("GENERIC", "LOCAL"):
-        return storage.declare(c.b, c.naming, storage.undefined(ArrayType(element, math.prod(shape)))).pointer
+        return c.variable(c.naming, storage.undefined(ArrayType(element, math.prod(shape)))).pointer
     if space != "SHARED":
         raise UnsupportedError(f"an allocation in the address space {space}")
     dtypes = {dtype for _, dtype, _ in storage.slots(element)}
