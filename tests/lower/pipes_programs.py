@@ -1,5 +1,7 @@
 """Tile programs for the Ascend C and PTO emitters, with a way to check and emit them."""
 
+import random
+
 import programs
 from tilex.ir.devices import ASCEND_910B2
 from tilex.ir.parser import parse_kernels
@@ -162,3 +164,38 @@ def checked(kernel):
 
 def inputs(kernel):
     return programs.inputs(kernel, programs.SIZES if kernel.name.startswith("random_") else SIZES)
+
+
+def scalar_program(seed):
+    """A kernel that stores deeply nested scalar expressions, all exact."""
+    choose = random.Random(seed)
+
+    def expression(kind, depth):
+        if depth == 0:
+            leaf = f"x[{choose.randrange(8)}]"
+            return (
+                f"f32(i8({leaf}))" if kind == "f32" else f"index(i8({leaf}))" if kind == "index" else f"{kind}({leaf})"
+            )
+        a, b, c = (expression(kind, choose.choice([depth - 1, depth // 2])) for _ in range(3))
+        other = expression(choose.choice(["i8", "u8", "i32", "u32", "i64", "u64", "index"]), depth - 1)
+        forms = [f"({a} {op} {b})" for op in "+-"] + [f"(-{a})", f"min({a}, {b})", f"where({a} < {b}, {c}, {a})"]
+        forms.append(f"where(({a} < {b}) & (({other} > 3) | ({c} == 1)), {b}, {c})")
+        if kind == "f32":
+            return choose.choice(
+                [*forms, f"({a} * 0.75)", f"({a} / 8.0)", f"({a} / (abs({b}) + 1.0))", f"f32(i8({other}))"]
+            )
+        forms += [f"{op}({a}, ({b} & 7) + 1)" for op in ("div", "rem")] + [f"({a} // 3)", f"({a} % 5)", f"({a} >> 2)"]
+        wide = (
+            [f"index(i8({other}))"]
+            if kind == "index"
+            else [f"({a} {op} {b})" for op in "*^&"] + [f"{kind}({other})"] * 3
+        )
+        return choose.choice(forms + wide)
+
+    kinds = ["f32", "f32", "index", "i8", "u8", "i32", "u32", "i64", "u64"]
+    stores = [
+        f"{'y' if kind == 'f32' else 'z'}[{k}] = {'f32' if kind == 'f32' else 'i64'}({expression(kind, 4)})"
+        for k, kind in enumerate(kinds)
+    ]
+    head = f"@kernel(grid=1)\ndef scalars_{seed}(x: i32[8], y: Out[f32[2]], z: Out[i64[{len(kinds)}]]):"
+    return programs.kernel("\n    ".join([head, *stores]))

@@ -27,7 +27,13 @@ DIALECT = Dialect(
     atomics=frozenset({"add", "min", "max"}),
     work=work_needed,
 )
-_THRIFTS = (Thrift(True, 2), Thrift(False, 2), Thrift(False, 0), Thrift(False, 0, stages_sparsely=False))
+#: A kernel that asks for more than one stage takes only those with queues.
+_THRIFTS = (
+    Thrift(True, 2),
+    Thrift(False, 2),
+    Thrift(False, 0),
+    Thrift(False, 0, keeps_apart=False, stages_sparsely=False),
+)
 _HELPERS = ("Await", "BitCast")
 _RESERVED = CPP_KEYWORDS | frozenset(
     """
@@ -78,7 +84,7 @@ def emit(checked: Checked) -> Emitted:
     kernel, known = prepared(checked.kernel, DIALECT)
     reserved = {*_RESERVED, f"launch_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
-    planned = plan(kernel, known, checked.device, namer, _THRIFTS)
+    planned = plan(kernel, known, checked.device, namer, _THRIFTS[:2] if kernel.stages > 1 else _THRIFTS)
     interface = planned.interface(known, reserved)
     steps = synchronised(planned.steps, planned.memory, kernel, planned.cores)
     device = Device(planned, steps, interface, namer)

@@ -45,6 +45,10 @@ def _chunks(total: int, most: int) -> Iterator[tuple[int, int]]:
     return ((start, min(most, total - start)) for start in range(0, total, most))
 
 
+def _rounded_up(count: Expr, unit: int) -> Expr:
+    return build.mul(build.div(build.add(count, unit - 1), unit), unit)
+
+
 def _from(tile: Tile, offset: Expr | int) -> Tile:
     return tile.part(build.as_expr(offset), tile.count)
 
@@ -77,7 +81,7 @@ class Instructions:
 
     def lines(self, step: Vector) -> list[Line]:
         op, result, sources = step.op, step.result, step.sources
-        count = step.rows * step.cols
+        count = step.valid or build.const(step.rows * step.cols)
         first, last = (sources[0], sources[-1]) if sources else (result, result)
         if op in _REDUCTIONS:
             assert isinstance(first, Tile)
@@ -90,12 +94,12 @@ class Instructions:
             case "index":
                 return [self._call("CreateVecIndex", result, 0, count)]
             case "move":
-                return [self._call("DataCopy", result, first, round_up(count, _lanes(result, BLOCK)))]
+                return [self._call("DataCopy", result, first, round_up(step.cols, _lanes(result, BLOCK)))]
             case "convert":
                 return [self._call("Cast", result, first, f"RoundMode::CAST_{step.mode.upper()}", count)]
             case "compare" if isinstance(first, Tile):
                 name, mode = "Compare" if isinstance(last, Tile) else "CompareScalar", f"CMPMODE::{step.mode.upper()}"
-                return [self._call(name, result, first, last, mode, round_up(count, _lanes(first)))]
+                return [self._call(name, result, first, last, mode, _rounded_up(count, _lanes(first)))]
             case "select":
                 mode = f"SELMODE::VSEL_TENSOR_{'TENSOR' if isinstance(last, Tile) else 'SCALAR'}_MODE"
                 return [self._call("Select", result, *sources, mode, count)]
@@ -103,7 +107,7 @@ class Instructions:
                 return [self._call("Gather", result, first, last.viewed_as(U32), 0, count)]
             case "and" | "or":
                 halves = [item.viewed_as(I16) for item in (result, *sources) if isinstance(item, Tile)]
-                return [self._call(_name(op), *halves, 2 * count)]
+                return [self._call(_name(op), *halves, build.mul(count, 2))]
             case "overlay" | "pad":
                 rows, cols = sources[1:]
                 assert isinstance(rows, Expr) and isinstance(cols, Expr)
@@ -129,7 +133,7 @@ class Instructions:
         tile, unit = step.result, _lanes(step.result, BLOCK)
         lines: list[Line] = []
         if cols != build.const(step.cols):
-            end = build.mul(build.div(build.add(cols, unit - 1), unit), unit)
+            end = _rounded_up(cols, unit)
 
             def tail(k: Expr) -> list[Line]:
                 start = build.add(build.mul(k, step.cols), end)
@@ -205,7 +209,9 @@ class Instructions:
         if not _reduces_by_repeats(step):
 
             def one_row(k: Expr) -> list[Line]:
-                line = self._call(f"Reduce{kind}", _from(result, k), _from(source, build.mul(k, cols)), work, cols)
+                line = self._call(
+                    f"Reduce{kind}", _from(result, k), _from(source, build.mul(k, cols)), work, step.valid or cols
+                )
                 return [line, VECTOR_BARRIER] if rows > 1 else [line]
 
             return self._loop(0, rows, 1, one_row)

@@ -1,10 +1,11 @@
-"""Drops the fill of a load whose masked-off elements can reach nothing that is kept."""
+"""Finds the loads whose masked-off elements can reach nothing that is kept, and so need no fill."""
 
 from dataclasses import replace
 
-from tilex.ir import build, walk
+from tilex.ir import arith, build, walk
 from tilex.ir.facts import Facts
-from tilex.ir.ops import ELEMENTWISE, Atomic, Body, Broadcast, Expr, Load, Reshape, Select, Stmt, Store
+from tilex.ir.ops import ELEMENTWISE, Atomic, Body, Broadcast, Expr, Load, Reduce, Reshape, Select, Stmt, Store
+from tilex.lower.pipes.native import Knowledge, size_of
 
 Conditions = frozenset[Expr]
 _ALWAYS: Conditions = frozenset()
@@ -20,6 +21,30 @@ def _through_reshape(conditions: Conditions, expr: Reshape, facts: Facts) -> Con
         return _ALWAYS
     kept = [item for item in conditions if build.common_shape(item.shape, expr.shape) == expr.shape]
     return _conditions(build.reshape(build.broadcast(build.all_of(kept), expr.shape), inner), facts)
+
+
+def with_masked_reductions(body: Body, known: Knowledge) -> Body:
+    """Where the fills of loads make a reduction's identity, say so with a select, which a count can stand for."""
+    loads: dict[Expr, Load] = {op.result: op for op in walk.memory_ops(body) if isinstance(op, Load)}
+
+    def masked(expr: Expr) -> Expr:
+        if not (isinstance(expr, Reduce) and expr.op in ("add", "min", "max") and size_of(expr) == 1):
+            return expr
+        value = expr.value
+        tiles = [node for node in walk.postorder([value]) if node.shape]
+        sources = [loads[node] for node in tiles if node in loads and node.shape == value.shape]
+        if (
+            len(sources) != sum(not isinstance(node, ELEMENTWISE) for node in tiles)
+            or len({op.access.mask for op in sources}) != 1
+        ):
+            return expr
+        outside = walk.substitute(value, {op.result: build.broadcast(op.fill, value.shape) for op in sources})
+        identity = arith.identity(expr.op, value.dtype)
+        if build.constant_of(outside) != identity:
+            return expr
+        return build.reduce(expr.op, build.select(sources[0].access.mask, value, identity), expr.axis)
+
+    return body if known.dialect.has_tile_types else walk.map_expressions(body, walk.Rewriter(masked))
 
 
 def without_needless_fills(body: Body, facts: Facts) -> Body:

@@ -110,6 +110,8 @@ class Vector(Step):
     rows: int = 1
     cols: int = 1
     work: Tile | None = None
+    #: How many leading elements matter, if not all do; for a reduction, how many take part.
+    valid: Expr | None = None
 
     def may_overwrite(self, source: Tile) -> bool:
         """Whether the result may lie exactly on this source."""

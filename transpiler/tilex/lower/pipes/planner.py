@@ -33,7 +33,7 @@ from tilex.ir.ops import (
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, INDEX, U8
 from tilex.lower.interface import Interface, plan_interface
-from tilex.lower.pipes.fills import without_needless_fills
+from tilex.lower.pipes.fills import with_masked_reductions, without_needless_fills
 from tilex.lower.pipes.native import Knowledge, size_of
 from tilex.lower.pipes.plan import (
     CORE,
@@ -52,7 +52,7 @@ from tilex.lower.pipes.plan import (
 )
 from tilex.lower.pipes.scratch import Scratch
 from tilex.lower.pipes.shapes import without_nans
-from tilex.lower.pipes.storage import MOST_QUEUES, Memory, allocate
+from tilex.lower.pipes.storage import MOST_QUEUES, Memory, Sharing, allocate
 from tilex.lower.pipes.tidy import tidy
 from tilex.lower.pipes.transfers import Transfers, is_copied_atomic
 from tilex.lower.pipes.values import Values
@@ -69,6 +69,9 @@ class Thrift:
     hoists: bool
     #: Buffers in each queue; with 0 there are no queues.
     buffers: int
+    #: Whether loaded, stored and computed tiles have room of their own, so that the pipes seldom wait for each other.
+    keeps_apart: bool = True
+    #: Whether scattered elements may each take a block of their own, to be copied without the scalar unit.
     stages_sparsely: bool = True
 
 
@@ -119,6 +122,7 @@ def prepared(kernel: Kernel, dialect: Dialect) -> tuple[Kernel, Knowledge]:
     kernel = replace(kernel, body=walk.map_expressions(body, results))
     known = Knowledge(kernel, dialect)
     body = prune(walk.map_expressions(kernel.body, known.simplify), keep_loads=False)
+    body = with_masked_reductions(body, known)
     body = walk.map_expressions(body, walk.Rewriter(lambda expr: _with_cheaper_extreme(expr, known)))
     return replace(kernel, body=without_needless_fills(body, known)), known
 
@@ -253,7 +257,9 @@ class _Planner(Values):
                 ]
             self.statements(loop.body)
             ends = [build.broadcast(item.next, item.var.shape) for item in loop.carried]
-            self._assign(list(zip(variables, ends, strict=True)))
+            # A variable that other ends read is computed last, so that it can change in place.
+            readers = [sum(walk.depends_on(end, [item.var]) for end in ends) for item in loop.carried]
+            self._assign([(variables[k], ends[k]) for k in sorted(range(len(ends)), key=readers.__getitem__)])
         self.emit(Loop(counter, limits[0], limits[1], limits[2], body) if counter else Repeat(limits[0], body))
         for item, variable in zip(loop.carried, variables, strict=True):
             self.bind(item.result, variable)
@@ -330,8 +336,8 @@ def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts
         trial = Namer(namer.taken)
         with _deep_recursion():
             planner = _Planner(kernel, known, trial, thrift)
-        steps = tidy(planner.scopes[0].steps)
-        memory = allocate(steps, thrift.buffers, known.dialect.has_tile_types)
+        steps = tidy(planner.scopes[0].steps, known.dialect)
+        memory = allocate(steps, Sharing(thrift.buffers, known.dialect.has_tile_types, thrift.keeps_apart))
         if memory.size <= device.scratch_bytes:
             namer.taken = trial.taken
             capped = replace(kernel, caps=(*kernel.caps, *planner.transfers.caps))

@@ -7,7 +7,17 @@ from tilex.ir.build import binary
 from tilex.ir.ops import Binary, Bitcast, Broadcast, Cast, Dot, Expr, Reduce, Reshape, Scan, Select, Unary
 from tilex.ir.types import BF16, F16, F32, I32, U32
 from tilex.lower.pipes import casts, choices, maths, scalars, shapes
-from tilex.lower.pipes.native import VECTOR_TYPES, ByRows, Knowledge, computed_in, filled, native, size_of, view
+from tilex.lower.pipes.native import (
+    EXACT_IN_F32,
+    VECTOR_TYPES,
+    ByRows,
+    Knowledge,
+    computed_in,
+    filled,
+    native,
+    size_of,
+    view,
+)
 
 _ROUNDINGS = frozenset({"floor", "ceil", "trunc", "round", "rint"})
 #: What the chip computes in f16 exactly as if it had rounded an f32 result.
@@ -15,7 +25,7 @@ _IN_HALF = frozenset({"add", "sub", "mul", "div", "min", "max", "neg", "abs"})
 _WITH_SCALAR = frozenset({"add", "mul", "min", "max", "shl", "shr"})
 
 
-def _unary(expr: Unary) -> Expr:
+def _unary(expr: Unary, known: Knowledge) -> Expr:
     op, value = expr.op, expr.value
     if op == "neg":
         return build.mul(value, -1)
@@ -23,6 +33,11 @@ def _unary(expr: Unary) -> Expr:
         if op == "abs":
             return build.maximum(value, build.mul(value, -1))
         return build.sub(-1, value) if op == "not" else scalars.counted_bits(op, value)
+    if op in _ROUNDINGS and known.dialect.has_tile_types:
+        # pto-isa's simulator leaves f32 as it is in a conversion to f32, so round through i32.
+        whole = build.cast(native("convert", expr, value, mode=op, dtype=I32), F32)
+        signed = build.select(build.eq(whole, 0), build.mul(value, 0), whole)
+        return build.select(build.lt(build.unary("abs", value), EXACT_IN_F32), signed, value)
     if op in _ROUNDINGS:
         return native("convert", expr, value, mode=op)
     return maths.FUNCTIONS[op](value) if op in maths.FUNCTIONS else native(op, expr, value)
@@ -90,7 +105,7 @@ def lowered(expr: Expr, known: Knowledge) -> Expr | ByRows | None:
         return None
     match expr:
         case Unary():
-            return _unary(expr)
+            return _unary(expr, known)
         case Binary():
             return _binary(expr, known)
         case Select():

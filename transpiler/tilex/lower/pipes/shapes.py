@@ -5,7 +5,7 @@ from itertools import groupby
 
 from tilex.ir import arith, build, views, walk
 from tilex.ir.elements import at, flatten, iotas, unflatten
-from tilex.ir.ops import Broadcast, Dot, Expr, Iota, Reduce, Scan, Take, Transpose
+from tilex.ir.ops import Broadcast, Dot, Expr, Iota, Reduce, Reshape, Scan, Select, Take, Transpose
 from tilex.ir.types import F32, I32, INDEX, Shape
 from tilex.lower.pipes.native import ByRows, Knowledge, Native, filled, native, size_of, view
 from tilex.lower.pipes.plan import BLOCK, GRAIN, is_aligned, round_up
@@ -117,8 +117,12 @@ def stepwise(expr: Reduce | Scan) -> Expr:
 def without_nans(expr: Reduce) -> Expr:
     """The least or greatest element that is a number, or an infinity if none is. The chip would pass a NaN on."""
     op, value = expr.op.removeprefix("arg"), expr.value
-    if value.dtype.is_float:
-        value = build.select(build.eq(value, value), value, arith.identity(op, value.dtype))
+    identity = arith.identity(op, value.dtype)
+    if isinstance(value, Select) and build.constant_of(value.if_false) == identity:
+        chosen = value.if_true
+        value = build.select(value.condition, build.select(build.eq(chosen, chosen), chosen, identity), identity)
+    elif value.dtype.is_float:
+        value = build.select(build.eq(value, value), value, identity)
     return build.reduce(op, value, expr.axis)
 
 
@@ -133,17 +137,38 @@ def position_of_extreme(expr: Reduce, known: Knowledge) -> Expr:
     return build.select(build.lt(first, extent), first, 0) if value.dtype.is_float else first
 
 
+def _leading_part(value: Expr, op: str, known: Knowledge) -> tuple[Expr, Expr] | None:
+    """A tile and a count of at least 1, if the line is that tile up to there and the op's identity beyond."""
+    while isinstance(value, Reshape):
+        value = value.value
+    is_line = isinstance(value, Select) and max(value.shape) == size_of(value)
+    if not (is_line and isinstance(value, Select) and build.constant_of(value.if_false) == arith.identity(op, F32)):
+        return None
+    box, extent = views.box(value.condition, value.shape, known), size_of(value)
+    stop = box.stops[value.shape.index(extent)]
+    if {box.guard, box.rest} != {build.TRUE} or set(box.starts) != {build.ZERO} or not known.proves(build.gt(stop, 0)):
+        return None
+    return build.broadcast(value.if_true, value.shape), known.simplify(build.minimum(stop, extent))
+
+
 def native_reduction(op: str, value: Expr, axis: int, known: Knowledge) -> Expr | None:
     """One instruction, for a tile that holds no NaN."""
     outer, extent, inner = math.prod(value.shape[:axis]), value.shape[axis], math.prod(value.shape[axis + 1 :])
     shape = value.shape[:axis] + value.shape[axis + 1 :]
     if op in _REDUCTIONS and inner == 1 and value.dtype is F32 and (outer == 1 or is_aligned(extent, F32)):
+        if outer == 1 and not known.dialect.has_tile_types and (part := _leading_part(value, op, known)):
+            return Native(_REDUCTIONS[op], part, "across", 1, extent, dtype=F32, shape=shape)
         # A column that is no whole number of blocks is not a tile, so there each result starts a block.
         is_sparse = known.dialect.has_tile_types and outer > 1 and not is_aligned(outer, F32)
         wide = (outer, BLOCK // F32.size) if is_sparse else shape
         result = Native(_REDUCTIONS[op], (value,), "across", outer, extent, dtype=F32, shape=wide)
         return build.reshape(build.take(result, [build.iota(outer), build.ZERO]), shape) if is_sparse else result
-    if op in _REDUCTIONS and outer == 1 and is_aligned(inner, value.dtype):
+    if (
+        op in _REDUCTIONS
+        and outer == 1
+        and is_aligned(inner, value.dtype)
+        and not (known.dialect.has_tile_types and value.dtype is I32)
+    ):
         return Native(_REDUCTIONS[op], (value,), "down", extent, inner, dtype=value.dtype, shape=shape)
     return None
 

@@ -1,12 +1,23 @@
 """Places tiles in UB by when they are alive: streamed ones in queues, the others in slots that they share."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilex.lower.pipes.plan import REPEAT, Branch, Step, Steps, Storage, Touch, Vector, blocks_of, touches
 
 #: A position has eight queue buffers, and each queue takes two.
 MOST_QUEUES = 4
+
+
+@dataclass(frozen=True)
+class Sharing:
+    #: Buffers in each queue; with 0 there are no queues.
+    buffers: int
+    #: Whether only tiles of one type share a slot.
+    by_type: bool
+    #: Whether tiles that different pipes use have different slots.
+    keeps_apart: bool
+    queues: int = MOST_QUEUES
 
 
 @dataclass
@@ -144,22 +155,28 @@ def _encloses(outer: Life, inner: Life) -> bool:
     return False
 
 
-def _queue_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], buffers: int, most: int) -> Slot | None:
+def _queue_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], sharing: Sharing) -> Slot | None:
     life = lives[storage]
     queues = [slot for slot in slots if slot.buffers and slot.position == life.position]
     free = [slot for slot in queues if not any(_held_together(storage, other, lives) for other in slot.storages)]
     # Tiles of one loop overlap their copies best from queues of their own.
     apart = [slot for slot in free if all(lives[other].block is not life.block for other in slot.storages)]
-    if not apart and len(queues) < most:
-        return Slot(life.position, storage.size, buffers)
+    if not apart and len(queues) < sharing.queues:
+        return Slot(life.position, storage.size, sharing.buffers)
     return min(apart or free, key=lambda slot: (slot.size, len(slot.storages)), default=None)
 
 
-def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], by_type: bool) -> Slot:
+def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], sharing: Sharing) -> Slot:
     life = lives[storage]
 
     def kind(item: Storage) -> tuple[object, ...]:
-        return lives[item].position, lives[item].is_mask, (item.dtype, item.count) if by_type else item.size == REPEAT
+        if not sharing.keeps_apart:
+            return lives[item].is_mask, (item.dtype.size, item.count) if sharing.by_type else ()
+        return (
+            lives[item].position,
+            lives[item].is_mask,
+            (item.dtype, item.count) if sharing.by_type else item.size == REPEAT,
+        )
 
     free = [
         slot
@@ -169,26 +186,26 @@ def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], b
         and not any(_overlap(life, lives[other]) for other in slot.storages)
     ]
     closest = min(free, key=lambda slot: (slot.size, slot.storages[0].dtype is not storage.dtype), default=None)
-    return closest or Slot(life.position, storage.size, 0)
+    return closest or Slot(life.position if sharing.keeps_apart else "VECIN", storage.size, 0)
 
 
-def allocate(steps: Steps, buffers: int, by_type: bool) -> Memory:
+def allocate(steps: Steps, sharing: Sharing) -> Memory:
     timeline = _Timeline(steps)
     lives = {storage: timeline.life(storage) for storage in timeline.events}
-    memory = _placed(lives, buffers, MOST_QUEUES, by_type)
+    memory = _placed(lives, sharing)
     # Each queue buffer holds one of a pipe's eight events, and copies outside the queues need one too.
     queues = Counter(slot.position for slot in memory.slots if slot.buffers)
     is_short = any(queues[slot.position] == MOST_QUEUES for slot in memory.slots if not slot.buffers)
-    return _placed(lives, buffers, MOST_QUEUES - 1, by_type) if is_short else memory
+    return _placed(lives, replace(sharing, queues=MOST_QUEUES - 1)) if is_short else memory
 
 
-def _placed(lives: dict[Storage, Life], buffers: int, most_queues: int, by_type: bool) -> Memory:
+def _placed(lives: dict[Storage, Life], sharing: Sharing) -> Memory:
     slots: list[Slot] = []
     slot_of = {}
     for storage in sorted(lives, key=lambda item: (-item.size, lives[item].first)):
-        is_streamed = buffers and lives[storage].handover is not None
-        queue = _queue_for(storage, slots, lives, buffers, most_queues) if is_streamed else None
-        slot = queue or _slot_for(storage, slots, lives, by_type)
+        is_streamed = sharing.buffers and lives[storage].handover is not None
+        queue = _queue_for(storage, slots, lives, sharing) if is_streamed else None
+        slot = queue or _slot_for(storage, slots, lives, sharing)
         slots += [] if slot.storages else [slot]
         slot.storages.append(storage)
         slot_of[storage] = slot

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Expr
+from tilex.lower.pipes.counts import add_counts
 from tilex.lower.pipes.plan import (
     Branch,
+    Dialect,
     Get,
     Let,
     Step,
@@ -100,8 +102,10 @@ def _without_unread(steps: Steps, read: set[Expr]) -> Steps:
     return kept[::-1]
 
 
-def tidy(steps: Steps) -> Steps:
+def tidy(steps: Steps, dialect: Dialect) -> Steps:
     steps = _without_unread(steps, set())
+    if not dialect.has_tile_types:
+        add_counts(steps)
     renamed = _Merger(steps).renamed(steps)
     assert isinstance(renamed, list)
     return renamed

@@ -13,6 +13,7 @@ from tilex.ir.ops import (
     Body,
     Broadcast,
     Carried,
+    Cast,
     Const,
     Expr,
     Load,
@@ -52,7 +53,8 @@ class _Elements(Indexer):
 
 def _is_opaque(tile: Expr) -> bool:
     if isinstance(tile, ELEMENTWISE):
-        return tile.dtype.is_float
+        # Going on through rearranged results would compute each of their elements many times over.
+        return tile.dtype.is_float or any(isinstance(item, Take) and item.value.operands for item in tile.operands)
     return isinstance(tile, Var) or (bool(tile.operands) and not isinstance(tile, SHAPE_OPS))
 
 
@@ -190,12 +192,18 @@ class Values:
                 self.move(result.part(self.scalar(build.mul(position, length)), length), row)
             return result
         with self.each(expr.shape) as coords:
-            if isinstance(expr, ELEMENTWISE):
-                value = build.rebuild(expr, [self.element(item, coords) for item in expr.operands])
-            else:
-                value = self.element(expr, coords)
+            value = self._computed(expr, coords)
             self.emit(Put(result, self.scalar(flatten(coords, expr.shape)), self.scalar(value)))
         return result
+
+    def _computed(self, expr: Expr, coords: Coords) -> Expr:
+        """One element of a tile that does not exist yet, nor does the value that it holds in another type."""
+        if not isinstance(expr, ELEMENTWISE):
+            return self.element(expr, coords)
+        is_holder = isinstance(expr, Cast) and not expr.value.dtype.is_float
+        return build.rebuild(
+            expr, [(self._computed if is_holder else self.element)(item, coords) for item in expr.operands]
+        )
 
     def move(self, result: Tile, source: Tile) -> None:
         self.emit(Vector("move", result, (source.viewed_as(result.dtype),), cols=result.count))
@@ -216,6 +224,8 @@ class Values:
                 sources[0] = self._whole(sources[0])
             self.emit(Vector("move" if isinstance(under, Tile) else "fill", result, (under,), cols=result.count))
         step = Vector(expr.op, result, tuple(sources), expr.mode, expr.rows, expr.cols)
+        if expr.op in ("sum", "largest", "smallest") and len(sources) > 1:
+            step = replace(step, sources=step.sources[:1], valid=self.scalar(expr.inputs[1], "count"))
         if count := self.known.dialect.work(step):
             step = replace(step, work=self.fresh(I32 if expr.op == "gather" else result.dtype, count))
         valid = expr.inputs[1:3] if expr.op == "overlay" else ()

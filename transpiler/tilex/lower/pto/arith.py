@@ -13,7 +13,8 @@ from tilex.ir.ops import Binary, Bitcast, Cast, Compare, Const, Expr, Select, Sy
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, F32, I32, I64, INDEX, DType
 from tilex.lower.interface import Argument
-from tilex.lower.pipes.plan import CORE, CORES
+from tilex.lower.pipes.plan import BLOCK, CORE, CORES
+from tilex.lower.pto.nesting import Nesting
 
 _SIGNLESS = frozenset({"add", "sub", "mul", "and", "or", "xor", "shl"})
 
@@ -44,6 +45,9 @@ class Arith:
         self._arguments = {argument.key: argument for argument in arguments}
         self._done: ChainMap[str, str] = ChainMap()
         self._temporaries = 0
+        self._nesting = Nesting()
+        self._types: dict[str, str] = {}
+        self._sinks: dict[str, str] = {}
 
     def type_of(self, dtype: DType) -> str:
         return "i1" if dtype is BOOL else self._index_type if dtype is INDEX else element_type(dtype)
@@ -65,8 +69,32 @@ class Arith:
         """The result of an op that has no effect. `name` is an identifier that nothing else has."""
         if text not in self._done:
             result = self._done.maps[-1 if in_head else 0][text] = f"%{name}" if name else self.fresh()
-            (self.head if in_head else self.ops).append(Op((result,), text))
+            ops = self.head if in_head else self.ops
+            self._types[result] = "i1" if text.startswith("arith.cmp") else text.split()[-1]
+            for value in self._nesting.note(result, text):
+                self._use_again(value, ops)
+            ops.append(Op((result,), text))
         return self._done[text]
+
+    def _use_again(self, value: str, ops: list[Op]) -> None:
+        """Write the value to a tile that nothing reads, which keeps ptoas from folding it into a longer expression."""
+        kind = self._types[value]
+        if kind in ("index", "i1"):
+            ops.append(
+                Op((self.fresh(),), f"arith.{'extui' if kind == 'i1' else 'index_cast'} {value} : {kind} to i16")
+            )
+            value, kind = ops[-1].results[0], "i16"
+        tile, origin = f"!pto.tile_buf<vec, 1x{BLOCK * 8 // int(kind.lstrip('bfi'))}x{kind}>", self.index(0)
+        if kind not in self._sinks:
+            self._sinks[kind] = self.fresh("unread")
+            self.head.append(Op((self._sinks[kind],), f"pto.alloc_tile : {tile}"))
+        ops.append(Op((), f"pto.tsetval ins({origin}, {value} : index, {kind}) outs({self._sinks[kind]} : {tile})"))
+
+    def settled(self, value: str) -> str:
+        """A value for an op that may cast it."""
+        if self._nesting.is_at_risk(value):
+            self._use_again(value, self.ops)
+        return value
 
     def _constant(self, expr: Const, kind: str) -> str:
         value, dtype = expr.value, expr.dtype
@@ -88,7 +116,7 @@ class Arith:
         """ptoas prints such a constant as a word that C++ lacks, so its bits are made in a way that it cannot fold."""
         bits = int(np.float32(expr.value).view(np.int32))
         cores = self.resized(self.pure("pto.get_block_num", in_head=True), "i64", "i32", True, in_head=True)
-        zero = self.pure(f"arith.shrui {cores}, {self.value(build.const(31, I32))} : i32", in_head=True)
+        zero = self.pure(f"arith.andi {cores}, {self.value(build.const(1 << 30, I32))} : i32", in_head=True)
         word = self.pure(f"arith.ori {zero}, {self.value(build.const(bits, I32))} : i32", in_head=True)
         text = f"arith.bitcast {word} : i32 to f32"
         name = self._done.get(text) or self.pure(
@@ -101,7 +129,7 @@ class Arith:
         expr = build.as_expr(expr)
         if isinstance(expr, Const):
             return self._constant(expr, "index")
-        return self.resized(self.value(expr), self._index_type, "index", True)
+        return self.settled(self.resized(self.value(expr), self._index_type, "index", True))
 
     def resized(
         self, value: str, source: str, kind: str, is_signed: bool, name: str = "", in_head: bool = False
@@ -109,8 +137,12 @@ class Arith:
         if source == kind:
             return value
         if "index" in (source, kind):
-            if not is_signed:
-                value, source = self.resized(value, source, "i64", False, in_head=in_head), "i64"
+            # ptoas cannot print a cast between index and i32 that stands alone, unless it is of an argument.
+            if not is_signed or ("i32" in (source, kind) and not in_head):
+                value = self.resized(value, source, "i64", is_signed, in_head=in_head)
+                if kind != "index":
+                    return self.resized(value, "i64", kind, True, name, in_head)
+                source = "i64"
             op = "index_cast"
         else:
             op = "trunci" if int(kind[1:]) < int(source[1:]) else "extsi" if is_signed else "extui"

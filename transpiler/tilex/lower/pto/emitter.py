@@ -23,7 +23,7 @@ DIALECT = Dialect(
     atomics=frozenset({"add"}),
     work=work_needed,
 )
-_THRIFTS = (Thrift(True, 0), Thrift(False, 0), Thrift(False, 0, stages_sparsely=False))
+_THRIFTS = (Thrift(True, 0), Thrift(False, 0), Thrift(False, 0, keeps_apart=False, stages_sparsely=False))
 
 
 def _parameter(argument: Argument) -> str:
