@@ -41,6 +41,18 @@ def fit(
     A form with another grid is right only if the checker proves it, so a kernel that is not proved may not have one.
     """
     schedule = schedule or SCHEDULES[device.family]
+    if not device.cores:
+        yield from _candidates(kernel, schedule, may_regrid)
+        return
+    # On a few long-running cores, smaller tiles with double buffers beat larger ones without.
+    tried = []
+    for candidate in _candidates(kernel, schedule, may_regrid):
+        tried.append(replace(candidate, stages=1))
+        yield replace(candidate, stages=2)
+    yield from tried
+
+
+def _candidates(kernel: Kernel, schedule: Schedule, may_regrid: bool) -> Iterator[Kernel]:
     seen = set()
     for candidate in attempts(kernel, lambda pinned: _forms(nested(kernel, pinned), schedule.sizing, may_regrid)):
         if (summary := _summary(candidate)) not in seen:
