@@ -92,10 +92,11 @@ class MojoSpeller(Speller):
 
     def special(self, expr: Expr) -> Spelled:
         match expr:
-            case Const(value) if (text := self.literal(expr)) is None:
+            case Const(value) if self.literal(expr) is None:
                 name = f"{'nan' if math.isnan(value) else 'inf'}[{self.dtype(expr.dtype)}]()"
                 return (f"-{name}", PREFIX) if value < 0 else (name, ATOM)
             case Const():
+                text = self.literal(expr)
                 return f"{text}" if expr.dtype in (BOOL, INDEX) else f"{self.type(expr.dtype)}({text})", ATOM
             case Symbol(key):
                 return key, ATOM

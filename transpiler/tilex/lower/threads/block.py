@@ -209,10 +209,9 @@ class Block:
         thread = source = scalars.thread.index
         for axis, coord in zip(held.layout, read.coords, strict=True):
             source = build.add(source, axis.distance_to(coord, thread))
-        element = self.own(held, read.coords)
         if scalars.equal(source, thread):
-            return element
-        if shuffles is None or not all(map(scalars.is_uniform, element.indices)):
+            return self.own(held, read.coords)
+        if shuffles is None or not all(map(scalars.is_uniform, (element := self.own(held, read.coords)).indices)):
             return None
         spans_groups = any(axis.lanes < axis.threads for axis in held.layout)
         if spans_groups and not scalars.equal(build.floordiv(source, SIMD_WIDTH), build.floordiv(thread, SIMD_WIDTH)):

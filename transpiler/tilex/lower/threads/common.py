@@ -22,7 +22,7 @@ class _Namer:
         self.namer = namer
         every = list(plan.statements(code))
         changing = {place.array.name for stmt in every for place in plan.targets(stmt)}
-        self.local = {stmt.array.at() for stmt in every if isinstance(stmt, Declare)}
+        self.local: set[Expr] = {stmt.array.at() for stmt in every if isinstance(stmt, Declare)}
         self.local |= {stmt.counter for stmt in every if isinstance(stmt, Loop)}
         #: The local variables and the size of each expression that is made of integer constants alone.
         self.parts: dict[Expr, tuple[frozenset[Expr], int]] = {}

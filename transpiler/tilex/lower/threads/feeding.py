@@ -67,7 +67,7 @@ class Pipeline:
         for atom, value in scalars.definitions.items():
             if atom.operands[0] in {stmt.target for stmt in loop.body if isinstance(stmt, Compute)}:
                 later.done[atom] = later(value)
-        inner = {stmt.target for stmt in walk.statements(loop.body) if isinstance(stmt, Compute)}
+        inner: set[Expr] = {stmt.target for stmt in walk.statements(loop.body) if isinstance(stmt, Compute)}
         inner |= walk.defined_in(loop.body)
         for load in candidates:
             early = replace(load, access=walk.map_access(load.access, later))

@@ -171,7 +171,7 @@ class Transfer:
         block, nest = self.block, self.nest
         value, mask = block.value_at(op.value, nest), block.resolve(self.mask)
         held = block.hold(op.result) if is_used else None
-        update = Update(op.op, self.place(), value, held and block.own(held, nest.coords), op.loc)
+        update = Update(op.op, self.place(), value, block.own(held, nest.coords) if held else None, op.loc)
         self.touch("write" if is_used or op.op == "exchange" else op.op)
         declare = [Declare(held.array, zeroed=True)] if held else []
         block.step(*declare, *guarded(self.elected, *nest.around(*guarded(mask, *atomics.available(update, block)))))

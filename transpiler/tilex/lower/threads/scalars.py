@@ -64,7 +64,8 @@ class Scalars(Facts):
         self._static: dict[Expr, int] = {}
         #: Which of `THREAD_PLACES` each function of the thread's number is.
         self.places: dict[Poly, str] = {}
-        self._of_thread: dict[Monomial, bool] = {}
+        self._held: dict[Monomial, set[Expr]] = {}
+        self._sums: dict[Poly, Expr] = {}
         super().__init__(replace(kernel, body=()))
         self.threads, self.namer = threads, namer
         #: Variables whose value may differ from one time to another, and the definitions of those that have one.
@@ -173,42 +174,47 @@ class Scalars(Facts):
         return tables if len(tables) == len(exprs) else None
 
     def equal(self, left: Expr, right: Expr) -> bool:
-        difference = self.simplify(build.sub(left, right))
-        tables = None if isinstance(difference, Const) else self.tabulate([difference])
-        return difference == build.ZERO or (tables is not None and not tables[0].any())
+        difference = build.sub(left, right)
+        tables = self.tabulate([difference]) or self.tabulate([self.simplify(difference)])
+        return tables is not None and not tables[0].any()
 
     def expr(self, poly: Poly) -> Expr:
         """The sum as people write an address: what the block shares, then ever finer steps."""
+        if poly not in self._sums:
+            self._sums[poly] = self._sum(poly)
+        result = self._sums[poly]
+        is_renamed = result.name in THREAD_PLACES and result.name != self.places.get(poly, result.name)
+        return replace(result, name=self.places[poly]) if is_renamed else result
 
+    def _sum(self, poly: Poly) -> Expr:
         def key(term: tuple[Monomial, int]) -> tuple[object, ...]:
             monomial, c = term
-            is_fine = any(leaf in self._static for leaf in walk.leaves(*monomial))
+            is_fine = not self._variables(monomial).isdisjoint(self._static)
             size = -abs(c) if is_fine else 0
             return c < 0, not monomial, -len(monomial), is_fine, size, [order(atom) for atom in monomial]
 
         own, rest = poly.partition(self._is_of_thread)
         if len(own.terms) < 2 or not rest:
             own, rest = Poly(0), poly
-        parts = [(build.mul(build.product(m), abs(c)), c > 0) for m, c in sorted(rest.terms.items(), key=key)]
-        if own:
-            is_fine = [
-                c < 0 or not m or (self.is_static(build.product(m)) and c == 1)
-                for m, c in sorted(rest.terms.items(), key=key)
-            ]
-            parts.insert(is_fine.index(True) if True in is_fine else len(parts), (self.expr(own), True))
+        terms = sorted(rest.terms.items(), key=key)
+        parts = [(build.mul(build.product(monomial), abs(c)), c > 0) for monomial, c in terms]
+        if own:  # one addend, which can then have a name
+            finer = (k for k, (m, c) in enumerate(terms) if c < 0 or (c == 1 and all(map(self.is_static, m))) or not m)
+            parts.insert(next(finer, len(parts)), (self.expr(own), True))
         result: Expr = build.ZERO
         for size, is_added in parts:
-            if is_added:
-                result = build.add(result, size)
+            if result == build.ZERO:
+                result = size if is_added else build.unary("neg", size)
             else:
-                result = build.unary("neg", size) if result == build.ZERO else build.sub(result, size)
-        if poly and all(map(self._is_of_thread, poly.terms)):
-            return replace(result, name=self.places.get(poly, THREAD_PLACES[-1])) if result.operands else result
-        return result
+                result = build.add(result, size) if is_added else build.sub(result, size)
+        is_place = result.operands and all(map(self._is_of_thread, poly.terms))
+        return replace(result, name=THREAD_PLACES[-1]) if is_place else result
+
+    def _variables(self, monomial: Monomial) -> set[Expr]:
+        if monomial not in self._held:
+            nodes = walk.postorder(monomial)
+            self._held[monomial] = {node for node in nodes if not isinstance(node, (Const, *ELEMENTWISE))}
+        return self._held[monomial]
 
     def _is_of_thread(self, monomial: Monomial) -> bool:
-        if monomial not in self._of_thread:
-            is_static = bool(self._static) and all(map(self.is_static, monomial))
-            variables = {leaf for leaf in walk.leaves(*monomial) if not isinstance(leaf, Const)}
-            self._of_thread[monomial] = is_static and variables == {self.thread.var}
-        return self._of_thread[monomial]
+        return bool(self._static) and self._variables(monomial) == {self.thread.var}
