@@ -30,12 +30,12 @@ def checked(path, name, launch_file=None, include_dirs=()):
     return check(lifted(path, name, launch_file, include_dirs), language_of(path).device)
 
 
-def edited(path, folder, old, new):
-    """A copy of a file with the first `old` replaced."""
+def edited(path, folder, old, new, count=1):
+    """A copy of a file with the first `count` of `old` replaced."""
     text = path.read_text()
     assert old in text
     copy = folder / path.name
-    copy.write_text(text.replace(old, new, 1))
+    copy.write_text(text.replace(old, new, count))
     return copy
 
 

@@ -246,7 +246,7 @@ def with_known_contents(kernel: Kernel) -> Kernel:
                 size = build.cast(buffer.contents[position or 0], buffer.dtype)
                 # An idle thread never uses what it would have read.
                 if kernel.model is not Model.THREADS or stmt.fill != build.undef(buffer.dtype):
-                    size = known(build.select(stmt.access.mask, size, stmt.fill))
+                    size = known(build.select(known(stmt.access.mask), size, known(stmt.fill)))
                 known.done[stmt.result] = build.broadcast(size, stmt.result.shape)
                 return []
         return [stmt]

@@ -60,6 +60,8 @@ def _data(expr: Expr, args: list[Array]) -> Array:
             return arith.binary(op, args[0], args[1], dtype)
         case ops.Compare(op, _, ops.Const(limit, dtype=DType.INDEX)):  # a limit may lie past the widest storage
             return np.asarray(arith.COMPARISONS[op](args[0], limit))
+        case ops.Compare(op, _, ops.Const(limit)) if expr.left.dtype is INDEX and DType.I64.wrap(int(limit)) != limit:
+            return np.full(args[0].shape, arith.COMPARISONS[op](0, limit))
         case ops.Compare(op):
             with np.errstate(invalid="ignore"):
                 return np.asarray(arith.COMPARISONS[op](*args))

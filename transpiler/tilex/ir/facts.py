@@ -57,6 +57,7 @@ class Facts:
 
     def _forget(self) -> None:
         self._polys: dict[Expr, Poly] = {}
+        self._quotients: dict[tuple[Poly, Poly], tuple[Poly, Poly]] = {}
         self._simplifier = walk.Rewriter(self._simplified_node)
 
     def _learn_launch(self, kernel: Kernel) -> None:
@@ -109,6 +110,7 @@ class Facts:
         interval = self.ranges.bounds(start)[0], self.ranges.bounds(stop)[1] - 1
         self.ranges.define(atom, interval, [value - start, stop - 1 - value], divisor)
         self._polys.pop(atom, None)
+        self._quotients.clear()
 
     def assuming(self, condition: Expr) -> Facts:
         """These facts, for the elements where `condition` holds. Its tiles must have the rank of those asked about."""
@@ -236,6 +238,11 @@ class Facts:
 
     def _division(self, a: Poly, b: Poly) -> tuple[Poly, Poly]:
         """The floor quotient and the remainder, for a positive `b`."""
+        if (a, b) not in self._quotients:
+            self._quotients[a, b] = self._divided(a, b)
+        return self._quotients[a, b]
+
+    def _divided(self, a: Poly, b: Poly) -> tuple[Poly, Poly]:
         whole, rest = self._multiples(a, b)
         if not rest or (self.ranges.nonnegative(rest) and self.ranges.nonnegative(b - 1 - rest)):
             return whole, rest
@@ -456,9 +463,9 @@ class Facts:
                 return build.const(op == "eq", BOOL)
         else:
             op, poly = "ge", self.slack(test)
-            if self.ranges.nonnegative(poly) or self.ranges.nonnegative(-poly - 1):
-                return build.const(self.ranges.nonnegative(poly), BOOL)
-            poly = self._without_low_digit(self._without_lane_quotient(poly))
+            for form in (poly, poly := self._without_low_digit(self._without_lane_quotient(poly))):
+                if self.ranges.nonnegative(form) or self.ranges.nonnegative(-form - 1):
+                    return build.const(self.ranges.nonnegative(form), BOOL)
         lead = max(poly.terms, key=lambda monomial: [order(atom) for atom in monomial])
         if poly.terms[lead] < 0:
             op, poly = ("lt", -poly - 1) if op == "ge" else (op, -poly)

@@ -5,6 +5,7 @@ is observed: compared, divided, widened or used as an address. Where that depend
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, ops, walk
@@ -12,7 +13,7 @@ from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
 from tilex.ir.poly import LAUNCH, Poly, level, order
-from tilex.ir.types import INDEX, DType
+from tilex.ir.types import I64, INDEX, U64, DType
 
 #: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
 SIZE_CAP = 2**31 - 2**22
@@ -72,6 +73,8 @@ class _Converter:
         written = walk.written_buffers(kernel.body)
         self.inputs = {name: buffer for name, buffer in kernel.buffers.items() if name not in written}
         self.addressing = set(walk.postorder(_addresses(kernel.body)))
+        #: The sizes that addresses, masks, ranges and claims depend on. No other argument is ever capped.
+        self.steering = set(walk.symbols([*_steering(kernel.body), *walk.launch_expressions(kernel)]))
         self.unproved: set[_Unproved] = set()
         #: For a machine integer, an `index` value that it equals modulo 2**bits.
         self.congruent: dict[Expr, Expr] = {}
@@ -79,6 +82,7 @@ class _Converter:
         #: The comparisons that hold in the current branch, and how often a value fitted only because of them.
         self.guards: list[Expr] = []
         self.guarded = 0
+        self._under: dict[Expr, Facts] = {}
         self.body = self.block(kernel.body)
 
     def block(self, body: Body) -> Body:
@@ -88,6 +92,7 @@ class _Converter:
         if isinstance(stmt, For):
             start, stop, step = map(self.finished, (stmt.start, stmt.stop, stmt.step))
             self.facts.learn((For(stmt.counter, start, stop, step, ()),))
+            self._under.clear()
         if isinstance(stmt, ops.If):
             test = self.finished(stmt.condition)
             then = self.branch(stmt.then, test)
@@ -95,10 +100,13 @@ class _Converter:
         else:
             stmt = walk.map_bodies(stmt, self.block)
         stmt = walk.map_inputs(stmt, self.finished)
+        if isinstance(stmt, Claim) and build.constant_of(stmt.condition):
+            return []
         if isinstance(stmt, Claim) and stmt.kind == "overflow":
             self.note_claim(stmt.condition)
-        if isinstance(stmt, Load) and stmt.access.buffer in self.inputs:
+        if isinstance(stmt, Load) and stmt.access.buffer in self.inputs and self.inputs[stmt.access.buffer].values:
             self.facts.learn((stmt,), self.inputs)
+            self._under.clear()
         return self.with_plain_address(stmt) if isinstance(stmt, walk.MemoryOp) else [stmt]
 
     def branch(self, body: Body, test: Expr) -> Body:
@@ -131,21 +139,42 @@ class _Converter:
 
     def with_plain_address(self, op: walk.MemoryOp) -> list[Stmt]:
         """Only the elements that the mask lets through need an address that fits; claim that they have one."""
-        claims: list[Stmt] = []
-        plain: dict[Expr, Expr] = {}
-        for widened in _addends(op.access.index):
-            value = self.congruent.get(narrow := widened.value)
-            if value is not None and narrow.dtype.bits >= 32:
-                plain[widened] = value
-                low, high = narrow.dtype.limits
-                fits = build.and_(build.ge(value, low), build.le(value, high))
-                if not self.facts.assuming(op.access.mask).proves(fits):
-                    message = f"the offset into {op.access.buffer} must fit {narrow.dtype}"
-                    claims.append(
-                        Claim(build.implies(op.access.mask, self.facts.simplify(fits)), "overflow", message, loc=op.loc)
-                    )
+        plain = self.plain_addends(op.access.index, through_division=True)
         index = tuple(self.facts.simplify(walk.substitute(item, plain)) for item in op.access.index)
-        return [replace(op, access=replace(op.access, index=index)), *claims]
+        op = replace(op, access=replace(op.access, index=index))
+        claims: list[Stmt] = []
+        for widened, value in plain.items():
+            dtype = widened.operands[0].dtype
+            if (fits := self.left_to_claim(op.access, value, dtype)) != build.TRUE:
+                message = f"the offset into {op.access.buffer} must fit {dtype}"
+                claims.append(Claim(build.implies(op.access.mask, fits), "overflow", message, loc=op.loc))
+        return [op, *claims]
+
+    def plain_addends(self, sums: tuple[Expr, ...], through_division: bool) -> dict[Expr, Expr]:
+        """Each wide machine integer that `sums` are polynomials in, with a value congruent to it."""
+        addends = (cast for cast in _addends(sums, through_division) if cast.value.dtype.bits >= 32)
+        return {cast: self.congruent[cast.value] for cast in addends if cast.value in self.congruent}
+
+    def left_to_claim(self, access: ops.Access, value: Expr, dtype: DType) -> Expr:
+        """What must yet be shown for a part of an offset to fit. The offset's own bounds are checked in any case."""
+        low, high = _limits(dtype)
+        poly, nonnegative = self.facts.poly(value), self.facts.ranges.nonnegative
+        tests = {"low": build.ge(value, low), "high": build.le(value, high)}
+        buffer = self.kernel.buffers[access.buffer]
+        if access.flat and buffer.shape is not None:
+            offset, span = self.facts.poly(access.index[0]), self.facts.poly(buffer.span)
+            for unit in dict.fromkeys((1, buffer.dtype.size)):
+                others = offset * unit - poly
+                if self.facts.ranges.bounds(others)[1] <= -low:
+                    tests.pop("low", None)
+                if nonnegative(others + unit - 1) and nonnegative(span * -unit + high + 1):
+                    tests.pop("high", None)
+                    break
+        if (fits := self.facts.simplify(build.all_of(tests.values()))) == build.TRUE or self.trusting:
+            return build.TRUE
+        if access.mask not in self._under:
+            self._under[access.mask] = self.facts.assuming(access.mask)
+        return build.TRUE if self._under[access.mask].proves(fits) else fits
 
     def loose(self, expr: Expr) -> Expr | None:
         """An `index` value congruent to a machine integer."""
@@ -158,14 +187,14 @@ class _Converter:
     def exact(self, expr: Expr) -> Expr | None:
         """An `index` value equal to a machine integer."""
         if isinstance(expr, Const):
-            return build.const(expr.value)
+            return build.const(expr.value) if expr.value <= I64.limits[1] else None
         value = self.loose(expr)
         if value is None or (self.trusting and expr.dtype.bits >= 32):
             return value
-        low, high = expr.dtype.limits
+        low, high = _limits(expr.dtype)
         poly = self.facts.poly(value)
         fits_above = self.facts.ranges.nonnegative(-poly + high)
-        if not fits_above and expr.dtype.bits >= 32:
+        if not fits_above and expr.dtype.bits >= 32 and self.steering.issuperset(walk.symbols(poly.atoms)):
             self.unproved.add(_Unproved(poly, high))
         if fits_above and self.facts.ranges.nonnegative(poly - low):
             return value
@@ -183,7 +212,7 @@ class _Converter:
             or self.facts.bounds(self.congruent[expr]) == (-math.inf, math.inf)
         ):
             return expr
-        if not self.facts.within(self.congruent[expr], *expr.dtype.limits):
+        if not self.facts.within(self.congruent[expr], *_limits(expr.dtype)):
             return expr
         return build.inherit(build.cast(self.congruent[expr], expr.dtype), expr)
 
@@ -200,6 +229,9 @@ class _Converter:
                 return build.rebuild(expr, values)
             if expr.dtype is INDEX:
                 return expr
+        elif isinstance(expr, Binary) and expr.op == "mod" and expr.dtype is INDEX and _keeps_low_bits(expr.right):
+            plain = self.plain_addends((expr.left,), through_division=False)
+            return build.rebuild(expr, [walk.substitute(expr.left, plain), expr.right])
         return build.rebuild(expr, [self.as_machine(operand) for operand in expr.operands])
 
     def all_exact(self, operands: tuple[Expr, ...]) -> list[Expr] | None:
@@ -223,16 +255,21 @@ class _Converter:
                     return build.binary(op, *known)
                 case Binary("and", _, Const()) | Binary("and", Const()) | Unary("neg" | "not") | ops.Select():
                     return build.rebuild(expr, known)
+                case Binary("rem", _, divisor) if not expr.dtype.is_signed and _keeps_low_bits(divisor):
+                    return build.mod(*known)
                 case ops.Broadcast() | ops.Reshape() | ops.Transpose() | ops.Take():
                     return build.rebuild(expr, known)
                 case Binary() | ops.Reduce("min" | "max") if values := self.all_exact(expr.operands):
                     shifts = isinstance(expr, Binary) and expr.op in ("shl", "shr")
                     if not shifts or self.facts.within(values[1], 0, min(expr.dtype.bits, 32) - 1):
                         return build.rebuild(expr, values)
-        is_data = isinstance(expr, ops.Var | ops.Reduce | ops.Scan) and not self.addressing.isdisjoint(
-            walk.leaves(expr)
+        is_data = isinstance(expr, ops.Var | ops.Reduce | ops.Scan) and any(
+            isinstance(leaf, ops.Var) and leaf in self.addressing for leaf in walk.leaves(expr)
         )
-        return build.cast(expr, INDEX) if is_data else None
+        if not (is_data or expr in self.addressing and isinstance(expr, ops.Reduce | ops.Scan)):
+            return None
+        value = build.cast(expr, INDEX)
+        return value if self.trusting or self.facts.within(value, *_limits(expr.dtype)) else None
 
     def caps_wanted(self) -> list[Expr]:
         """For each value that may not fit, the cap on sizes under which it would."""
@@ -268,12 +305,32 @@ def _is_machine(expr: Expr) -> bool:
     return expr.dtype.is_int and expr.dtype is not INDEX
 
 
+def _limits(dtype: DType) -> tuple[int, int]:
+    """The values of a machine type that an `index` can stand for: outputs hold one in 64 signed bits."""
+    low, high = dtype.limits
+    return low, I64.limits[1] if dtype is U64 else high
+
+
+def _keeps_low_bits(divisor: Expr) -> bool:
+    """Whether a remainder by this is the same however a 32-bit or wider value has wrapped."""
+    number = build.int_of(divisor) or 0
+    return number > 0 and (1 << 30) % number == 0
+
+
+def _steering(body: Body) -> Iterator[Expr]:
+    for stmt in walk.statements(body):
+        if isinstance(stmt, walk.MemoryOp):
+            yield from (*stmt.access.index, stmt.access.mask)
+        else:
+            yield from (expr for expr in walk.inputs(stmt) if not expr.dtype.is_float)
+
+
 def _addresses(body: Body) -> list[Expr]:
     limits = [limit for stmt in walk.statements(body) if isinstance(stmt, For) for limit in (stmt.start, stmt.stop)]
     return [*limits, *(index for op in walk.memory_ops(body) for index in op.access.index)]
 
 
-def _addends(index: tuple[Expr, ...]) -> list[Cast]:
+def _addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
     """The machine integers that an address is a polynomial in."""
     found: dict[Cast, None] = {}
     pending = list(index)
@@ -281,6 +338,8 @@ def _addends(index: tuple[Expr, ...]) -> list[Cast]:
         match expr := pending.pop():
             case Cast(inner) if _is_machine(inner) and inner.operands:
                 found[expr] = None
-            case Binary("add" | "sub" | "mul" | "floordiv") | ops.Broadcast():
+            case Binary("add" | "sub" | "mul") | ops.Broadcast():
+                pending += expr.operands
+            case Binary("floordiv") if through_division:
                 pending += expr.operands
     return list(found)

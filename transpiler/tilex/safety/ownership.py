@@ -54,7 +54,8 @@ class Owners:
             for radix in sorted(radices, key=lambda radix: (-len(radix[0]), -radix[1])):
                 high, low = self._parted(shifted, radix)
                 size = Poly({radix[0]: radix[1]})
-                if low and facts.ranges.nonnegative(low) and facts.ranges.nonnegative(size - 1 - low):
+                narrows = bool(low) or _without_factor(high, radix) != high
+                if narrows and facts.ranges.nonnegative(low) and facts.ranges.nonnegative(size - 1 - low):
                     for side, part in enumerate((high, low)):
                         reduced = _without_factor(part, radix) if part is high else part
                         yield from self._digits(reduced, (*place, poly - shifted, radix, side, reduced == part), facts)

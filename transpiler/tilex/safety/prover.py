@@ -9,6 +9,8 @@ from tilex.ir.errors import Loc
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Binary, Compare, Expr, For, Reduce, Select, While
+from tilex.ir.poly import Poly
+from tilex.ir.ranges import Ranges
 from tilex.ir.types import INDEX
 from tilex.safety import smt
 from tilex.safety.encoding import Encoder, Instance
@@ -23,6 +25,7 @@ FIRST, SECOND = Instance("first"), Instance("second")
 #: States a fault to an encoder, and returns the integers that a witness should show.
 Question = Callable[[Encoder], Mapping[str, list[Term]]]
 _MAX_CASE_DEPTH = 3
+_ORDERINGS = ("lt", "le", "gt", "ge")
 
 
 @dataclass(frozen=True)
@@ -110,13 +113,13 @@ class Prover:
         #: Whether no two elements of a strided buffer share an address, by its name.
         self.distinct_layouts: dict[str, bool] = {}
         self._studied: set[Site] = set()
-        self._local: dict[tuple[Expr, ...], Facts] = {}
+        self._local: dict[tuple[Compare, ...], Facts] = {}
+        self._ranges: dict[tuple[Compare, ...], Ranges] = {}
         self._answers: dict[tuple[Frames, Expr, Expr], Doubt | None] = {}
 
     def facts_at(self, frames: Frames, given: Expr = build.TRUE) -> Facts:
         """The facts inside `frames`, for the elements where the pointwise tile `given` holds."""
-        parts = [part for holds in (*(f.condition for f in frames), given) for part in build.conjuncts(holds)]
-        key = tuple(part for part in parts if isinstance(part, Compare) and part.left.dtype is INDEX)
+        key = _comparisons(frames, given)
         if key not in self._local:
             self._local[key] = self.facts.assuming(build.all_of(key))
         return self._local[key]
@@ -132,7 +135,7 @@ class Prover:
         if (lanes := self.lanes.value(goal)) is not None and (lanes | ~self.lanes.possible(given)).all():
             return True
         if isinstance(goal, Compare):
-            return goal.left.dtype is INDEX and self.facts_at(frames, given).proves(goal)
+            return goal.left.dtype is INDEX and self._compares(frames, goal, given)
         if depth >= _MAX_CASE_DEPTH:
             return False
 
@@ -147,6 +150,24 @@ class Prover:
             case Reduce("and", inner):
                 return self.plainly_holds(frames, self.facts.pointwise(inner), build.TRUE, depth + 1)
         return False
+
+    def _compares(self, frames: Frames, goal: Compare, given: Expr) -> bool:
+        """First with the normal forms that hold everywhere, since working them out anew for a mask is slow."""
+        known, facts = _comparisons(frames, given), self.facts
+        if known and goal.op in _ORDERINGS:
+            slack = facts.slack(goal)
+            slacks = [facts.slack(test) for test in known if test.op in _ORDERINGS]
+            if any(facts.ranges.bounds(slack - other)[0] >= 0 for other in (Poly(0), *slacks)):
+                return True
+            if known not in self._ranges or len(facts.ranges.definitions) > len(self._ranges[known].definitions):
+                self._ranges[known] = facts.ranges.copy()
+                for other in slacks:
+                    self._ranges[known].assume(other)
+            if self._ranges[known].nonnegative(slack):
+                return True
+        elif known and facts.proves(goal):
+            return True
+        return self.facts_at(frames, given).proves(goal)
 
     def doubt(self, frames: Frames, goal: Expr, given: Expr = build.TRUE, shown: Expr | None = None) -> Doubt | None:
         """None if `given` implies `goal` for every element. A witness has the value of `shown` as its index."""
@@ -196,6 +217,11 @@ class Prover:
         self._studied.discard(site)
         for var in walk.loop_variables(site.stmt):
             self.invariants.pop(var, None)
+
+
+def _comparisons(frames: Frames, given: Expr) -> tuple[Compare, ...]:
+    parts = (part for holds in (*(f.condition for f in frames), given) for part in build.conjuncts(holds))
+    return tuple(part for part in parts if isinstance(part, Compare) and part.left.dtype is INDEX)
 
 
 def _violation(frames: Frames, goal: Expr, given: Expr = build.TRUE, shown: Expr | None = None) -> Question:

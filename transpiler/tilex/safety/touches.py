@@ -1,25 +1,27 @@
 """Accesses in one form: pointwise, with a thread axis where there are threads, and one element of the buffer each."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
 
 from tilex.ir import build
 from tilex.ir.elements import Indexer, iotas
-from tilex.ir.kernel import Buffer, Model
+from tilex.ir.kernel import Buffer, Model, Space
 from tilex.ir.ops import Atomic, Broadcast, Expr, Load, Store
 from tilex.ir.walk import MemoryOp
 from tilex.safety.encoding import offset_of
 from tilex.safety.prover import Prover
+from tilex.safety.reshaping import suggested_shape
 from tilex.safety.sites import Site
 
 _MAX_ORDERED_AXES = 6
 
 
 class Touch:
-    def __init__(self, prover: Prover, site: Site, stmt: MemoryOp, indexer: Indexer) -> None:
+    def __init__(self, prover: Prover, site: Site, stmt: MemoryOp, indexer: Indexer, buffer: Buffer) -> None:
         self.site, self.stmt, self.access = site, stmt, stmt.access
-        self.buffer = prover.kernel.buffers[self.access.buffer]
+        self.buffer = buffer
         self._prover, self._indexer = prover, indexer
         #: The buffer's elements that one value covers. More than one add a last axis to `shape`.
         self.width = -(-self.access.dtype.size // self.buffer.dtype.size)
@@ -70,6 +72,15 @@ class Touch:
         fits = build.all_of(map(in_range, self.split, self.buffer.extents))
         return None if self.access.flat and self._prover.doubt(self.site.frames, fits, self.mask) else self.split
 
+    @cached_property
+    def plainly_inside(self) -> bool:
+        """Whether each index of `split` is within its extent, as far as can be seen without the solver."""
+        fits = build.all_of(map(in_range, self.split, self.buffer.extents)) if self.split else build.FALSE
+        return self._prover.plainly_holds(self.site.frames, fits, self.mask)
+
+    def in_buffer(self, buffer: Buffer) -> "Touch":
+        return Touch(self._prover, self.site, self.stmt, self._indexer, buffer)
+
 
 def in_range(index: Expr, extent: Expr) -> Expr:
     return build.and_(build.ge(index, 0), build.lt(index, extent))
@@ -99,6 +110,25 @@ def has_distinct_elements(prover: Prover, buffer: Buffer) -> bool:
 
 
 def all_touches(prover: Prover) -> list[Touch]:
-    indexer = Indexer()
-    sites = prover.program.sites
-    return [Touch(prover, site, site.stmt, indexer) for site in sites if isinstance(site.stmt, MemoryOp)]
+    indexer, buffers = Indexer(), prover.kernel.buffers
+    by_buffer: dict[str, list[Touch]] = {}
+    for site in prover.program.sites:
+        if isinstance(op := site.stmt, MemoryOp):
+            name = op.access.buffer
+            by_buffer.setdefault(name, []).append(Touch(prover, site, op, indexer, buffers[name]))
+    touches = (touch for group in by_buffer.values() for touch in _in_the_best_shape(prover, group))
+    return sorted(touches, key=lambda touch: touch.site.position)
+
+
+def _in_the_best_shape(prover: Prover, touches: list[Touch]) -> list[Touch]:
+    """One buffer's touches, in the shape that their offsets suggest if that suits them better than its own."""
+    buffer = touches[0].buffer
+    if buffer.space is not Space.GLOBAL or buffer.absent or not all(touch.access.flat for touch in touches):
+        return touches
+    shape = suggested_shape(prover.facts, buffer, [touch.offset for touch in touches])
+    if shape is None or shape == buffer.shape:
+        return touches
+    reshaped = replace(buffer, shape=shape)
+    others = [touch.in_buffer(reshaped) for touch in touches]
+    own, suggested = (group[0].plainly_inside + group[-1].plainly_inside for group in (touches, others))
+    return others if suggested > own or len(buffer.extents) == 1 else touches

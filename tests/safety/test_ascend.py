@@ -1,0 +1,104 @@
+"""The rules of pipes, queues and on-chip memory."""
+
+import re
+import tomllib
+
+import pytest
+from ascend_support import MODEL_KERNELS, STYLES, TESTS, checked, line_of, raised, written
+
+from tilex.ir.errors import TilexError
+from tilex.ir.launch import Launch, read_launches
+
+CASES = TESTS / "cases" / "ascendc"
+EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())
+RULES = MODEL_KERNELS / "rules.cpp"
+EXPLICIT = "// tilex: explicit-sync\n"
+#: Rules on which the checker differs from the CPU model, and what it says. Some have no access, so nothing can go wrong.
+DIFFERENT = {}
+
+
+def faults(report):
+    assert report.verdict.value == "unsafe", report.findings
+    return [(finding.kind, finding.loc.line) for finding in report.findings if finding.severity == "error"]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_case(name):
+    launch = read_launches(CASES / f"{name}.toml")[name]
+    assert not raised(checked(CASES / f"{name}_good.cpp", name, launch)).locals
+    found = faults(checked(CASES / f"{name}_bad.cpp", name, launch))
+    assert any(kind in EXPECTED[name]["kinds"] and line in EXPECTED[name]["lines"] for kind, line in found)
+
+
+def model_rules(explicit_only=False):
+    for number, line in enumerate(RULES.read_text().splitlines(), 1):
+        if entry := re.search(r"void (\w+)_rules", line):
+            core = entry[1]
+        case = re.match(r" +case (\d+):.*?(?:// (explicit )?(\w+))?$", line)
+        if case and core != "mixed" and (case[2] or not explicit_only):
+            yield pytest.param(core, int(case[1]), case[3], number, id=f"{core}{case[1]}")
+
+
+def rule_report(path, core, rule):
+    buffers = {"x": "f32[1024]" if core == "vector" else "f16[2048]", "y": "f32[1024]"}
+    return checked(path, f"{core}_rules", Launch(grid=[2], buffers=buffers, bind={"rule": rule}))
+
+
+@pytest.fixture(scope="module")
+def explicit_rules(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("rules"), RULES.read_text() + EXPLICIT)
+
+
+@pytest.mark.parametrize(("core", "rule", "kind", "line"), list(model_rules()))
+def test_agrees_with_the_cpu_model(explicit_rules, core, rule, kind, line):
+    wanted = DIFFERENT.get((core, rule), kind or "safe")
+    if wanted == "refused":
+        with pytest.raises(TilexError) as caught:
+            rule_report(explicit_rules, core, rule)
+        assert caught.value.loc.line == line
+    elif wanted in ("safe", "unknown"):
+        assert rule_report(explicit_rules, core, rule).verdict.value == wanted
+    else:
+        assert (wanted, line) in faults(rule_report(explicit_rules, core, rule))
+
+
+@pytest.mark.parametrize(("core", "rule", "kind", "line"), list(model_rules(explicit_only=True)))
+def test_the_compiler_orders_some_pipes_itself(core, rule, kind, line):
+    assert rule_report(RULES, core, rule).verdict.value == "safe"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "kind"),
+    [
+        # The second trip takes the first one's buffer.
+        ("toggled_buffers", "first ? ping.Get<float>() : pong.Get<float>()", "ping.Get<float>()", "sync"),
+        ("halves_by_parity", "if (i >= 2) Wait", "if (i >= 3) Wait", "sync"),
+        ("halves_by_parity", "if (i >= 2) Wait", "if (i >= 1) Wait", "sync"),
+        # With one tile, the second flag is never set.
+        ("halves_by_parity", "if (tiles > 1) Wait", "Wait", "sync"),
+        # A core with no tiles has still fetched one.
+        ("fetches_ahead", "if (GetBlockIdx() < tiles) op.CopyIn(GetBlockIdx());", "op.CopyIn(0);", "sync"),
+        ("fetches_ahead", "(inQueue, 2, TILE * sizeof(T))", "(inQueue, 1, TILE * sizeof(T))", "sync"),
+        ("finishes_behind", "Stages<float, 2>", "Stages<float, 1>", "sync"),
+        ("finishes_behind", "op.Finish(tiles - 1);", "", "sync"),
+        # The third trip finds no free buffer.
+        ("registered_tiling", "    inQueue.FreeTensor(x);", "", "sync"),
+        ("registered_tiling", "    Map(y, x, Count(tile));", "inQueue.FreeTensor(x); Map(y, x, Count(tile));", "sync"),
+        ("registered_tiling", "Map(y, x, Count(tile));", "Map(y, x, Count(tile) / 8 * 8);", "uninit"),
+        ("shared_queue", "(queue, 2, tile * 4)", "(queue, 2, tile * 800)", "capacity"),
+        ("shared_queue", "(results, 1, tile * 4)", "(results, 1, tile * 2)", "bounds"),
+        ("gathered_sums", "sums.SetValue(row, total);", "ends.out.SetValue(first + row, total);", "race"),
+    ],
+)
+def test_a_broken_kernel_is_unsafe(tmp_path, name, old, new, kind):
+    text = STYLES.read_text()
+    assert old in text
+    launch = read_launches(STYLES.with_name("styles.cpp.toml"))[name]
+    assert kind in dict(faults(checked(written(tmp_path, text.replace(old, new)), name, launch)))
+
+
+def test_a_hazard_names_both_accesses(tmp_path):
+    path = written(tmp_path, STYLES.read_text() + EXPLICIT)
+    report = checked(path, "shared_queue", read_launches(STYLES.with_name("styles.cpp.toml"))["shared_queue"])
+    assert faults(report) == [("sync", line_of(path, "Adds(sum, sum"))]
+    assert report.findings[0].other.line == line_of(path, "Add(sum, a, b")
