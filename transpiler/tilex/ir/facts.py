@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import copy
 import math
+from functools import lru_cache
 
 from tilex.ir import build, walk
+from tilex.ir.arith import INT_OPS
 from tilex.ir.elements import Indexer, iotas
 from tilex.ir.kernel import Buffer, Kernel
 from tilex.ir.ops import (
@@ -244,13 +246,13 @@ class Facts:
 
     def _divided(self, a: Poly, b: Poly) -> tuple[Poly, Poly]:
         whole, rest = self._multiples(a, b)
-        if not rest or (self.ranges.nonnegative(rest) and self.ranges.nonnegative(b - 1 - rest)):
+        if not rest or (self._never_negative(rest) and self._never_negative(b - 1 - rest)):
             return whole, rest
         if (number := b.constant) and list(rest.terms.values()) != [1]:
             shared = {math.gcd(self.ranges.divisor(Poly({m: c})), number) for m, c in rest.terms.items() if m}
             for factor in sorted(shared - {1}, reverse=True):
                 high, low = self._multiples(rest, Poly(factor))
-                if self.ranges.nonnegative(low) and self.ranges.nonnegative(-low + (factor - 1)):
+                if self._never_negative(low) and self._never_negative(-low + (factor - 1)):
                     quotient, remainder = self._division(high, Poly(number // factor))
                     return whole + quotient, self._recombined(remainder * factor + low)
         remainder = self._division_atom("mod", rest, b)
@@ -263,6 +265,15 @@ class Facts:
                 quotient, remainder = self._division(top, b)
                 return whole + self._division(quotient, Poly(bottom.constant // number))[1], remainder
         return whole + self._division_atom("floordiv", rest, b), remainder
+
+    def _never_negative(self, poly: Poly) -> bool:
+        """Spares the search where a function of the lanes alone is negative at the first or last of them."""
+        corners = {atom: _at_corners(atom) for atom in poly.atoms}
+        if all(corners.values()) and self.ranges.bounds(poly)[0] < 0:
+            for k in (0, 1):
+                if sum(c * math.prod(corners[atom][k] for atom in m) for m, c in poly.terms.items()) < 0:
+                    return False
+        return self.ranges.nonnegative(poly)
 
     def _multiples(self, a: Poly, b: Poly) -> tuple[Poly, Poly]:
         """`q` and `r` with `a == q * b + r`, where `q` takes every term that `b` is known to divide."""
@@ -307,7 +318,7 @@ class Facts:
             exact = b.constant and self.ranges.divisor(a) % b.offset == 0
             ends = [_floor(end, max(size, 1)) for end in (low, high) for size in (least, most)]
             if self.ranges.nonnegative(a):
-                ends = [max(end, self.ranges.nonnegative(a - b)) for end in ends]
+                ends = [max(end, self._never_negative(a - b)) for end in ends]
             facts = [a - value * b, value * b + (0 if exact else b - 1) - a, *self._cancelled(a, b, value)]
             self.ranges.define(atom, (min(ends), max(ends)), facts, self.ranges.divisor(a) // b.offset if exact else 1)
         return self._equal.get(atom, value)
@@ -436,7 +447,9 @@ class Facts:
 
     def _simplified_node(self, expr: Expr) -> Expr:
         result = expr
-        if expr.dtype is INDEX and not isinstance(expr, Const):
+        if isinstance(expr, Broadcast) and expr.dtype is BOOL:  # a test whose operands have just become narrower
+            result = self._simplified_node(expr.value)
+        elif expr.dtype is INDEX and not isinstance(expr, Const):
             if expr.name and not expr.operands:
                 self._names.setdefault(expr, expr.name)
             result = self.expr(self.poly(expr))
@@ -517,6 +530,21 @@ class Facts:
         lead = max(stride.terms, key=len)
         quotient = poly.divide(lead, stride.terms[lead])[0]
         return quotient, poly - quotient * stride
+
+
+@lru_cache(maxsize=1 << 14)
+def _at_corners(atom: Expr) -> tuple[int, ...]:
+    """The first and last elements of a tile that is arithmetic on `Iota`s and constants; else nothing."""
+    match atom:
+        case Const(value):
+            return int(value), int(value)
+        case Iota(axis):
+            return 0, atom.shape[axis] - 1
+        case Binary("add" | "sub" | "mul" | "floordiv" | "mod" as op, left, right) if atom.dtype is INDEX:
+            pairs = list(zip(_at_corners(left), _at_corners(right), strict=False))
+            if op in ("add", "sub", "mul") or all(b > 0 for _, b in pairs):
+                return tuple(INT_OPS[op](a, b) for a, b in pairs)
+    return ()
 
 
 def _is(expr: Expr, op: str) -> bool:

@@ -66,8 +66,8 @@ def _parts(body: Body) -> list[_Part] | None:
 
 
 class _Grid:
-    def __init__(self, kernel: Kernel, parts: list[_Part]) -> None:
-        self.kernel, self.parts = kernel, parts
+    def __init__(self, kernel: Kernel, parts: list[_Part], *, for_loops: bool = False) -> None:
+        self.kernel, self.parts, self.for_loops = kernel, parts, for_loops
         self.facts = NestFacts(replace(kernel, body=()))
         self.took_a_loop = False
 
@@ -90,7 +90,10 @@ class _Grid:
             )
             parts = wider
         parts = [replace(p, domain=replace(p.domain, guard=without_implied(p.domain.guard, self.facts))) for p in parts]
-        if not all(self._is_regular(part, number) for part in parts) or self._extent(parts, number) is None:
+        if (
+            not all(self._is_regular(part, number, took_a_loop) for part in parts)
+            or self._extent(parts, number) is None
+        ):
             return False
         self.parts, self.took_a_loop = parts, self.took_a_loop or took_a_loop
         return True
@@ -102,14 +105,14 @@ class _Grid:
             options.append({})
             for low, high, ratio in merge_candidates(domain.axes, (*domain.values, domain.guard), self.facts):
                 other = high if own == low else low
-                if own in (low, high) and other not in part.spans.values():
-                    if wider := merged(domain, low, high, ratio, self.facts):
-                        spans = {**part.spans, number: wider.axes[-1]}
-                        options[-1].setdefault((own == low, ratio), replace(part, domain=wider, spans=spans))
+                applies = own in (low, high) and other not in part.spans.values()
+                if applies and (wider := merged(domain, low, high, ratio, self.facts)):
+                    spans = {**part.spans, number: wider.axes[-1]}
+                    options[-1].setdefault((own == low, ratio), replace(part, domain=wider, spans=spans))
         common = next((key for key in options[0] if all(key in own for own in options)), None)
         return None if common is None else [own[common] for own in options]
 
-    def _is_regular(self, part: _Part, number: int) -> bool:
+    def _is_regular(self, part: _Part, number: int, took_a_loop: bool) -> bool:
         """Whether neighbouring points lie a fixed distance apart in every buffer, and loop equally far."""
         item, domain = part.spans[number], part.domain
         if not isinstance(part.source, Sweep):
@@ -120,7 +123,11 @@ class _Grid:
             test for guard in (domain.guard, *guards) for test in build.conjuncts(guard) if nest.is_positional(test)
         ]
         atoms = [atom for index in nest.index_roots([*indices, *tests]) for atom in self.facts.poly(index).atoms]
-        return item.step > 1 or self.took_a_loop or not any(atom != item and item in free_axes(atom) for atom in atoms)
+        return (
+            item.step > 1
+            or (took_a_loop and self.for_loops)
+            or not any(atom != item and item in free_axes(atom) for atom in atoms)
+        )
 
     def _extent(self, parts: Sequence[_Part], number: int) -> Expr | None:
         """Where the freed axis ends, if the host can compute that."""
@@ -203,7 +210,7 @@ def loops_as_blocks(kernel: Kernel) -> Kernel | None:
     if parts and len(parts) > 1 and len(kernel.blocks) == 1 and (whole := _as_one_range(kernel, parts)):
         return whole
     for number in range(len(kernel.blocks)) if parts else ():
-        grid = _Grid(kernel, parts or [])
+        grid = _Grid(kernel, parts or [], for_loops=True)
         if _uses(kernel, number) and grid.free(number) and grid.took_a_loop:
             return grid.cut({number: min(part.spans[number].step for part in grid.parts)})
     return None
@@ -224,6 +231,6 @@ class Regridder:
         shares = []
         for part in self.grid.parts:
             axes = self.grid.facts.ordered(part.domain.axes, part.domain.values)
-            sizes = sizing.sizes(axes, 1, part.domain.values)
+            sizes = sizing.sizes(axes, (), part.domain.values)
             shares.append({number: sizes[item] for number, item in part.spans.items()})
         return self.grid.cut({number: min(share[number] for share in shares) for number in self.freed})

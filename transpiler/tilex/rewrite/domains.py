@@ -38,10 +38,10 @@ class Domain:
 def tidy(domain: Domain, facts: NestFacts, inner: Callable[[Expr], Expr] = lambda value: value) -> Domain:
     """`inner` normalises the values, once the axes are as fine as they need to be."""
     domain = refined(domain, facts)
-    for _ in range(3):
+    for _ in range(4):
         before = replace(domain, values=tuple(map(inner, domain.values)))
-        domain = refined(before, facts)
-        if domain.axes == before.axes:
+        domain = refined(before.simplified(facts), facts)
+        if domain == before:
             break
     domain = replace(domain, guard=without_implied(domain.guard, facts))
     while (fewer := next(_merges(domain, facts), None)) is not None:
@@ -52,7 +52,8 @@ def tidy(domain: Domain, facts: NestFacts, inner: Callable[[Expr], Expr] = lambd
 
 def refined(domain: Domain, facts: NestFacts) -> Domain:
     while True:
-        domain = solved(domain, facts).simplified(facts)
+        domain = solved(domain, facts)
+        domain = replace(domain, values=tuple(map(facts.simplify, domain.values)))
         found = split_point(domain.axes, (*domain.values, domain.guard), facts)
         if found is None:
             return domain
@@ -289,7 +290,8 @@ def united(first: Domain, second: Domain, facts: NestFacts, *, disjoint: bool) -
     others = tuple(map(nest.substitution(rename), second.values))
     for values, guard, rivals in ((first.values, guards[1], others), (others, guards[0], first.values)):
         simplify = facts.given(guard).simplify
-        if all(simplify(a) == simplify(b) for a, b in zip(values, rivals, strict=True)):
+        forms = [[simplify(nest.canonical(value)) for value in side] for side in (values, rivals)]
+        if forms[0] == forms[1]:
             hull = _hull(guards[0], guards[1], facts, disjoint)
             return None if hull is None else Domain(first.axes, hull, values)
     return None

@@ -23,6 +23,18 @@ class _Term:
     unit: str = ""
 
 
+def _beyond(more: Expr, less: Expr) -> Expr | None:
+    """What one sum has that another lacks, if it has all of the other."""
+    terms = nest.terms_of("add", more)
+    if more.dtype is INDEX or not nest.reads([less]):
+        return None
+    for term in nest.terms_of("add", less):
+        if term not in terms:
+            return None
+        terms.remove(term)
+    return reduce(build.add, terms) if terms else None
+
+
 class Normaliser:
     def __init__(self, facts: NestFacts) -> None:
         self.facts = facts
@@ -40,6 +52,8 @@ class Normaliser:
                 return self._combined(op, self._folds(op, _Term(axes, self(guard), value, unit)), expr)
             case Binary(op) if op in ops.ASSOCIATIVE and expr.dtype not in (INDEX, BOOL):
                 return self._sum(op, expr)
+            case ops.Select(test, Binary("add") as more, less) if extra := _beyond(more, less):
+                return self(build.add(less, build.select(test, extra, 0)))
             case Take(Stack(options), (which,)) if not options[0].shape:
                 return self._picked([self(option) for option in options], self(which))
         return build.rebuild(expr, [self(operand) for operand in expr.operands])
@@ -58,7 +72,7 @@ class Normaliser:
         leaves = nest.terms_of(op, expr)
         normal = [self(leaf) for leaf in leaves]
         if len(normal) > 2 or any(
-            isinstance(leaf, Fold | Take) or leaf.operands and nest.reads([leaf]) for leaf in normal
+            isinstance(leaf, Fold | Take) or (leaf.operands and nest.reads([leaf])) for leaf in normal
         ):
             flat = [part for leaf in normal for part in nest.terms_of(op, leaf)]
             terms = self._rolled([_Term((), build.TRUE, part) for part in flat])
@@ -94,6 +108,10 @@ class Normaliser:
                 own = nest.rebound(part, tuple(nest.axis(item.extent, item.step) for item in part.axes))
                 assert isinstance(own, Fold)
                 yield _Term(own.axes, build.and_(guard, own.guard), own.value, own.unit)
+            elif isinstance(part, ops.Select) and op == "add" and (extra := _beyond(part.if_true, part.if_false)):
+                yield from self._terms(
+                    op, guard, build.add(part.if_false, build.select(part.condition, extra, 0)), axes
+                )
             elif isinstance(part, Take) and isinstance(part.value, Stack) and (picked := self(part)) != part:
                 yield from self._terms(op, guard, picked, axes)
             elif part != neutral or (part.dtype.is_float and op in ("min", "max") and nest.is_static(axes)):
@@ -173,7 +191,7 @@ class Normaliser:
             return None
         domains = [Domain(part.axes, part.guard, (part.value,)) for part in (first, second)]
         both = united(domains[0], domains[1], self.facts, disjoint=op not in ("min", "max", "and", "or"))
-        return both and build.inherit(self._fold(op, both, first.unit), first)
+        return build.inherit(self._fold(op, both, first.unit), first) if both else None
 
     def _combined(self, op: str, parts: list[Expr], old: Expr) -> Expr:
         parts = self._joined(op, parts)

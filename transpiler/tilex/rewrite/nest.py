@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tilex.ir import arith, build, walk
 from tilex.ir.facts import Facts
@@ -252,6 +253,27 @@ def rebound(binder: Fold | Tile, axes: Axes) -> Expr:
     return replace(binder, axes=axes).with_operands(tuple(map(rename, binder.operands)))
 
 
+@cache
+def placeholder(key: object, extent: int | None) -> Axis:
+    """The one axis that stands for any other in this place, so that expressions can be compared."""
+    return axis(extent)
+
+
+def canonical(expr: Expr) -> Expr:
+    """Equal for expressions that differ only in the names of their bound axes. It serves for nothing else."""
+    depths: dict[Expr, int] = {}
+
+    def rule(node: Expr) -> Expr:
+        depth = max((depths.get(operand, 0) for operand in node.operands), default=0)
+        if isinstance(node, Fold | Tile):
+            depth += 1
+            node = rebound(node, tuple(placeholder((depth, k), item.extent) for k, item in enumerate(node.axes)))
+        depths[node] = depth
+        return node
+
+    return walk.Rewriter(rule)(expr)
+
+
 def terms_of(op: str, expr: Expr) -> list[Expr]:
     """The operands of a tree of one associative op, left to right. A subtree that occurs twice stays whole."""
     found, pending, seen = [], [expr], set()
@@ -283,7 +305,7 @@ def index_roots(roots: Iterable[Expr]) -> list[Expr]:
     """The `index` expressions that vary with an axis and that no other is a polynomial in; addresses first."""
     roots = list(roots)
     nodes = list(walk.postorder(roots))
-    users = [node for node in nodes if isinstance(node, Read)]
+    users: list[Expr] = [node for node in nodes if isinstance(node, Read)]
     users.sort(key=lambda node: node not in roots)
     users += [node for node in nodes if not isinstance(node, Read) and not _is_polynomial(node)]
     operands = (*(operand for user in users for operand in user.operands), *roots)
@@ -325,19 +347,34 @@ class NestFacts(Facts):
         return super()._simplified_node(expr)
 
     def _comparison(self, test: Compare) -> Expr:
-        """A bound by a minimum is a bound by each side."""
-        if test.op not in ("eq", "ne") and free_axes(test):
-            slack = self.slack(test)
-            for atom in slack.atoms:
-                if isinstance(atom, Select) and (part := slack.linear_in(atom)):
-                    arms = [self.simplify(build.ge(self.expr(self.poly(arm) * part[0] + part[1]), 0)) for arm in atom.operands[1:]]
-                    if build.FALSE in arms:
-                        chosen = atom.condition if arms[1] == build.FALSE else build.not_(atom.condition)
-                        return self.simplify(build.and_(chosen, arms[arms[0] == build.FALSE]))
-                linear = slack.linear_in(atom) if isinstance(atom, Binary) and atom.op in ("min", "max") else None
-                if linear and isinstance(atom, Binary) and (linear[0] > 0) == (atom.op == "min"):
-                    sides = (self.expr(self.poly(side) * linear[0] + linear[1]) for side in atom.operands)
-                    return build.all_of(self.simplify(build.ge(side, 0)) for side in sides)
+        """A bound by a minimum is a bound by each side, and a bound by a choice may come down to its condition."""
+        difference = self.poly(test.left) - self.poly(test.right)
+        choices = [
+            atom for atom in difference.atoms if isinstance(atom, Select) or getattr(atom, "op", "") in ("min", "max")
+        ]
+        if choices and test.op in ("eq", "ne"):
+            for side in (difference, -difference):
+                if self.ranges.nonnegative(side):
+                    return self.simplify(build.compare("le" if test.op == "eq" else "gt", self.expr(side), 0))
+        for atom in choices if test.op not in ("eq", "ne") else ():
+            linear = (
+                None
+                if isinstance(atom, Fold) or atom.shape or len(atom.operands) < 2
+                else self.slack(test).linear_in(atom)
+            )
+            if linear is None:
+                continue
+            arms = [
+                self.simplify(build.ge(self.expr(self.poly(arm) * linear[0] + linear[1]), 0))
+                for arm in atom.operands[-2:]
+            ]
+            if isinstance(atom, Binary) and (linear[0] > 0) == (atom.op == "min"):
+                return build.all_of(arms)
+            if build.FALSE in arms:
+                either = build.select(atom.condition, *arms) if isinstance(atom, Select) else build.or_(*arms)
+                return self.simplify(
+                    build.and_(build.not_(either.condition), arms[1]) if isinstance(either, Select) else either
+                )
         return super()._comparison(test)
 
     def learn_loop(self, loop: Stmt) -> None:

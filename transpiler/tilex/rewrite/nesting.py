@@ -1,8 +1,9 @@
 """Puts a sequential kernel in the nest form. Loads become reads, stores become sweeps, and loops become axes."""
 
 from collections.abc import Collection
-from dataclasses import replace
-from itertools import combinations
+from dataclasses import dataclass, replace
+from itertools import combinations, groupby
+from typing import TypeGuard
 
 from tilex.ir import build, ops, walk
 from tilex.ir.kernel import Kernel, Space
@@ -11,10 +12,10 @@ from tilex.ir.poly import BLOCK, level
 from tilex.rewrite import nest
 from tilex.rewrite.addresses import Splitter
 from tilex.rewrite.carried import relaid
-from tilex.rewrite.domains import Domain, refined, solved
+from tilex.rewrite.domains import Domain, solved
 from tilex.rewrite.extrema import Numbers
 from tilex.rewrite.folds import Normaliser
-from tilex.rewrite.nest import Fold, NestFacts, Read, Sweep, Tile, Write, free_axes
+from tilex.rewrite.nest import Fold, NestFacts, Read, Sweep, Tile, Write
 from tilex.rewrite.pointwise import Pointwise
 from tilex.rewrite.sweeps import Joiner, over
 
@@ -30,6 +31,13 @@ def to_nest(kernel: Kernel, facts: NestFacts, pinned: Collection[str] = ()) -> B
     """Loads from the `pinned` buffers stay statements, with their own masks and their place in the order."""
     nester = _Nester(kernel, facts, pinned)
     return nester.splitter.body(nester.block(kernel.body, build.TRUE))
+
+
+@dataclass(frozen=True)
+class _Fresh(Stmt):
+    """One store of the source, whose axes are still those of its tile."""
+
+    sweep: Sweep
 
 
 class _Nester:
@@ -55,7 +63,12 @@ class _Nester:
         return self.clock
 
     def block(self, body: Body, path: Expr) -> Body:
-        return self.joiner.joined([new for stmt in body for new in self.statement(stmt, path)])
+        result: list[Stmt] = []
+        for _, group in groupby([new for stmt in body for new in self.statement(stmt, path)], type):
+            run = list(group)
+            fresh = [stmt.sweep for stmt in run if isinstance(stmt, _Fresh)]
+            result += self.joiner.settled(fresh, lambda sweep: self.splitter.sweep(sweep, path)) if fresh else run
+        return self.joiner.joined(result)
 
     def statement(self, stmt: Stmt, path: Expr) -> list[Stmt]:
         match stmt:
@@ -67,9 +80,9 @@ class _Nester:
                 self.points.defined[stmt.result] = build.select(access.mask, read, stmt.fill)
                 return []
             case Store():
-                return self.sweep(stmt, path)
+                return self.sweep(stmt)
             case Atomic() if stmt.result not in self.used:
-                return self.sweep(stmt, path)
+                return self.sweep(stmt)
             case If():
                 return self.branch(stmt, path)
             case For() | While():
@@ -97,7 +110,7 @@ class _Nester:
             nodes = list(walk.postorder(map(self.points.whole, load.access.index)))
         return all(map(is_plain, nodes))
 
-    def sweep(self, op: Store | Atomic, path: Expr) -> list[Stmt]:
+    def sweep(self, op: Store | Atomic) -> list[Stmt]:
         access, at = op.access, self.points.at
         axes = nest.axes_of(access.shape)
         points = solved(Domain(axes, at(access.mask, axes), axes), self.facts)
@@ -108,23 +121,23 @@ class _Nester:
             isinstance(value, Undef) and self.kernel.buffers[access.buffer].space is Space.SCRATCH
         ):
             return []
-        domain = refined(Domain(points.axes, points.guard, (place, value)), self.facts)
-        if isinstance(op, Store):  # threads that store to one place store one value
-            needed = free_axes(domain.values[0]) | free_axes(domain.guard)
-            domain = domain.changed({item: build.ZERO for item in domain.axes if item not in needed})
         time = self.note_writes([access.buffer])
         write = Write(place, value, op.op if isinstance(op, Atomic) else "")
-        sweep = over(Sweep(axes, build.TRUE, (write,), time, time, loc=op.loc), domain)
-        return [self.splitter.sweep(self.joiner.tidied(sweep), path)]
+        sweep = Sweep(points.axes, points.guard, (write,), time, time, loc=op.loc)
+        return [_Fresh(sweep.with_values([self.facts.simplify(part) for part in sweep.values]))]
 
     def branch(self, branch: If, path: Expr) -> list[Stmt]:
         test = self.whole(branch.condition)
         tests = test, self.facts.simplify(build.not_(test))
         arms = [self.block(body, build.and_(path, own)) for body, own in zip(walk.bodies(branch), tests, strict=True)]
-        ends = [[self.whole(getattr(merge, side)) for merge in branch.merges] for side in ("if_true", "if_false")]
-        is_heavy = all(any(_is_long(node) for node in walk.postorder(values)) for values in ends)
+        sides = [merge.if_true for merge in branch.merges], [merge.if_false for merge in branch.merges]
+        ends = [[self.points.whole(value) for value in side] for side in sides]
+        loops = [{node.axes for node in walk.postorder(values) if _is_long(node)} for values in ends]
+        is_heavy = bool(loops[0] - loops[1] and loops[1] - loops[0])
         if is_heavy or not all(isinstance(stmt, Sweep) for arm in arms for stmt in arm):
-            merges = tuple(replace(m, if_true=a, if_false=b) for m, a, b in zip(branch.merges, *ends, strict=True))
+            merges = tuple(
+                replace(m, if_true=self.whole(m.if_true), if_false=self.whole(m.if_false)) for m in branch.merges
+            )
             return [If(test, arms[0], arms[1], merges, loc=branch.loc)]
         for merge in branch.merges:
             self.points.defined[merge.result] = build.select(branch.condition, merge.if_true, merge.if_false)
@@ -159,7 +172,7 @@ class _Nester:
             return False
         ends, running = loop.stop.value, build.as_expr(build.TRUE)
         if isinstance(ends, Select):
-            ends, running = ends.if_true, ends.condition
+            running, ends = ends.condition, ends.if_true
         masks = [op.access.mask for op in walk.memory_ops(loop.body) if not isinstance(op, Load)]
         for item in loop.carried:
             stays = isinstance(item.next, Select) and item.next.if_false == item.var
@@ -264,7 +277,7 @@ class _Increments:
         return None if first is None or second is None else build.select(test, first, second)
 
 
-def _is_long(node: Expr) -> bool:
+def _is_long(node: Expr) -> TypeGuard[Fold]:
     return isinstance(node, Fold) and not nest.is_static(node.axes)
 
 

@@ -43,7 +43,7 @@ def sequential(kernel: Kernel) -> Kernel:
 def _raised(kernel: Kernel, pinned: Collection[str]) -> Iterator[Kernel]:
     facts = Facts(kernel)
     kernel = replace(kernel, body=unroll_fills(kernel, facts))
-    kernel = replace(kernel, body=with_extrema(prune(promote_scratch(kernel, facts), keep_loads=False)))
+    kernel = replace(kernel, body=with_extrema(promote_scratch(kernel, facts)))
     once = tiled(form := nested(kernel, pinned), _AS_WRITTEN)
     if _carried_count(once) < _carried_count(form):  # a loop that carried only dead values may now dissolve
         once = tiled(form := nested(once, pinned), _AS_WRITTEN)

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from tilex.ir import build, views, walk
 from tilex.ir.arith import Array
+from tilex.ir.cleanup import prune
 from tilex.ir.elements import iotas
 from tilex.ir.evaluate import static_value
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Space
 from tilex.ir.ops import Atomic, Body, Carried, Expr, For, If, Load, Merge, Stmt, Store, Undef, Var, While
-from tilex.ir.types import Shape
+from tilex.ir.types import DType, Shape
 from tilex.rewrite import digits
 from tilex.rewrite.nest import stack
 
@@ -66,7 +67,7 @@ def _layout(offsets: Array, active: Array) -> _Layout | None:
         ends = sorted(
             {1, *np.cumprod(moves.extents, dtype=int).tolist(), *np.cumprod(steps.extents, dtype=int).tolist()}
         )
-        for low, high in zip(ends, ends[1:], strict=False):
+        for low, high in pairwise(ends):
             if high % low:
                 return None
             extent, weight = high // low, int(line[low] - line[0])
@@ -95,6 +96,8 @@ class _Stored:
     layout: _Layout
 
 
+#: A buffer, as one of the types that it is accessed as.
+_View = tuple[str, DType]
 #: What a buffer holds: the tiles stored in it, oldest first.
 _Contents = tuple[_Stored, ...]
 
@@ -112,11 +115,11 @@ def promote_scratch(kernel: Kernel, facts: Facts) -> Body:
         if (size := facts.bounds(buffer.span)[1]) <= _LARGEST
     }
     for op in walk.memory_ops(kernel.body):
-        if isinstance(op, Atomic) or op.access.dtype is not kernel.buffers[op.access.buffer].dtype:
+        if isinstance(op, Atomic):
             sizes.pop(op.access.buffer, None)
     while sizes:
         try:
-            return _Promoter(kernel, facts, sizes).block(kernel.body, dict.fromkeys(sizes, ()))
+            return _Promoter(kernel, facts, sizes).promoted(kernel.body)
         except _StaysError as error:
             del sizes[error.buffer]
     return kernel.body
@@ -151,14 +154,29 @@ class _Promoter:
         self.buffers: dict[str, Buffer] = kernel.buffers
         self.facts, self.sizes = facts, sizes
         self.known = walk.Rewriter()
+        accesses = (op.access for op in walk.memory_ops(kernel.body) if op.access.buffer in sizes)
+        #: For each buffer and each type that it is accessed as: what it holds once another type has been stored.
+        self.punned = {
+            key: build.var(key[1], (sizes[key[0]],)) for key in dict.fromkeys((a.buffer, a.dtype) for a in accesses)
+        }
 
-    def block(self, body: Body, state: dict[str, _Contents]) -> Body:
+    def promoted(self, body: Body) -> Body:
+        body = prune(self.block(body, dict.fromkeys(self.punned, ())), keep_loads=False)
+        used = set(walk.postorder(walk.all_inputs(body)))
+        for (name, _), bits in self.punned.items():
+            if bits in used:
+                raise _StaysError(name)
+        return body
+
+    def block(self, body: Body, state: dict[_View, _Contents]) -> Body:
         out: list[Stmt] = []
         for stmt in body:
-            if isinstance(stmt, Load | Store) and stmt.access.buffer in state:
-                name, access = stmt.access.buffer, walk.map_access(stmt.access, self.known)
-                offset = views.flat_offset(access, self.buffers[name], self.facts)
+            if isinstance(stmt, Load | Store) and stmt.access.buffer in self.sizes:
+                name, access = (stmt.access.buffer, stmt.access.dtype), walk.map_access(stmt.access, self.known)
+                offset = views.flat_offset(access, self.buffers[name[0]], self.facts)
                 if isinstance(stmt, Store):
+                    others = [key for key in state if key[0] == name[0] and key != name]
+                    state |= {key: self.holding(key, self.punned[key]) for key in others}
                     state[name] = self.stored(
                         name, state[name], offset, access.mask, self.known(stmt.value), access.shape
                     )
@@ -178,7 +196,7 @@ class _Promoter:
                 out.append(walk.map_inputs(stmt, self.known))
         return tuple(out)
 
-    def stored(self, name: str, before: _Contents, offset: Expr, mask: Expr, value: Expr, shape: Shape) -> _Contents:
+    def stored(self, name: _View, before: _Contents, offset: Expr, mask: Expr, value: Expr, shape: Shape) -> _Contents:
         shift, varying = views.scalar_and_tile_parts(offset, self.facts)
         number = self.facts.poly(shift).offset
         offsets = _table(build.add(varying, number), shape)
@@ -186,16 +204,16 @@ class _Promoter:
         if not active.any():
             return before
         if offsets is None or (layout := _layout(offsets, active)) is None:
-            raise _StaysError(name)
+            raise _StaysError(name[0])
         if any(isinstance(leaf, Var) for leaf in walk.leaves(shift)):
-            raise _StaysError(name)
+            raise _StaysError(name[0])
         if rest.shape and len(np.unique(offsets[active])) < active.sum():
-            raise _StaysError(name)
+            raise _StaysError(name[0])
         shift = self.facts.simplify(build.sub(shift, number))
         rest, value = (build.broadcast(part, offsets.shape) for part in (rest, value))
         return (*before, _Stored(shift, offsets, active, rest, value, layout))
 
-    def gathered(self, name: str, contents: _Contents, offset: Expr, mask: Expr, shape: Shape) -> Expr:
+    def gathered(self, name: _View, contents: _Contents, offset: Expr, mask: Expr, shape: Shape) -> Expr:
         wanted = _split_mask(mask, shape)[0]
         choices: list[tuple[Expr, Expr]] = []
         for stored in reversed(_packed(contents)):
@@ -204,7 +222,8 @@ class _Promoter:
             hits = _table(inside, shape)
             if hits is not None and not (hits & wanted).any():
                 continue
-            inside = build.TRUE if hits is not None and hits[wanted].all() else self.facts.simplify(inside)
+            is_sure = self.facts.assuming(mask).proves(inside) if hits is None else hits[wanted].all()
+            inside = build.TRUE if is_sure else self.facts.simplify(inside)
             coords = coords if hits is not None else [self.facts.simplify(coord) for coord in coords]
             test = build.and_(inside, _taken(stored.mask, coords))
             choices.append((test, _taken(stored.value, coords)))
@@ -212,39 +231,39 @@ class _Promoter:
                 break
             if hits is not None and build.constant_of(stored.mask):
                 wanted = wanted & ~hits
-        result = build.undef(self.buffers[name].dtype)
+        result = build.undef(name[1])
         for test, value in reversed(choices):
             result = value if isinstance(result, Undef) else build.select(test, value, result)
         return result
 
-    def whole(self, name: str, contents: _Contents) -> Expr:
-        shape = (self.sizes[name],)
+    def whole(self, name: _View, contents: _Contents) -> Expr:
+        shape = (self.sizes[name[0]],)
         return build.broadcast(self.gathered(name, contents, iotas(shape)[0], build.TRUE, shape), shape)
 
-    def holding(self, name: str, value: Expr) -> _Contents:
+    def holding(self, name: _View, value: Expr) -> _Contents:
         return self.stored(name, (), iotas(value.shape)[0], build.TRUE, value, value.shape)
 
-    def changed_by(self, stmt: Stmt) -> list[str]:
+    def changed_by(self, stmt: Stmt) -> list[_View]:
         written = walk.written_buffers([stmt])
-        return [name for name in self.sizes if name in written]
+        return [name for name in self.punned if name[0] in written]
 
-    def variable(self, name: str) -> Expr:
-        return build.var(self.buffers[name].dtype, (self.sizes[name],), name)
+    def variable(self, name: _View) -> Var:
+        return build.var(name[1], (self.sizes[name[0]],), name[0])
 
-    def branch(self, branch: If, state: dict[str, _Contents]) -> If:
+    def branch(self, branch: If, state: dict[_View, _Contents]) -> If:
         ends = dict(state), dict(state)
         then, otherwise = self.block(branch.then, ends[0]), self.block(branch.otherwise, ends[1])
         mapped = walk.map_inputs(replace(branch, then=then, otherwise=otherwise), self.known)
         assert isinstance(mapped, If)
         merges = list(mapped.merges)
         for name in self.changed_by(branch):
-            result = build.var_like(self.variable(name))
+            result = self.variable(name)
             merges.append(Merge(result, self.whole(name, ends[0][name]), self.whole(name, ends[1][name])))
             state[name] = self.holding(name, result)
         return replace(mapped, merges=tuple(merges))
 
-    def loop(self, loop: For | While, state: dict[str, _Contents]) -> Stmt:
-        variables = {name: build.var_like(self.variable(name)) for name in self.changed_by(loop)}
+    def loop(self, loop: For | While, state: dict[_View, _Contents]) -> Stmt:
+        variables = {name: self.variable(name) for name in self.changed_by(loop)}
         inner = state | {name: self.holding(name, var) for name, var in variables.items()}
         mapped = walk.map_inputs(replace(loop, body=self.block(loop.body, inner)), self.known)
         assert isinstance(mapped, For | While)

@@ -37,34 +37,33 @@ class Sizing:
         matrix = sides[0], sides[1], sides[2]
         return replace(self, elements=elements, whole=self.whole // 2, run=min(self.run, elements), matrix=matrix)
 
-    def sizes(self, axes: Axes, outer: int, roots: Iterable[Expr]) -> dict[Axis, int]:
-        """Each axis's share of a tile that has `outer` elements for every point. The innermost is served first."""
+    def sizes(self, axes: Axes, outer: Axes, roots: Iterable[Expr]) -> dict[Axis, int]:
+        """Each axis's share of a tile that already has the axes `outer`. The innermost is served first."""
         nodes = list(walk.postorder(roots))
-        contiguous = {item for node in nodes if isinstance(node, Read) for item in _fastest(node, axes)}
         folds = [node for node in nodes if isinstance(node, Fold) and free_axes(node).intersection(axes)]
         for fold in folds:
             if (sides := matrix_sides(fold)) and (sizes := self._matrix_sizes(axes, sides)):
                 return sizes
-        demands = [(frozenset(axes), 1), *((free_axes(f), self._demand(f)) for f in folds if not matrix_sides(f))]
+        # Each tile in play: its axes, and the elements that it has for every point of them.
+        tiles = [(frozenset(outer + axes), 1), *((free_axes(f), self._demand(f)) for f in folds if not matrix_sides(f))]
+        fixed = {item: item.size for item in outer}
 
-        def largest(sizes: Mapping[Axis, float]) -> float:
-            return outer * max(need * math.prod(n for item, n in sizes.items() if item in own) for own, need in demands)
+        def largest(sizes: Mapping[Axis, float], along: Axis | None = None) -> float:
+            chosen = ((own, need) for own, need in tiles if along is None or along in own)
+            return max(need * math.prod(n for a, n in {**fixed, **sizes}.items() if a in own) for own, need in chosen)
 
         if largest({item: item.extent or math.inf for item in axes}) <= self.whole:
             return {item: item.size for item in axes}
         steps = {item: min(item.step, item.extent or item.step) for item in axes}
         if self.keeps_steps and math.prod(steps.values()) >= _LEAST_STEP and largest(steps) <= self.whole:
             return steps
-        demands = [(own, min(need, _LEAST_SIDE) if own & contiguous else need) for own, need in demands]
-        side = next_pow2(math.isqrt(self.elements // outer) or 1) if len(contiguous) > 1 else self.elements
+        contiguous = {item for node in nodes if isinstance(node, Read) for item in _fastest(node, axes)}
+        tiles = [(own, min(need, _LEAST_SIDE) if own & contiguous else need) for own, need in tiles]
+        side = next_pow2(math.isqrt(self.elements)) if len(contiguous) > 1 else self.elements
         sizes = {}
         for item in reversed(axes):
-            taken = max(
-                need * math.prod(n for a, n in sizes.items() if a in own) for own, need in demands if item in own
-            )
-            sizes[item] = _share(
-                item, min(self.elements // (outer * taken), side if item in contiguous else self.elements)
-            )
+            room = self.elements // int(largest(sizes, item))
+            sizes[item] = _share(item, min(room, side) if item in contiguous else room)
         return sizes
 
     def _matrix_sizes(self, axes: Axes, sides: tuple[Expr, Expr]) -> dict[Axis, int] | None:
@@ -95,7 +94,7 @@ class Sizing:
         steps = {item: min(item.step, item.extent or item.step) for item in axes}
         if self.keeps_steps and math.prod(steps.values()) >= _LEAST_SIDE:
             return steps
-        return Sizing(self.matrix[2], 2 * self.matrix[2]).sizes(axes, 1, ())
+        return Sizing(self.matrix[2], 2 * self.matrix[2]).sizes(axes, (), ())
 
     def _demand(self, fold: Fold) -> int:
         """The elements that a fold needs for each point outside it."""

@@ -1,13 +1,13 @@
 """Joins neighbouring sweeps: unrolled copies, a loop and its tail, and writes that share their points."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, groupby
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Body, Expr, Stmt
 from tilex.rewrite import nest
-from tilex.rewrite.domains import Domain, is_one_to_one, tidy, united
+from tilex.rewrite.domains import Domain, is_one_to_one, refined, tidy, united
 from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.nest import NestFacts, Read, Sweep, free_axes
 from tilex.rewrite.rolling import roll, signature
@@ -101,6 +101,24 @@ class Joiner:
     def tidied(self, sweep: Sweep) -> Sweep:
         return over(sweep, tidy(replace(domain_of(sweep), guard=self.normal(sweep.guard)), self.facts, self.normal))
 
+    def settled(self, stores: list[Sweep], finish: Callable[[Sweep], Sweep]) -> list[Sweep]:
+        """Neighbouring stores of the source, tidied. Copies are rolled first where they can be, to do that once."""
+
+        def settle(sweep: Sweep) -> Sweep:
+            domain = refined(domain_of(sweep), self.facts)
+            if not sweep.writes[0].op:  # threads that store to one place store one value
+                needed = free_axes(domain.values[0]) | free_axes(domain.guard)
+                domain = domain.changed({item: build.ZERO for item in domain.axes if item not in needed})
+            return finish(self.tidied(over(sweep, domain)))
+
+        first = stores[0]
+        alike = {(*_pattern(sweep), *(item.extent for item in sweep.axes)) for sweep in stores}
+        if len(stores) > 1 and len(alike) == 1 and len(set(map(self._order, stores))) == len(stores):
+            rolled = None if any(map(changing_reads, stores)) else self._over_copies(stores)
+            if rolled and self._keeps_order(result := settle(rolled)):
+                return [replace(result, first=first.first, last=stores[-1].last)]
+        return list(map(settle, stores))
+
     def joined(self, body: Sequence[Stmt]) -> Body:
         result: list[Stmt] = []
         for _, group in groupby(body, lambda stmt: isinstance(stmt, Sweep)):
@@ -147,6 +165,10 @@ class Joiner:
         return tuple(self.facts.poly(index).offset for index in sweep.writes[0].place.index)
 
     def _rolled(self, copies: list[Sweep]) -> Sweep | None:
+        rolled = self._over_copies(copies)
+        return result if rolled and self._keeps_order(result := self.tidied(rolled)) else None
+
+    def _over_copies(self, copies: list[Sweep]) -> Sweep | None:
         first, which = copies[0], nest.axis(len(copies))
         rows = []
         for sweep in sorted(copies, key=self._order):
@@ -154,16 +176,14 @@ class Joiner:
             rows.append([self.facts.simplify(rename(part)) for part in (sweep.guard, *sweep.values)])
         if (rolled := roll(rows, which, self.facts)) is None:
             return None
-        result = self.tidied(over(first, Domain((*first.axes, which), rolled[0], tuple(rolled[1:]))))
-        plain = [write.place for write in result.writes if write.op in ("", "exchange")]
-        distinct = all(is_one_to_one(place, result.axes, result.guard, self.facts) for place in plain)
-        return (
-            result
-            if distinct
-            and len({place.buffer for place in plain}) == len(plain)
-            or self.dependences.has_independent_points(result)
-            else None
-        )
+        return over(first, Domain((*first.axes, which), rolled[0], tuple(rolled[1:])))
+
+    def _keeps_order(self, sweep: Sweep) -> bool:
+        """Whether no element is written twice, so that the order of the copies cannot matter."""
+        place, op = sweep.writes[0].place, sweep.writes[0].op
+        if len(sweep.writes) > 1:
+            return self.dependences.has_independent_points(sweep)
+        return op not in ("", "exchange") or is_one_to_one(place, sweep.axes, sweep.guard, self.facts)
 
     def _united(self, pair: list[Sweep]) -> Sweep | None:
         if _pattern(pair[0]) != _pattern(pair[1]):

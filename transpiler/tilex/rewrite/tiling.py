@@ -76,7 +76,6 @@ class _Tiler:
         self.upcoming: list[tuple[bool, Sequence[Expr]]] = []
         #: The mask and the fill of each load.
         self.loads: dict[Expr, tuple[Expr, Expr]] = {}
-        self.placeholders: dict[tuple[int, int | None], Axis] = {}
 
     # Scopes
 
@@ -177,7 +176,7 @@ class _Tiler:
         self.emit(replace(loop, body=body, carried=tuple(carried)))
 
     def sweep(self, sweep: Sweep) -> None:
-        sizes = self.sizing.sizes(sweep.axes, 1, (sweep.guard, *sweep.values))
+        sizes = self.sizing.sizes(sweep.axes, (), (sweep.guard, *sweep.values))
         is_looped = any(sizes[item] != item.extent for item in sweep.axes)
         if is_looped and changing_reads(sweep) and not Dependences(self.facts).has_independent_points(sweep):
             raise NotRewrittenError
@@ -309,16 +308,8 @@ class _Tiler:
 
     def canonical(self, expr: Expr, dims: Axes, guards: Guards) -> object:
         """A key that is equal for folds that differ only in the names of their axes."""
-
-        def placeholders(axes: Axes, first: int) -> Axes:
-            return tuple(
-                self.placeholders.setdefault((k, a.extent), nest.axis(a.extent)) for k, a in enumerate(axes, first)
-            )
-
-        rename = nest.substitution(dict(zip(dims, placeholders(dims, 0), strict=True)))
-        assert isinstance(expr, Fold)
-        renamed = rename(nest.rebound(expr, placeholders(expr.axes, len(dims))))
-        return self.facts.simplify(renamed), frozenset(map(rename, guards))
+        rename = nest.substitution({item: nest.placeholder(k, item.extent) for k, item in enumerate(dims)})
+        return self.facts.simplify(nest.canonical(rename(expr))), frozenset(map(rename, guards))
 
     def fold(self, fold: Fold, dims: Axes, guards: Guards) -> Expr:
         key = self.canonical(fold, dims, guards)
@@ -327,7 +318,7 @@ class _Tiler:
         if matrix_sides(fold):
             sizes = self.sizing.matrix_depths(fold)
         else:
-            sizes = self.sizing.sizes(fold.axes, math.prod(shape_of(dims)), [fold.value])
+            sizes = self.sizing.sizes(fold.axes, dims, [fold.value])
         domain = Domain(fold.axes, fold.guard, ())
         if all(sizes[item] == item.extent for item in fold.axes):
             return self.reduced(fold, *self.operand(fold, dims, guards), dims)
@@ -346,7 +337,7 @@ class _Tiler:
     def companions(
         self, domain: Domain, free: frozenset[Axis], roots: list[Expr], dims: Axes, guards: Guards = ()
     ) -> list[tuple[Fold, Fold]]:
-        """Upcoming folds over the same points that read what `roots` read: each as it is, and over the domain's axes."""
+        """Upcoming folds over the same points that share a read with `roots`: as they are, and over these axes."""
         own = set(walk.postorder(roots))
         shared = {node for node in own if isinstance(node, Read) and free_axes(node).intersection(domain.axes)}
         found: dict[Fold, Fold] = {}
@@ -514,6 +505,6 @@ class _Tiler:
             matrix = math.prod(shape_of(first)), math.prod(shape_of(second))
             operands.append(build.reshape(build.broadcast(laid, shape_of(frame)), (*shape_of(batch), *matrix)))
         own = (*batch, *rows, *columns)
-        result = build.reshape(build.located(build.dot(*operands, tf32=fold.unit == "tf32"), fold.loc), shape_of(own))
+        result = build.reshape(build.located(build.dot(operands[0], operands[1], fold.unit == "tf32"), fold.loc), shape_of(own))
         rest = build.all_of(part for part in parts if not free_axes(part).intersection(fold.axes))
         return build.select(self.lay(rest, dims, guards), _arranged(result, own, dims), 0)
