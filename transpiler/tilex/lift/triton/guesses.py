@@ -59,11 +59,11 @@ class Guesses:
     def decide(self, test: Expr, outcome: bool) -> bool:
         """Pin the open constexprs that a test compares with numbers, so that it has this outcome. False if none do."""
         choices: dict[Expr, list[int]] = {}
+        flags: set[Expr] = set(map(build.symbol, self.open))
         for node in walk.postorder([test]):
-            if isinstance(node, Compare) and node.op in ("eq", "ne") and isinstance(node.right, Const):
-                if (flag := uncast(node.left)) in map(build.symbol, self.open):
-                    number = int(node.right.value)
-                    choices.setdefault(flag, []).extend((number, int(not number)))
+            match node:
+                case Compare("eq" | "ne", left, Const(number)) if uncast(left) in flags:
+                    choices.setdefault(uncast(left), []).extend((int(number), int(not number)))
         for numbers in itertools.islice(itertools.product(*choices.values()), _MOST_TRIALS) if choices else ():
             given = dict(zip(choices, numbers, strict=True))
             if build.constant_of(walk.substitute(test, {k: build.const(n) for k, n in given.items()})) is outcome:

@@ -104,10 +104,10 @@ def _apply_binary(function: Callable[[Expr, Expr], Expr], trace: Trace, x: Value
     return function(build.cast(tensor(x), F32), build.cast(tensor(y), F32))
 
 
-for _table, _apply in ((_UNARY, _apply_unary), (_BINARY, _apply_binary)):
-    for _name, _function in _table.items():
-        for _key in (f"tl.{_name}", f"libdevice.{_name}", f"libdevice.fast_{_name}f"):
-            LIBRARY[_key] = partial(_apply, _function)
+_CALLS: dict[str, Callable[..., Expr]] = {name: partial(_apply_unary, function) for name, function in _UNARY.items()}
+_CALLS |= {name: partial(_apply_binary, function) for name, function in _BINARY.items()}
+for _name, _call in _CALLS.items():
+    LIBRARY.update(dict.fromkeys((f"tl.{_name}", f"libdevice.{_name}", f"libdevice.fast_{_name}f"), _call))
 
 
 @library("tl.abs", "libdevice.abs", "abs")

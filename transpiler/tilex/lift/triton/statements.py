@@ -285,8 +285,10 @@ class Interpreter(Expressions):
         if stmt.orelse:
             raise UnsupportedError("else after a loop")
         if not isinstance(span, Range) or span.unrolled or frame.host:
-            body = statements_of(stmt.body)
-            return [step for item in items_of(self, span) for step in [(stmt.target, item), *body]]
+            steps: list[_Step] = []
+            for item in items_of(self, span):
+                steps += [(stmt.target, item), *statements_of(stmt.body)]
+            return steps
         given = span.start, span.stop, span.step
         dtype = reduce(
             arithmetic.promoted_integer, [arithmetic.integer(item, "a loop's bound").dtype for item in given]
@@ -295,7 +297,8 @@ class Interpreter(Expressions):
         if start.shape or stop.shape or step.shape or step == build.ZERO or not isinstance(stmt.target, cst.Name):
             raise InputError("a loop takes one variable, scalar bounds and a step that is not 0")
         name, loc = stmt.target.value, self.loc
-        counter = position = build.var(INDEX, (), name, loc)
+        counter = build.var(INDEX, (), name, loc)
+        position: Expr = counter
         if isinstance(span.step, int) and span.step < 0:
             position = build.sub(start, counter)
             start, stop, step = build.ZERO, build.sub(start, stop), build.const(-span.step)

@@ -105,7 +105,8 @@ class DevicePlan:
         nodes = list(walk.postorder(roots, self._spell.known))
         uses = Counter([*roots, *(operand for node in nodes for operand in node.operands)])
         sizes: dict[Expr, int] = {}
-        lines, loads = [], set()
+        lines: list[Line] = []
+        loads: set[Expr] = set()
         for node in nodes:
             sizes[node] = sum(sizes.get(operand, 0) for operand in node.operands) + bool(node.operands)
             is_load = isinstance(node, Cell) and node.coords and node.array not in self._placement.tiles
@@ -218,7 +219,7 @@ class DevicePlan:
             lines = self._shared_parts([let.value])
             code = self._spell(let.value)
         is_flag = code.dtype is BOOL and bool(let.keys) and not let.mutable
-        if let.mutable or not (is_flag or (let.keys and let.value.dtype is INDEX)):
+        if let.mutable or not (is_flag or (let.keys and let.keys[0].dtype is INDEX)):
             code = converted(code, let.dtype, fits=True)
         if let.mutable:
             self.variables[let.name] = let.dtype

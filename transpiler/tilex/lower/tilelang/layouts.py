@@ -75,7 +75,7 @@ class Layouts:
                 self._lanes[shape] = max(self._lanes.get(shape, 1), min(VECTOR_BYTES // view.dtype.size, _MOST_LANES))
 
     def of(self, shape: Shape) -> Layout:
-        """A warp runs along the axis that is contiguous in memory; further warps take other rows while there are any."""
+        """A warp runs along the axis that is contiguous in memory; further warps take other rows, if any."""
         votes = self._contiguous.get(shape, Counter())
         fast = max(range(len(shape)), key=lambda axis: (votes[axis], axis))
         run = min(self._lanes.get(shape, 1), shape[fast], max(math.prod(shape) // self.threads, 1))

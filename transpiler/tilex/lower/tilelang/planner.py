@@ -22,7 +22,8 @@ def scheduled(body: Body, namer: Namer) -> Schedule:
     uses = count_uses(body)
     sums = {node: summed[1] for node in uses if (summed := summed_product(node)) and uses[summed[1]] == 1}
     nexts = {item.next for loop in walk.statements(body) if isinstance(loop, For | While) for item in loop.carried}
-    summands = set(sums.values())
+    # What a product is added to is worked out in the accumulator itself.
+    starts = {item for node in sums for item in node.operands if uses[item] == 1 and not isinstance(item, Reduce)}
     held: set[Expr] = set()
     for node in walk.postorder(walk.all_inputs(body)):
         if node.shape and (isinstance(node, Var | Reduce | Dot) or not held.isdisjoint(node.operands)):
@@ -34,7 +35,7 @@ def scheduled(body: Body, namer: Namer) -> Schedule:
         return isinstance(expr, Reduce | Dot) or (isinstance(expr, _SHAPE_OPS) and not expr.shape)
 
     def never(expr: Expr) -> bool:
-        if expr in summands or isinstance(expr, ops.BlockIndex):
+        if expr in starts or isinstance(expr, ops.BlockIndex):
             return True
         cheap = expr.dtype is BOOL or (expr.dtype is INDEX and expr not in held)
         return bool(expr.shape) and not always(expr) and (cheap or isinstance(expr, _SHAPE_OPS))
@@ -186,7 +187,12 @@ class Planner(Indexer):
             self._tile_of(item.operands[0] if flag else item, side, changeless=True)
             for item, flag, side in zip(product.operands, turned, ("left", "right"), strict=True)
         )
-        self._fill(total, self._element(start, start.shape))
+        if isinstance(start, Dot):
+            self._multiply(total, build.full(start.shape, 0, start.dtype), start)
+        elif earlier := summed_product(start):
+            self._multiply(total, *earlier)
+        else:
+            self._fill(total, self._element(start, start.shape))
         self.tiles[total].mutable = True
         if is_gemm(product):
             self.steps.append(Gemm(left, right, total, (turned[0], turned[1])))
@@ -274,12 +280,19 @@ class Planner(Indexer):
         box = as_box(plain, view, self.facts, any_fill) if whole else None
         if box is None:
             return loop
-        corner = Cell(
-            view.name, tuple(self.at(i, [build.ZERO] * len(access.shape)) for i in access.index), dtype=view.dtype
-        )
+        first = [self.at(index, [build.ZERO] * len(access.shape)) for index in access.index]
+        corner = Cell(view.name, tuple(map(self._narrowed, first, view.shape)), dtype=view.dtype)
         sizes = self.facts.divisor(box[0][-1]), box[1][-1]
         aligned = all(size * view.dtype.size % VECTOR_BYTES == 0 for size in sizes)
         return Copy(tile, corner, tuple(box[1]), loop.target.array == tile, loop, aligned)
+
+    def _narrowed(self, start: Expr, size: Expr) -> Expr:
+        """Where a copy starts, in 32 bits if the tensor's extent is. Any start past the end moves nothing."""
+        if self.facts.machine_type(start) is I32 or self.facts.machine_type(size) is I64:
+            return start
+        name = build.var(I32)
+        self.steps.append(Let(self._namer.fresh("start"), build.minimum(start, size), I32, (name,)))
+        return name
 
     def _load(self, load: Load) -> None:
         name, access = self._declare(load.result), load.access

@@ -7,9 +7,10 @@ from typing import Any
 from tilex.ir.errors import InputError, Loc, ToolchainError, read_text
 from tilex.ir.languages import Source
 from tilex.run import workers
+from tilex.run.gpu.programs import Program, Script
 from tilex.run.job import Compiled, Job, Outcome
 
-RUNS_ON = ("cpu", "gpu")
+_WORKER = "tilex.run.tilelang.worker"
 #: What compiling one kernel may take, beyond the limit on running it.
 _COMPILE_SECONDS = 600
 
@@ -33,12 +34,20 @@ def kernel_names(source: Source) -> list[str]:
     ]
 
 
-def _ask(action: str, job: Job) -> Any:
+def _require_toolchain(job: Job) -> None:
     read_text(job.source.path)
     if missing := [package for package in ("tilelang", "torch") if importlib.util.find_spec(package) is None]:
         raise ToolchainError(f"TileLang needs {' and '.join(missing)}", job.loc, "pip install 'tilex[tilelang]'")
-    service = workers.Service("TileLang", "tilex.run.tilelang.worker", (("TILEX_ON_GPU", str(int(job.gpu))),))
-    return workers.ask(service, (action, job), job, _COMPILE_SECONDS)
+
+
+def _ask(action: str, job: Job) -> Any:
+    _require_toolchain(job)
+    return workers.ask(workers.Service("TileLang", _WORKER), (action, job), job, _COMPILE_SECONDS)
+
+
+def gpu_program(job: Job) -> Program:
+    _require_toolchain(job)
+    return Script("TileLang on {}", _WORKER)
 
 
 def run(job: Job) -> Outcome:

@@ -7,7 +7,7 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -20,6 +20,8 @@ import torch
 from tilex.ir.errors import InputError, Loc, RunError, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.launch import suggestion
 from tilex.ir.types import BOOL, DType
+from tilex.run.gpu.driver import Memory
+from tilex.run.gpu.programs import Work
 from tilex.run.job import Compiled, Job, Layout, Outcome, find_name
 from tilex.run.tilelang import emulation
 
@@ -73,11 +75,9 @@ def _torch_type(dtype: DType) -> Any:
     return torch.bool if dtype is BOOL else getattr(torch, f"{_KINDS[dtype.value[0]]}{dtype.bits}")
 
 
-def _call(job: Job) -> Outcome:
-    if job.gpu and not torch.cuda.is_available():
-        raise ToolchainError("--gpu needs a GPU, and a build of PyTorch that can use it")
+def _bound(job: Job, memory: Mapping[str, Any]) -> Work:
+    """`memory` holds each buffer as a tensor of bytes."""
     launcher, numbers = _launcher(job), {**job.scalars, **job.constants}
-    memory: dict[int, Any] = {}
     values: dict[str, Any] = {}
     for name, parameter in inspect.signature(launcher).parameters.items():
         key = find_name(name, [*job.launch.absent, *numbers, *job.buffers])
@@ -86,18 +86,23 @@ def _call(job: Job) -> Outcome:
         if key in numbers:
             values[name] = numbers[key or name]
         elif key and key not in job.launch.absent:
-            array = job.buffers[key]
-            if id(array) not in memory:
-                memory[id(array)] = torch.from_numpy(array.view(np.uint8)).to("cuda" if job.gpu else "cpu", copy=True)
-            layout = job.layouts.get(key) or Layout.dense(array.shape)
-            values[name] = memory[id(array)].view(_torch_type(job.dtypes[key])).as_strided(layout.shape, layout.strides)
-    launcher(**values)
-    after = {key: data.cpu().numpy() for key, data in memory.items()}
-    buffers = {name: after.get(id(array), array).view(array.dtype) for name, array in job.buffers.items()}
-    return Outcome(buffers, f"TileLang on {torch.cuda.get_device_name()}" if job.gpu else emulation.ROUTE)
+            layout = job.layouts.get(key) or Layout.dense(job.buffers[key].shape)
+            values[name] = memory[key].view(_torch_type(job.dtypes[key])).as_strided(layout.shape, layout.strides)
+    return partial(launcher, **values)
 
 
-def _failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
+def bind(job: Job, memory: Mapping[str, Memory]) -> Work:
+    if not torch.cuda.is_available():
+        raise ToolchainError("this needs a build of PyTorch that can use the GPU")
+    return _bound(job, {name: torch.as_tensor(block, device="cuda") for name, block in memory.items()})
+
+
+def _call(job: Job) -> Outcome:
+    _bound(job, {name: torch.from_numpy(array.view(np.uint8)) for name, array in job.buffers.items()})()
+    return Outcome(job.buffers, emulation.ROUTE)
+
+
+def failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
     """An error, at the innermost line of the user's file."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno or 0 for frame in frames if frame.filename == str(job.source.path.absolute())]
@@ -114,9 +119,8 @@ def _failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
 
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
-    if os.environ["TILEX_ON_GPU"] == "0":
-        torch.set_num_threads(1)
-        tilelang.jit = _WithoutGpu
+    torch.set_num_threads(1)
+    tilelang.jit = _WithoutGpu
     with contextlib.suppress(EOFError):
         connection.send(None)
         while True:
@@ -127,7 +131,7 @@ def main() -> None:
                 compiled = Compiled(f"TileLang {tilelang.__version__} and nvcc, for sm_90")
                 connection.send(compiled if action == "compile" else outcome)
             except (Exception, SystemExit) as error:
-                connection.send(_failure(error, job))
+                connection.send(failure(error, job))
 
 
 if __name__ == "__main__":

@@ -66,9 +66,9 @@ def _guard_memory() -> None:
         return args, kwargs
 
     @_around(_Builder, "create_masked_load")
-    def load(original: Any, self: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
+    def load(original: Any, self: Any, pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
         _check(pointers, mask.data, "a load")
-        return original(self, pointers, mask, *rest)
+        return original(self, pointers, mask, *rest, **options)
 
     @_around(_Builder, "create_masked_store")
     def store(original: Any, self: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
