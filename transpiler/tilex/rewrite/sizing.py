@@ -13,6 +13,8 @@ from tilex.rewrite.nest import Axes, Axis, Fold, Read, free_axes
 
 #: The least side at which a sum of products is worth a matrix unit, and the least step of a loop worth keeping.
 _LEAST_SIDE, _LEAST_STEP = 16, 32
+#: A source that steps no further than this along a row expects short rows, so a tile takes several.
+_SHORT_ROW = 128
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Sizing:
         sizes = {}
         for item in reversed(axes):
             room = self.elements // int(largest(sizes, item))
+            if item == axes[-1] != axes[0] and item.extent is None and _LEAST_STEP <= item.step <= _SHORT_ROW:
+                room = min(room, max(next_pow2(item.step), _SHORT_ROW // 2))
             sizes[item] = _share(item, min(room, side) if item in contiguous else room)
         return sizes
 
@@ -73,6 +77,8 @@ class Sizing:
         )
         if not (left and right):
             return None
+        if math.prod(item.extent or math.inf for item in axes) <= 2 * self.matrix[0] * self.matrix[1]:
+            return {item: item.size for item in axes}
         sizes = dict.fromkeys(axes, 1)
         rows, columns = sorted((left, right), key=lambda side: axes.index(side[-1]))
         for side, room in ((rows, self.matrix[0]), (columns, self.matrix[1])):

@@ -34,7 +34,7 @@ def tilex(*arguments: object) -> None:
 
 def main() -> int:
     folder = runpy.run_path(str(HERE / "fetch.py"))["kernels_folder"]()
-    checks = runpy.run_path(str(HERE.parent.parent / "corpus" / "verify.py"))
+    checks = runpy.run_path(str(HERE.parent / "verify.py"))
     agreed = []
     for name, (file, reference) in KERNELS.items():
         launch, lifted = HERE / f"{file}.toml", OUT / f"{name}.tile"
