@@ -230,7 +230,7 @@ DRIVER = """#include <stdlib.h>
 extern "C" {
 #define SUCCEEDS(name) int name() { return 0; }
 SUCCEEDS(cuInit) SUCCEEDS(cuDeviceGet) SUCCEEDS(cuDevicePrimaryCtxRetain) SUCCEEDS(cuCtxSetCurrent)
-SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuCtxSynchronize)
+SUCCEEDS(cuMemFree_v2) SUCCEEDS(cuFuncSetAttribute) SUCCEEDS(cuCtxSynchronize)
 int cuDeviceGetName(char* name) { return !strcpy(name, "a mock"); }
 int cuModuleLoadData(const char** module, const char* text) { return !(*module = text); }
 int cuModuleGetFunction(void*, const char* module, const char* name) { return !strstr(module, name); }

@@ -35,6 +35,13 @@ def _addr2line() -> str:
     return native.version((tool,)) if tool else ""
 
 
+def _gpu() -> str:
+    architecture = nvcc.local_architecture()
+    answer = native.call(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], 60).stdout
+    name, _, version = answer.split("\n")[0].partition(", ")
+    return f"{name} ({architecture}), driver {version}"
+
+
 _PROBES: tuple[tuple[str, str, Callable[[], str], str], ...] = (
     (
         "C++",
@@ -52,7 +59,7 @@ _PROBES: tuple[tuple[str, str, Callable[[], str], str], ...] = (
         "pip install 'tilex[tilelang]'",
     ),
     ("nvcc", "compiling CUDA and TileLang", _nvcc, "install the CUDA toolkit, and put nvcc on the path"),
-    ("GPU", "--gpu", nvcc.local_architecture, "use a machine with an NVIDIA GPU and its driver"),
+    ("GPU", "--gpu, bench and tune", _gpu, "use a machine with an NVIDIA GPU and its driver"),
 )
 
 

@@ -197,7 +197,7 @@ def execute(
     lines = [f"{poison} {int(guard_start)} {alignment} {len(arrays)} {len(buffers)} {len(numbers)}"]
     lines += [str(array.nbytes) for array in arrays.values()]
     lines += [f"{_word(name)} {places[id(array)]}" for name, array in buffers.items()]
-    lines += [f"{_word(name)} {_integer_bits(value)} {float(value).hex()}" for name, value in numbers.items()]
+    lines += [f"{_word(name)} {integer_bits(value)} {float(value).hex()}" for name, value in numbers.items()]
     with tempfile.TemporaryDirectory(prefix="tilex-") as folder:
         request, reply = Path(folder, "request"), Path(folder, "reply")
         request.write_bytes(b"".join([("\n".join(lines) + "\n").encode(), *(a.tobytes() for a in arrays.values())]))
@@ -219,7 +219,7 @@ def _word(name: str) -> str:
     return re.sub(r"\s", "_", name)[:200] or "_"
 
 
-def _integer_bits(value: Number) -> int:
+def integer_bits(value: Number) -> int:
     return int(value) % (1 << 64) if np.isfinite(float(value)) else 0
 
 

@@ -9,6 +9,8 @@ from typing import Any, cast
 from tilex.ir.errors import Loc, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
+from tilex.run.gpu.programs import Program
+from tilex.run.gpu.session import Session
 from tilex.run.job import Compiled, Job, Outcome
 from tilex.run.resolve import Resolution
 
@@ -40,9 +42,16 @@ def kernel_names(source: Source) -> list[str]:
     return names
 
 
-def runs_on(source: Source) -> tuple[str, ...]:
-    """Which of "cpu" and "gpu" the language's route can use."""
-    return getattr(_route(source), "RUNS_ON", ("cpu",)) if source.language in _MODULES else ()
+def runs_on_gpu(source: Source) -> bool:
+    return source.language in _MODULES and hasattr(_route(source), "gpu_program")
+
+
+def gpu_program(job: Job) -> Program:
+    """The job's kernel, built for the local GPU."""
+    if not runs_on_gpu(job.source):
+        raise ToolchainError(f"tilex cannot run {job.source.language} on a GPU", job.loc, "leave out --gpu")
+    program: Program = _route(job.source).gpu_program(job)
+    return program
 
 
 def compile_check(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any]) -> list[Compiled]:
@@ -71,9 +80,7 @@ def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, A
     route = _route(source)
     if source.language == "tile":
         return cast(Outcome, route.run_file(source, kernel_name, values))
-    if ("gpu" if gpu else "cpu") not in runs_on(source):
-        where, remedy = ("a GPU", "leave out --gpu") if gpu else ("a CPU", "use --gpu, on an NVIDIA GPU")
-        raise ToolchainError(f"tilex cannot run {source.language} on {where}", Loc(str(source.path)), remedy)
     resolution = Resolution(source, kernel_name, launch, values, gpu)
-    outcome: Outcome = route.run(resolution.job)
+    job = resolution.job
+    outcome: Outcome = Session().run(kernel_name, gpu_program(job), job) if gpu else route.run(job)
     return Outcome(resolution.restore(outcome.buffers), outcome.route)

@@ -1,5 +1,7 @@
 """Running a source, its IR and its outputs on the same inputs, and comparing what they leave."""
 
+import ast
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,6 +21,7 @@ from tilex.run.job import Outcome
 
 Runner = Callable[[Mapping[str, Any]], Outcome]
 _SOURCE = "source"
+_ASSUMED_CONSTANT = re.compile(r"(\w+) = (-?\d+(?:\.\d+)?|True|False|(bool|b?f\d+|[iu]\d+))")
 
 
 @dataclass(frozen=True)
@@ -97,8 +100,10 @@ class Settings:
 
 
 def source_launch(written: Kernel, given: Launch) -> Launch:
-    """The user's table, with what the checker inferred."""
-    return replace(launch_of(written), constants=given.constants, loc=given.loc)
+    """The user's table, with what the lifter and the checker inferred."""
+    notes = filter(None, map(_ASSUMED_CONSTANT.fullmatch, written.inferred))
+    assumed = {note[1]: note[3] or ast.literal_eval(note[2]) for note in notes}
+    return replace(launch_of(written), constants=assumed | given.constants, loc=given.loc)
 
 
 class Trial:
@@ -113,7 +118,7 @@ class Trial:
             original = Output(_SOURCE, source, source_launch(written, subject.launch))
             self._files[_SOURCE] = original, subject.source_name or written.name
         self._files |= {output.label: (output, written.name) for output in subject.outputs}
-        capable = {label for label, (file, _) in self._files.items() if "gpu" in routes.runs_on(file.source)}
+        capable = {label for label, (file, _) in self._files.items() if routes.runs_on_gpu(file.source)}
         self._on_gpu = capable if settings.gpu else set()
         self._inputs = Inputs(written)
         self._tolerance = Tolerance(written, settings.rtol, settings.atol, settings.gpu)

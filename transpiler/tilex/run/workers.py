@@ -1,4 +1,4 @@
-"""Processes that import a user's Python file. Importing PyTorch takes seconds, so each one serves many requests."""
+"""Processes that run a user's code. Importing PyTorch or opening a GPU takes seconds, so each serves many requests."""
 
 import atexit
 import os
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from tilex.ir.errors import Loc, RunError, ToolchainError
+from tilex.ir.errors import Loc, RunError, TilexError, ToolchainError, UnsupportedError
 from tilex.run.job import Job
 from tilex.run.native import failure, run_seconds
 
@@ -27,6 +27,13 @@ class Service:
     title: str
     module: str
     environment: tuple[tuple[str, str], ...] = ()
+
+
+def described(error: TilexError) -> tuple[str, str]:
+    """The kind and the message with which a worker reports one of our own errors."""
+    kinds = {ToolchainError: "toolchain", UnsupportedError: "unsupported"}
+    kind = error.kind if isinstance(error, RunError) else kinds.get(type(error), "input")
+    return kind, error.message + (f"; {error.remedy}" if error.remedy else "")
 
 
 class _Worker:

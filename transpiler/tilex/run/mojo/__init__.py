@@ -8,13 +8,14 @@ from functools import cache
 from tilex.ir.devices import SM_90
 from tilex.ir.errors import TilexError, read_text
 from tilex.ir.languages import Source
+from tilex.run.gpu.programs import Program, Ptx
 from tilex.run.job import Compiled, Job, Outcome, find_name, plain_name
 from tilex.run.mojo import arguments, compiler, spelling
 from tilex.run.mojo.outline import Function, Outline
 from tilex.run.ptx import launch, syntax
+from tilex.run.ptx.translate import parameter_offsets
 from tilex.run.threads import nvcc, program
 
-RUNS_ON = ("cpu", "gpu")
 ROUTE = "Mojo's compiler for sm_90, with its PTX on CPU fibers (emulation)"
 _CHECKED_TARGETS = (SM_90.name, "apple-m4")
 _outline = cache(Outline)
@@ -30,6 +31,7 @@ class _Kernel:
         self.job = job
         self.written = spelling.without_main(read_text(job.source.path))
         self.text = spelling.modernised(self.written)
+        self.remark = ", respelt for today's compiler" * (self.text != self.written)
         self.outline = _outline(self.text)
         functions = self.outline.functions
         self.function = functions[
@@ -60,16 +62,20 @@ def kernel_names(source: Source) -> list[str]:
 
 def run(job: Job) -> Outcome:
     kernel = _Kernel(job)
-    code = compiler.build(kernel.request(nvcc.local_architecture() if job.gpu else SM_90.name)).code
+    module = _parsed(compiler.build(kernel.request(SM_90.name)).code)
+    packed = arguments.pack(kernel.function, kernel.outline, module.entry, job)
+    if min(job.required_grid()) == 0:
+        return Outcome(job.buffers, ROUTE + kernel.remark)
+    return Outcome(launch.emulate(module, packed, job, kernel.dynamic_bytes(module)), ROUTE + kernel.remark)
+
+
+def gpu_program(job: Job) -> Program:
+    kernel = _Kernel(job)
+    code = compiler.build(kernel.request(nvcc.local_architecture())).code
     module = _parsed(code)
     packed = arguments.pack(kernel.function, kernel.outline, module.entry, job)
-    respelt = ", respelt for today's compiler" * (kernel.text != kernel.written)
-    if min(job.required_grid()) == 0:
-        return Outcome(job.buffers, ROUTE + respelt)
-    if job.gpu:
-        buffers, device = launch.on_gpu(code, module, packed, job, kernel.dynamic_bytes(module))
-        return Outcome(buffers, f"Mojo on {device}{respelt}")
-    return Outcome(launch.emulate(module, packed, job, kernel.dynamic_bytes(module)), ROUTE + respelt)
+    route, offsets = "Mojo on {}" + kernel.remark, tuple(parameter_offsets(module.entry))
+    return Ptx(route, code, module.entry.name, packed.block, offsets, packed.pointers, kernel.dynamic_bytes(module))
 
 
 def compile_check(job: Job) -> list[Compiled]:

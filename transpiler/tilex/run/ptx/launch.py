@@ -1,4 +1,4 @@
-"""Launching a PTX entry on a block of packed arguments: in emulation, or through NVIDIA's driver."""
+"""Launching a PTX entry on a block of packed arguments, in emulation."""
 
 import re
 from collections.abc import Mapping
@@ -10,14 +10,11 @@ import numpy as np
 from tilex.ir.devices import SM_90
 from tilex.ir.errors import Loc, RunError
 from tilex.ir.types import U8
-from tilex.run import native
 from tilex.run.job import Array, Job, flat_name
 from tilex.run.ptx.operands import parts
 from tilex.run.ptx.syntax import Function, Instruction, Module, Variable, bits_of
-from tilex.run.ptx.translate import parameter_offsets, translate
+from tilex.run.ptx.translate import translate
 from tilex.run.threads import program
-
-_NAME_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -70,18 +67,3 @@ def emulate(module: Module, arguments: Arguments, job: Job, dynamic_bytes: int) 
 @cache
 def _translated(module: Module, path: str) -> str:
     return translate(module, Loc(path))
-
-
-def on_gpu(
-    text: str, module: Module, arguments: Arguments, job: Job, dynamic_bytes: int
-) -> tuple[dict[str, Array], str]:
-    """The buffers afterwards, and the GPU's name."""
-    main = '#include "cuda_driver.h"\nint main(int, char** argv) { tilex::launch_ptx(argv); }\n'
-    built = native.build(main, ["-O1", "-Wl,--no-as-needed", "-ldl"], job.loc)
-    memory = {flat_name(name): array for name, array in job.buffers.items()} | arguments.memory
-    memory |= {"@ptx": _bytes(text.encode()), "@entry": _bytes(module.entry.name.encode())}
-    memory |= {"@offsets": np.array(parameter_offsets(module.entry), np.uint64), "@device": _bytes(bytes(_NAME_BYTES))}
-    sizes = [*job.required_grid(), *job.required_threads(), dynamic_bytes]
-    after = native.execute(built, memory, {f"@{k}": size for k, size in enumerate(sizes)}, job.loc)
-    device = after["@device"].tobytes().rstrip(b"\0").decode(errors="replace")
-    return {name: after[flat_name(name)] for name in job.buffers}, device

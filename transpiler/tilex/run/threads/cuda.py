@@ -4,13 +4,13 @@ import re
 
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.languages import Source
+from tilex.run.gpu.programs import Program
 from tilex.run.job import Compiled, Job, Outcome, plain_name
 from tilex.run.threads import assembly, edits, nvcc, outline, program
 from tilex.run.threads.outline import Declaration
 from tilex.run.threads.tokens import Tokens
 
 ROUTE = "CUDA emulation (C++ on CPU fibers)"
-RUNS_ON = ("cpu", "gpu")
 _C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
 _HEADERS = [
     *("cuda.h", "cuda_runtime.h", "cuda_runtime_api.h", "cuda_fp16.h", "cuda_bf16.h", "math_constants.h", "mma.h"),
@@ -124,12 +124,16 @@ def compile_check(job: Job) -> list[Compiled]:
     return [nvcc.compile_check(job, _File(job.source).entry(job)[1])]
 
 
-def run(job: Job, header: str = "cuda_threads.h") -> Outcome:
+def gpu_program(job: Job) -> Program:
     file = _File(job.source)
     function, name = file.entry(job)
+    return nvcc.library(job, name, file.parameters(function), file.is_kernel(function), file.dynamic_bytes(job))
+
+
+def run(job: Job, header: str = "cuda_threads.h") -> Outcome:
+    file = _File(job.source)
+    function, _ = file.entry(job)
     settings = {"dynamic_bytes": file.dynamic_bytes(job)}
-    if job.gpu:
-        return nvcc.run(job, name, file.parameters(function), file.is_kernel(function), settings["dynamic_bytes"])
     if file.is_kernel(function) and min(job.required_grid()) == 0:
         return Outcome(job.buffers, ROUTE)
     built = program.build(file.translate(job), header, job, _ALIGNMENT_CHECKS)

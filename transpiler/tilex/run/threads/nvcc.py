@@ -1,4 +1,4 @@
-"""A CUDA file as it stands, built with nvcc and run on the local GPU."""
+"""A CUDA file as it stands, built with nvcc."""
 
 import os
 import re
@@ -6,15 +6,14 @@ import shutil
 from collections.abc import Sequence
 from functools import cache
 
-import numpy as np
-
 from tilex.ir.devices import SM_90
 from tilex.ir.errors import InputError, ToolchainError, read_text
 from tilex.run import native
-from tilex.run.job import Compiled, Job, Outcome, find_name
+from tilex.run.gpu.programs import Library
+from tilex.run.job import Compiled, Job, find_name
 from tilex.run.threads import program
 
-_NAME_BYTES = 256
+_ENTRY = 'extern "C" const char* tilex_launch(const unsigned long long* integers, const double* floats)'
 
 
 @cache
@@ -64,28 +63,18 @@ def compile_check(job: Job, function: str) -> Compiled:
     return Compiled(" ".join(["nvcc", *release, "for", SM_90.name]), native.warnings_of(product))
 
 
-def run(job: Job, function: str, parameters: Sequence[str | None], is_kernel: bool, dynamic_bytes: int) -> Outcome:
-    """Call a launcher, or launch a kernel by the launch file. A parameter without a name is a stream."""
-    command = [*_command(job, local_architecture()), "-w"]
-    numbers = {name: job.scalar(name) for name in parameters if name and not job.is_absent(name)}
-    keys = {name: find_name(name, job.buffers) for name in numbers}
-    if lacking := [name for name, number in numbers.items() if number is None and keys[name] is None]:
+def library(job: Job, function: str, parameters: Sequence[str | None], is_kernel: bool, dynamic_bytes: int) -> Library:
+    """Calls a launcher, or launches a kernel by the launch file. A parameter without a name is a stream."""
+    buffers = [name for name in job.buffers if not find_name(name, job.launch.scalars)]
+    given = {name: find_name(name, buffers) or job.scalar(name) for name in parameters if name}
+    if lacking := [name for name, value in given.items() if value is None and not job.is_absent(name)]:
         raise InputError(f"the inputs have no value for {', '.join(lacking)}", job.loc)
-    given = {name: number for name, number in numbers.items() if number is not None}
-    buffers = {name: job.buffers[key] for name, key in keys.items() if key}
-    arguments = ", ".join(
-        f"tilex::argument<{k}>(&{function}, {native.quoted(name)})" if name in numbers and name else "nullptr"
-        for k, name in enumerate(parameters)
-    )
+    values = [given.get(name or "") or 0 for name in parameters]
+    arguments = [f"tilex::argument<{k}>(&{function}, integers, floats)" for k in range(len(parameters))]
     if is_kernel:
-        sizes = [*job.required_grid(), *job.required_threads(), dynamic_bytes]
-        given |= {f"@{k}": size for k, size in enumerate(sizes)}
-        call = f"tilex::launch(&{function}, {arguments})"
-    else:
-        call = f"{function}({arguments})"
-    main = f"int main(int, char** argv) {{ tilex::run_on_device(argv, [] {{ return {call}; }}); }}\n"
-    built = native.cached(command, f'{_text(job)}#include "cuda_device.h"\n{main}', _key(job), job.loc, ending=".cu")
-    after = native.execute(built, buffers | {"@device": np.zeros(_NAME_BYTES, np.uint8)}, given, job.loc)
-    changed = {id(buffers[name]): after[name] for name in buffers}
-    device = after["@device"].tobytes().rstrip(b"\0").decode(errors="replace")
-    return Outcome({name: changed.get(id(array), array) for name, array in job.buffers.items()}, f"CUDA on {device}")
+        values += [*job.required_grid(), *job.required_threads(), dynamic_bytes]
+        arguments = [f"&{function}", f"integers + {len(parameters)}", *arguments]
+    call = f"{'tilex::launch' if is_kernel else function}({', '.join(arguments)})"
+    text = f'{_text(job)}#include "cuda_device.h"\n{_ENTRY} {{ return tilex::problem([&] {{ return {call}; }}); }}\n'
+    command = [*_command(job, local_architecture()), "-w", "-shared", "-Xcompiler", "-fPIC"]
+    return Library("CUDA on {}", native.cached(command, text, _key(job), job.loc, ending=".cu"), tuple(values))

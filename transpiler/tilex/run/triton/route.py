@@ -7,10 +7,9 @@ from typing import Any
 from tilex.ir.errors import InputError, Loc, ToolchainError, read_text
 from tilex.ir.languages import Source
 from tilex.run import workers
+from tilex.run.gpu.programs import Program, Script
 from tilex.run.job import Compiled, Job, Outcome
 from tilex.run.native import BUILD_SECONDS
-
-RUNS_ON = ("cpu", "gpu")
 
 
 def kernel_names(source: Source) -> list[str]:
@@ -35,17 +34,26 @@ def _launches(function: ast.FunctionDef, kernels: list[str]) -> bool:
     return any(isinstance(node, ast.Subscript) and ast.unparse(node.value) in kernels for node in ast.walk(function))
 
 
-def _ask(mode: str, job: Job, extra_seconds: float = 0) -> Any:
+def _require_toolchain(job: Job) -> None:
     read_text(job.source.path)
     if missing := [package for package in ("triton", "torch") if importlib.util.find_spec(package) is None]:
         raise ToolchainError(f"running Triton needs {' and '.join(missing)}", job.loc, "pip install 'tilex[triton]'")
+
+
+def _ask(mode: str, job: Job, extra_seconds: float = 0) -> Any:
+    _require_toolchain(job)
     environment = (("TILEX_TRITON_MODE", mode), ("TRITON_INTERPRET", str(int(mode == "interpret"))))
     return workers.ask(workers.Service("Triton", "tilex.run.triton.worker", environment), job, job, extra_seconds)
 
 
 def run(job: Job) -> Outcome:
-    outcome: Outcome = _ask("gpu", job, BUILD_SECONDS) if job.gpu else _ask("interpret", job)
+    outcome: Outcome = _ask("interpret", job)
     return outcome
+
+
+def gpu_program(job: Job) -> Program:
+    _require_toolchain(job)
+    return Script("Triton on {}", "tilex.run.triton.worker")
 
 
 def compile_check(job: Job) -> list[Compiled]:

@@ -9,7 +9,7 @@ import mmap
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -20,12 +20,15 @@ import torch
 import triton
 import triton.language as tl
 
-from tilex.ir.errors import InputError, Loc, RunError, TilexError, ToolchainError, UnsupportedError
+from tilex.ir.errors import InputError, Loc, TilexError, ToolchainError
 from tilex.ir.launch import suggestion
 from tilex.ir.types import STORED_DTYPES, DType
+from tilex.run.gpu.driver import Memory
+from tilex.run.gpu.programs import Work
 from tilex.run.job import Array, Job, Layout, Outcome, find_name, lookup
 from tilex.run.sizes import Sizes
 from tilex.run.triton import offline, patches
+from tilex.run.workers import described
 
 _GAP_BYTES = 64 << 20
 _KINDS = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}
@@ -62,17 +65,17 @@ def _load(job: Job) -> ModuleType:
 class _Arguments:
     """A job's values as one launch takes them. Scalars that the inputs leave out get `stand_in`."""
 
-    def __init__(self, job: Job, stand_in: int) -> None:
-        self.job, self.stand_in = job, stand_in
+    def __init__(self, job: Job, stand_in: int, on_gpu: Mapping[str, Memory] | None = None) -> None:
+        self.job, self.stand_in, self._on_gpu = job, stand_in, on_gpu
         self.left_out: list[str] = []
         self._memory: dict[int, Any] = {}
         patches.names.clear()
 
     def _allocate(self, name: str, array: Array) -> Any:
         """A copy as bytes. On a CPU it lies far from any other, so that a stray access cannot land in one."""
+        if self._on_gpu is not None:
+            return torch.as_tensor(self._on_gpu[name], device="cuda")
         data = torch.from_numpy(array.view(np.uint8).copy())
-        if self.job.gpu:
-            return data.cuda()
         block = mmap.mmap(-1, array.nbytes + 2 * _GAP_BYTES, flags=mmap.MAP_PRIVATE)
         memory = torch.frombuffer(block, dtype=torch.uint8, count=array.nbytes or 16, offset=_GAP_BYTES)
         patches.names[memory.data_ptr()] = (name, array.nbytes)
@@ -117,7 +120,7 @@ class _Arguments:
 
     def missing(self, name: str) -> Any:
         """What to pass for an argument that has no value, in case the kernel never reaches it."""
-        if self.job.gpu:
+        if self._on_gpu is not None:
             raise InputError(f"the inputs have no value for {name}")
         if key := find_name(name, self.job.launch.buffers):
             return self._allocate(key, np.zeros(0, np.uint8)).view(getattr(torch, _long_name(self.job.dtypes[key])))
@@ -125,20 +128,20 @@ class _Arguments:
         return self._scalar(name, self.stand_in)
 
     def results(self) -> dict[str, Array]:
-        after = {key: memory.cpu().numpy().copy() for key, memory in self._memory.items()}
+        after = {key: memory.numpy().copy() for key, memory in self._memory.items()}
         return {name: after.get(id(array), array).view(array.dtype) for name, array in self.job.buffers.items()}
 
 
-def _call_launcher(launcher: Callable[..., Any], arguments: _Arguments) -> None:
+def _bound_launcher(launcher: Callable[..., Any], arguments: _Arguments) -> Work:
     parameters = inspect.signature(launcher).parameters.values()
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     values = arguments.given([p.name for p in named])
     if lacking := [p.name for p in named if p.name not in values and p.default is p.empty]:
         raise InputError(f"the inputs have no value for {', '.join(lacking)}")
-    launcher(**values)
+    return partial(launcher, **values)
 
 
-def _launch_kernel(kernel: Any, arguments: _Arguments) -> None:
+def _bound_kernel(kernel: Any, arguments: _Arguments) -> Work:
     job, wrappers = arguments.job, []
     while hasattr(kernel, "configs") or hasattr(kernel, "values"):
         wrappers.append(kernel)
@@ -169,34 +172,36 @@ def _launch_kernel(kernel: Any, arguments: _Arguments) -> None:
     if problem := sizes.broken():
         raise InputError(problem)
     grid = sizes.integers(job.launch.grid or []) or job.required_grid()
-    if min(grid):
-        kernel[grid](**(options | values))
+    return partial(kernel[grid], **(options | values)) if min(grid) else lambda: None
 
 
-def _run_once(function: Any, arguments: _Arguments) -> dict[str, Array]:
+def _bound(arguments: _Arguments) -> Work:
+    job = arguments.job
+    items = vars(_load(job))
+    names = [key for key, item in items.items() if inspect.isfunction(item) or isinstance(item, triton.KernelInterface)]
+    name = find_name(job.name, names)
+    if name is None:
+        raise InputError(f"the file has no kernel {job.name}", remedy=suggestion(job.name, names))
+    return (_bound_launcher if inspect.isfunction(items[name]) else _bound_kernel)(items[name], arguments)
+
+
+def bind(job: Job, memory: Mapping[str, Memory]) -> Work:
+    if not torch.cuda.is_available():
+        raise ToolchainError("this needs a build of PyTorch that can use the GPU")
+    return _bound(_Arguments(job, 0, memory))
+
+
+def _run_once(arguments: _Arguments) -> dict[str, Array]:
     with np.errstate(all="ignore"):
-        (_call_launcher if inspect.isfunction(function) else _launch_kernel)(function, arguments)
-    if arguments.job.gpu:
-        torch.cuda.synchronize()
+        _bound(arguments)()
     return arguments.results()
 
 
 def _run(job: Job) -> Outcome:
-    if job.gpu and not torch.cuda.is_available():
-        raise ToolchainError("--gpu needs a GPU, and a build of PyTorch that can use it")
-    module = _load(job)
-    names = [
-        name
-        for name, item in vars(module).items()
-        if inspect.isfunction(item) or isinstance(item, triton.KernelInterface)
-    ]
-    name = find_name(job.name, names)
-    if name is None:
-        raise InputError(f"the file has no kernel {job.name}", remedy=suggestion(job.name, names))
     first = _Arguments(job, stand_in=1)
     try:
-        buffers = _run_once(getattr(module, name), first)
-        other = _run_once(getattr(module, name), _Arguments(job, stand_in=0)) if first.left_out else buffers
+        buffers = _run_once(first)
+        other = _run_once(_Arguments(job, stand_in=0)) if first.left_out else buffers
         matters = any(other[key].tobytes() != array.tobytes() for key, array in buffers.items())
     except Exception:
         if not (matters := bool(first.left_out)):
@@ -204,11 +209,10 @@ def _run(job: Job) -> Outcome:
     if matters:
         remedy = "add it to the inputs, or to bind or constants in the launch file"
         raise InputError(f"the inputs have no value for {', '.join(first.left_out)}", remedy=remedy)
-    route = f"Triton on {torch.cuda.get_device_name()}" if job.gpu else patches.ROUTE
-    return Outcome(buffers, route)
+    return Outcome(buffers, patches.ROUTE)
 
 
-def _failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
+def failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
     """The first cause of an error, at the innermost line of the user's file."""
     path, loc, in_kernel = str(job.source.path.absolute()), job.loc, False
     while True:
@@ -219,9 +223,7 @@ def _failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:
             break
         error = error.__cause__
     if isinstance(error, TilexError):
-        kinds = {ToolchainError: "toolchain", UnsupportedError: "unsupported"}
-        kind = error.kind if isinstance(error, RunError) else kinds.get(type(error), "input")
-        return kind, error.message + (f"; {error.remedy}" if error.remedy else ""), error.loc or loc
+        return (*described(error), error.loc or loc)
     message = f"{type(error).__name__}: {str(error).strip()[-800:]}"
     if isinstance(error, ImportError):
         return "toolchain", message, loc
@@ -245,7 +247,7 @@ def main() -> None:
             try:
                 connection.send(offline.report(partial(_run, job)) if mode == "compile" else _run(job))
             except (Exception, SystemExit) as error:
-                connection.send(_failure(error, job))
+                connection.send(failure(error, job))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Running and timing kernels on an NVIDIA GPU, all languages in one process."""
