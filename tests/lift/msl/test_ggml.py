@@ -16,7 +16,7 @@ from tilex.run import routes
 from tilex.safety.check import check
 from tilex.safety.verdict import Verdict
 
-EXAMPLES = Path(__file__).parents[3] / "examples/ggml"
+EXAMPLES = Path(__file__).parents[3] / "corpus/ggml"
 _random = np.random.default_rng(5)
 _module = cache(lambda path: open_module(Source(path, "msl")))
 
