@@ -8,7 +8,7 @@ from tilex.ir.elements import at, flatten, iotas, unflatten
 from tilex.ir.ops import Broadcast, Dot, Expr, Iota, Reduce, Reshape, Scan, Select, Take, Transpose
 from tilex.ir.types import F32, I32, INDEX, Shape
 from tilex.lower.pipes.native import ByRows, Knowledge, Native, filled, native, size_of, view
-from tilex.lower.pipes.plan import BLOCK, GRAIN, is_aligned, round_up
+from tilex.lower.pipes.plan import BLOCK, GRAIN, REPEAT, is_aligned, round_up
 
 _REDUCTIONS = {"add": "sum", "max": "largest", "min": "smallest"}
 
@@ -163,14 +163,25 @@ def native_reduction(op: str, value: Expr, axis: int, known: Knowledge) -> Expr 
         wide = (outer, BLOCK // F32.size) if is_sparse else shape
         result = Native(_REDUCTIONS[op], (value,), "across", outer, extent, dtype=F32, shape=wide)
         return build.reshape(build.take(result, [build.iota(outer), build.ZERO]), shape) if is_sparse else result
-    if (
-        op in _REDUCTIONS
-        and outer == 1
-        and is_aligned(inner, value.dtype)
-        and not (known.dialect.has_tile_types and value.dtype is I32)
-    ):
+    is_simulated = not (known.dialect.has_tile_types and value.dtype is I32 and op == "add")  # by pto-isa
+    if op in _REDUCTIONS and outer == 1 and is_aligned(inner, value.dtype) and is_simulated:
         return Native(_REDUCTIONS[op], (value,), "down", extent, inner, dtype=value.dtype, shape=shape)
     return None
+
+
+def _extreme_integer(expr: Reduce) -> Expr:
+    """Rows reduce only as floats, so find the extreme of the high 24 bits, and then of the low 8 among those."""
+    op, value, axis = expr.op, expr.value, expr.axis
+    lanes = REPEAT // I32.size
+    if size_of(expr) == 1 and size_of(value) > lanes and size_of(value) % lanes == 0:
+        value = build.reduce(op, build.reshape(value, (size_of(value) // lanes, lanes)), 0)
+        value, axis = build.reshape(value, (1, lanes)), 1
+    high = build.binary("shr", value, 8)
+    low = build.cast(build.sub(value, build.mul(high, 256)), F32)
+    best = build.reduce(op, build.cast(high, F32), axis)
+    is_best = build.eq(build.cast(high, F32), build.expand_dims(best, axis))
+    rest = build.reduce(op, build.select(is_best, low, arith.identity(op, F32)), axis)
+    return build.reshape(build.add(build.mul(build.cast(best, I32), 256), build.cast(rest, I32)), expr.shape)
 
 
 def reduced_tile(expr: Reduce, known: Knowledge) -> Expr | ByRows:
@@ -181,6 +192,13 @@ def reduced_tile(expr: Reduce, known: Knowledge) -> Expr | ByRows:
             return whole
         has_number = build.reduce("max", build.cast(build.eq(value, value), value.dtype), axis)
         return build.select(build.gt(has_number, 0), without_nans(expr), math.nan)
+    if (
+        value.dtype is I32
+        and op in ("min", "max")
+        and inner == 1
+        and (outer == 1 or is_aligned(value.shape[axis], I32))
+    ):
+        return _extreme_integer(expr)
     if outer > 1 and is_aligned(inner, value.dtype):
         return ByRows(outer, lambda k: build.reduce(op, _row(value, outer, k, (value.shape[axis], inner)), 0))
     return stepwise(expr)

@@ -171,7 +171,7 @@ def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], s
 
     def kind(item: Storage) -> tuple[object, ...]:
         if not sharing.keeps_apart:
-            return lives[item].is_mask, (item.dtype.size, item.count) if sharing.by_type else ()
+            return (lives[item].is_mask,)
         return (
             lives[item].position,
             lives[item].is_mask,
