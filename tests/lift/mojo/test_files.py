@@ -154,6 +154,15 @@ def test_a_tensor_of_any_layout_needs_no_launch_file(tmp_path):
     assert len(report.kernel.buffers["y"].shape) == 2
 
 
+def test_a_helper_is_a_kernel_only_if_the_launch_file_names_it(tmp_path):
+    text = "def inner(y: Floats):\n    y[thread_idx.x] = 1\ndef outer[IDLE: Int](y: Floats):\n    inner(y)\n"
+    source = written(tmp_path, text)
+    assert open_module(source).kernel_names() == ["outer"]
+    assert [item.name for item in lifted(source, "outer").params] == ["y"]
+    (tmp_path / "kernels.mojo.toml").write_text("[inner]\n")
+    assert open_module(source).kernel_names() == ["inner", "outer"]
+
+
 def test_imports_and_defines(tmp_path):
     (tmp_path / "utils.mojo").write_text("comptime BIAS = 3\ndef lift(v: Float32) -> Float32:\n    return v + BIAS\n")
     text = """

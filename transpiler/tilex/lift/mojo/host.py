@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from tilex.ir.errors import TilexError, UnsupportedError
+from tilex.ir.launch import launch_path, read_launches
 from tilex.lift.mojo import calls
 from tilex.lift.mojo.evaluator import Evaluator
 from tilex.lift.mojo.std.functional import GRID_LOOPS
@@ -138,6 +140,9 @@ class Host:
     @cached_property
     def kernels(self) -> dict[str, Node]:
         launched = {site.function for site in self.launches}
+        with suppress(TilexError):  # the command reports a launch file's faults
+            tables = read_launches(launch_path(self.file.path))
+            launched |= {node for node in self._functions if node.word("name") in tables and not _is_host(node)}
         named = {word for node in self._functions if not _is_host(node) for word in node["body"].words}
         kernels: dict[str, Node] = {}
         for node in self._functions:

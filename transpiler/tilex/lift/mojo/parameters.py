@@ -30,7 +30,8 @@ class Parameters:
         self._c, self._launch = c, launch
         self.functions = [*enclosing(kernel, ("function", "struct")), kernel]
         self._arguments = [formal for function in self.functions for formal in function.formals("arguments")]
-        self._used = host.reach(kernel)
+        idle = {f.word("name") for f in kernel.formals("parameters") if kernel.words.count(f.word("name")) == 1}
+        self._used = host.reach(kernel) - idle
         self._values: dict[Node, object] = {}
         self._notes: list[str] = []
         for function in self.functions:
