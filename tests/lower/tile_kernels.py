@@ -98,6 +98,15 @@ def turned(x: f32[rows, n], y: Out[f32[n, rows]]):
     c = block(1) * 32
     y[c:c + 32, r:r + 32] = transpose(x[r:r + 32, c:c + 32], [1, 0])
 
+@kernel(grid=cdiv(rows, 64) * cdiv(n, 64), stages=3, threads=[128])
+def ordered_product(a: f16[rows, k], b: f16[k, n], c: Out[f32[rows, n]]):
+    r = block(0) % cdiv(rows, 64) * 64
+    col = block(0) // cdiv(rows, 64) * 64
+    acc = zeros(f32[64, 64])
+    for j in range(0, k, 32):
+        acc += dot(a[r:r + 64, j:j + 32], b[j:j + 32, col:col + 64])
+    c[r:r + 64, col:col + 64] = acc
+
 @kernel(grid=[rows, 2])
 def staged(x: f32[rows, 2, 6], y: Out[f32[rows, 2, 6]]):
     s = scratch(f32[6])
@@ -145,6 +154,7 @@ SMALLER |= {
     "few_heads": {"n": 70},
     "matvec": {"n": 520, "step": 1, "rows": 5},
     "turned": {"n": 40},
+    "ordered_product": {"rows": 70, "n": 72, "k": 104},
 }
 
 ANY = ["a + b", "a - b", "a * b", "min(a, b)", "max(a, b)", "min(a, 3)", "-a", "abs(a)", "where(a < b, a, 2)"]

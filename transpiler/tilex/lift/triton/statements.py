@@ -46,6 +46,11 @@ def _returns(node: cst.CSTNode) -> bool:
     return any(isinstance(inner, cst.Return) for inner in descendants(node))
 
 
+def _same_subject(first: cst.BaseExpression, second: cst.BaseExpression) -> bool:
+    compares = isinstance(first, cst.Comparison) and isinstance(second, cst.Comparison)
+    return compares and first.children[0].deep_equals(second.children[0])
+
+
 def _with_tensors(value: Value, tensors: Iterable[Expr]) -> Value:
     supply = iter(tensors)
     return map_tensors(value, lambda _: next(supply))
@@ -60,6 +65,8 @@ def _materialised(value: Value) -> Value:
 
 class Interpreter(Expressions):
     _depth = 0
+    #: The ids of the `elif`s that end a choice by one name's value, which is not meant to have any other.
+    _last_cases: frozenset[int] = frozenset()
 
     def inline(self, function: Definition, args: list[Value], keywords: dict[str, Value]) -> Value:
         node = function.node
@@ -114,6 +121,8 @@ class Interpreter(Expressions):
                 condition = self.truth(self.evaluate(step.test, frame))
                 orelse = step.orelse
                 otherwise = statements_of(orelse.body) if isinstance(orelse, cst.Else) else [orelse] if orelse else []
+                if isinstance(orelse, cst.If) and not orelse.orelse and _same_subject(step.test, orelse.test):
+                    self._last_cases |= {id(orelse)}
                 sides = statements_of(step.body), otherwise
                 self.place(step, frame)
                 if isinstance(condition, bool):
@@ -256,6 +265,9 @@ class Interpreter(Expressions):
             # Triton decides this condition as it compiles, so what one side defines lives on.
             for this, other in ((first, second), (second, first)):
                 for name in [name for name in this if name not in other]:
+                    if node and this is first and id(node) in self._last_cases:
+                        other[name] = Clash(InputError(f"{name} is not defined in every case"), node, condition)
+                        continue
                     other[name] = map_tensors(this[name], lambda v: build.broadcast(build.undef(v.dtype), v.shape))
         variables = {
             name: joined_or_clash(name, value, second[name]) for name, value in first.items() if name in second

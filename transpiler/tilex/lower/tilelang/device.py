@@ -13,7 +13,7 @@ from tilex.ir.types import BOOL, I32, I64, INDEX, DType, Shape
 from tilex.lower.tilelang.layouts import Layouts
 from tilex.lower.tilelang.placement import PRIVATE, Placement
 from tilex.lower.tilelang.planner import Planner
-from tilex.lower.tilelang.spelling import SUM, Code, Speller, converted, type_name
+from tilex.lower.tilelang.spelling import SUM, Code, Speller, converted
 from tilex.lower.tilelang.steps import (
     Branch,
     Cell,
@@ -29,6 +29,7 @@ from tilex.lower.tilelang.steps import (
     cells_read,
     written,
 )
+from tilex.lower.tiles.python import long_name
 
 _REDUCTIONS = {"add": "sum", "and": "bitand", "or": "bitor", "xor": "bitxor"}
 _IN_PLACE = {"add": "+", "sub": "-", "mul": "*"}
@@ -182,7 +183,7 @@ class DevicePlan:
         fields = {"op": step.op, "place": spell(step.target).text, "value": spell(step.value).text}
         result = spell(step.result).text if step.result else ""
         dtype = step.target.dtype
-        return Line("atomic", {**fields, "result": result, "dtype": type_name(dtype)[2:]})
+        return Line("atomic", {**fields, "result": result, "dtype": long_name(dtype)})
 
     def _step(self, step: Step) -> list[Line]:
         spell = self._spell
@@ -221,11 +222,15 @@ class DevicePlan:
         is_flag = code.dtype is BOOL and bool(let.keys) and not let.mutable
         if let.mutable or not (is_flag or (let.keys and let.keys[0].dtype is INDEX)):
             code = converted(code, let.dtype, fits=True)
+        if let.opaque:
+            code = converted(code, let.dtype, fits=True)
+            name = long_name(let.dtype)
+            code = Code(f'T.call_extern("{name}", "{name}_t", {code.text})', let.dtype)
         if let.mutable:
             self.variables[let.name] = let.dtype
         for key in let.keys:
-            name = Code(let.name, code.dtype)
-            self._spell.known[key] = converted(name, BOOL) if key.dtype is BOOL else name
+            held = Code(let.name, code.dtype)
+            self._spell.known[key] = converted(held, BOOL) if key.dtype is BOOL else held
         return [*lines, _assignment(let.name, code.text)]
 
     def _loop(self, loop: Loop) -> Line:

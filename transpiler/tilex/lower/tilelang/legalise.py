@@ -1,5 +1,7 @@
 """Rewrites the ops that TileLang lacks, or that its simplifier would change, into those that it keeps exact."""
 
+from dataclasses import dataclass, replace
+
 from tilex.ir import build, elements
 from tilex.ir.ops import Binary, Compare, Dot, Expr, Reduce, Scan, Unary
 from tilex.ir.types import BF16, BOOL, F16, F32, I8, I32, INDEX, U32, DType
@@ -8,6 +10,31 @@ from tilex.lower.tiles.rules import Rules, expanded
 #: The extents of one matrix instruction divide this; on the summed axis of 8-bit tiles, twice this.
 GEMM_UNIT = 16
 _MAY_WRAP = {"add", "sub", "mul", "shl", "neg"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Division(Expr):
+    """A scalar quotient or remainder by a size. TileLang takes minutes over addresses in which it can see one."""
+
+    ATTRIBUTES, OPERANDS = ("op",), ("left", "right")
+    op: str
+    left: Expr
+    right: Expr
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, left=operands[0], right=operands[1])
+
+    @property
+    def plain(self) -> Expr:
+        return build.binary(self.op, self.left, self.right)
+
+
+def hidden_division(expr: Expr) -> Expr:
+    match expr:
+        case Binary("floordiv" | "mod" | "cdiv" | "div" | "rem" as op, left, right) if expr.dtype is INDEX:
+            if not expr.shape and build.int_of(right) is None:
+                return Division(op, left, right, dtype=INDEX)
+    return expr
 
 
 def has_matrix_unit(product: Dot) -> bool:

@@ -9,16 +9,18 @@ from tilex.ir.facts import Facts
 from tilex.ir.ops import Access, Atomic, Barrier, Body, Cast, Dot, Expr, For, If, Load, Reduce, Stmt, Store, Var, While
 from tilex.ir.schedule import Assign, Define, Named, Namer, Schedule, schedule, step_inputs
 from tilex.ir.types import BOOL, F32, I32, I64, INDEX, DType, Shape
-from tilex.lower.tilelang.legalise import is_gemm
+from tilex.lower.tilelang.legalise import Division, hidden_division, is_gemm
 from tilex.lower.tilelang.steps import Branch, Cell, Copy, Gemm, Let, Loop, Map, Reduction, Step, Sync, Tile, Update
 from tilex.lower.tilelang.tensors import VECTOR_BYTES, View, as_box
 from tilex.lower.tiles.orientation import count_uses, summed_product
 
+_TRUNCATING = {"floordiv": "div", "mod": "rem"}
 _SHAPE_OPS = (ops.Broadcast, ops.Reshape, ops.Transpose, ops.Take)
 
 
 def scheduled(body: Body, namer: Namer) -> Schedule:
     """Names go to what needs a step of its own. Indices, masks and shape ops are worked out where they are used."""
+    body = walk.map_expressions(body, walk.Rewriter(hidden_division))
     uses = count_uses(body)
     sums = {node: summed[1] for node in uses if (summed := summed_product(node)) and uses[summed[1]] == 1}
     nexts = {item.next for loop in walk.statements(body) if isinstance(loop, For | While) for item in loop.carried}
@@ -32,7 +34,7 @@ def scheduled(body: Body, namer: Namer) -> Schedule:
     def always(expr: Expr) -> bool:
         if expr in sums:
             return expr not in nexts or uses[expr] > 1
-        return isinstance(expr, Reduce | Dot) or (isinstance(expr, _SHAPE_OPS) and not expr.shape)
+        return isinstance(expr, Reduce | Dot | Division) or (isinstance(expr, _SHAPE_OPS) and not expr.shape)
 
     def never(expr: Expr) -> bool:
         if expr in starts or isinstance(expr, ops.BlockIndex):
@@ -43,12 +45,16 @@ def scheduled(body: Body, namer: Namer) -> Schedule:
     return schedule(body, namer, always=always, never=never)
 
 
+def _plain_node(node: Expr) -> Expr:
+    return node.value if isinstance(node, Named) else node.plain if isinstance(node, Division) else node
+
+
 class Planner(Indexer):
     def __init__(self, facts: Facts, views: dict[str, View], plan: Schedule, namer: Namer, threads: int) -> None:
         super().__init__()
         self._threads = threads
         self.facts, self._views, self._names, self._namer = facts, views, plan.names, namer
-        self.plain = walk.Rewriter(lambda node: node.value if isinstance(node, Named) else node)
+        self.plain = walk.Rewriter(_plain_node)
         #: Each named scalar as a leaf, so that nothing looks at the tiles that it was computed from.
         self._leaves: dict[Expr, Expr] = {}
         self.tiles: dict[str, Tile] = {}
@@ -144,7 +150,7 @@ class Planner(Indexer):
             self._scalars[name] = dtype
         return name
 
-    def _set(self, variable: Expr, element: Expr, mutable: bool = False) -> None:
+    def _set(self, variable: Expr, element: Expr, mutable: bool = False, opaque: bool = False) -> None:
         name = self._name(variable)
         if name in self.tiles:
             self._fill(name, element)
@@ -155,7 +161,7 @@ class Planner(Indexer):
             if variable.dtype is INDEX:
                 self.facts.ranges.define(leaf, self.facts.bounds(self.plain(variable)), [])
             keys = (leaf,)
-        self.steps.append(Let(name, element, self._scalars[name], keys, mutable))
+        self.steps.append(Let(name, element, self._scalars[name], keys, mutable, opaque))
 
     def _compute(self, variable: Expr, value: Expr, mutable: bool = False) -> None:
         summed = summed_product(value)
@@ -163,6 +169,10 @@ class Planner(Indexer):
             start, product = summed or (build.full(value.shape, 0, value.dtype), value)
             assert isinstance(product, Dot)
             self._multiply(self._name(variable), start, product)
+        elif isinstance(value, Division):
+            top = self.facts.poly(self.plain(value.left))
+            op = _TRUNCATING.get(value.op, value.op) if self.facts.ranges.nonnegative(top) else value.op
+            self._set(variable, self._scalar(build.binary(op, value.left, value.right)), opaque=True)
         elif isinstance(value, Reduce):
             self._reduce(variable, value)
         elif isinstance(value, ops.Take) and not value.shape:

@@ -104,6 +104,8 @@ class Let:
     dtype: DType
     keys: tuple[Expr, ...] = ()
     mutable: bool = False
+    #: Whether TileLang is kept from putting the value in place of the name.
+    opaque: bool = False
 
 
 @dataclass(frozen=True)

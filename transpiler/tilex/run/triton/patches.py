@@ -157,6 +157,12 @@ def _type_scalars() -> None:
     interpreter.tilex_counter = _counter
     interpreter.ASTTransformer.visit_For = visit_for
 
+    @_around(_Builder, "create_splat")
+    def splat(original: Any, self: Any, kind: Any, scalar: Any) -> Any:
+        """The interpreter gives a comparison the type of its operands."""
+        is_test = scalar.data.dtype == np.bool_
+        return original(self, kind, interpreter.TensorHandle(scalar.data, tl.int1) if is_test else scalar)
+
 
 def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
     return np.vectorize(function, otypes=[np.float64])
