@@ -4,7 +4,10 @@ import random
 
 import programs
 from tilex.ir.devices import ASCEND_910B2
+from tilex.ir.languages import LANGUAGES, Source
 from tilex.ir.parser import parse_kernels
+from tilex.lower.targets import assemble, emit
+from tilex.run.native import kept_file
 from tilex.safety.verdict import Report, Verdict
 
 _CAPS = "caps=[rows * n <= 1073741824, n <= 1048576, rows <= 1048576]"
@@ -151,15 +154,86 @@ def control(x: f32[8], y: Out[f32[8]], z: Out[i64[1]], p: i32, eps: f32):
         y[0:8] = b
     y[0:8] = a + rem(x[0], x[1]) + log(abs(x[2]))
     z[0] = i64((p - 9) // 4 + (p - 9) % 4 + div(p - 8, 3))
+
+@kernel(grid=rows)
+def tickets(counter: Out[i32[1]], flags: Out[u32[4]], y: Out[i32[rows]]):
+    y[block(0)] = atomic_add(counter[0], 3)
+    atomic_xor(flags[arange(8) % 4], u32(arange(8) * block(0)))
+
+@kernel(grid=1, requires=[p <= 64, p >= 0])
+def below_zero(x: f32[8], y: Out[f32[8]], p: i32):
+    acc = x[0:8]
+    for i in range(p - 7, p):
+        acc += f32(i)
+    for i in range(0, p - 9):
+        acc *= 2.0
+    y[0:8] = acc
+
+@kernel(grid=1)
+def far_angles(x: f32[64], y: Out[f32[4, 64]]):
+    v = x[0:64]
+    y[0, 0:64] = sin(v * 250000.0)
+    y[1, 0:64] = cos(v * 250000.0)
+    y[2, 0:64] = floor(log2(exp2(rint(v * 30.0))))
+    y[3, 0:64] = pow(v, rint(v))
+
+@kernel(grid=rows)
+def packed(blocks: u8[rows, 38], y: Out[f32[rows, 8]]):
+    start = block(0) * 38
+    scale = bitcast(blocks.flat(u16)[start] & 15359, f16)
+    words = load(blocks.flat(i32)[start + 2 + 4 * arange(8)])
+    y[block(0), 0:8] = f32(words >> 20) * f32(scale)
 """
 
-SIZES = {"rows": 19, "n": 301, "p": 3, "eps": 0.25}
+_MATRICES = """
+@kernel(grid=[cdiv(rows, {m}), cdiv(n, 64)], caps=[rows * n <= 1073741824, n <= 1048576, rows <= 1048576, k <= 1048576])
+def {name}(a: {dtype}[{a}], b: {dtype}[{b}], c: Out[{result}[rows, n]]):
+    r = block(0) * {m}
+    col = block(1) * 64
+    acc = zeros(f32[{m}, 64])
+    for j in range(0, k, 32):
+        acc += dot({left}, {right})
+    c[r:r + {m}, col:col + 64] = {result}(acc)
+"""
+
+
+def _matrices(name, m, dtype, result, turned=""):
+    a, left = (
+        ("k, rows", f"transpose(a[j:j + 32, r:r + {m}])") if "a" in turned else ("rows, k", f"a[r:r + {m}, j:j + 32]")
+    )
+    b, right = (
+        ("n, k", "transpose(b[col:col + 64, j:j + 32])") if "b" in turned else ("k, n", "b[j:j + 32, col:col + 64]")
+    )
+    return programs.kernel(
+        _MATRICES.format(name=name, m=m, dtype=dtype, result=result, a=a, b=b, left=left, right=right)
+    )
+
+
+#: Plain matrix products, which Ascend C runs on the cube.
+PRODUCTS = [
+    _matrices("product_plain", 48, "f16", "f32"),
+    _matrices("product_turned", 32, "bf16", "bf16", "ab"),
+    _matrices("product_linear", 16, "f16", "f16", "b"),
+]
+SIZES = {"k": 75, "rows": 19, "n": 301, "p": 3, "eps": 0.25}
 RAISED_KERNELS = {kernel.name: kernel for kernel in parse_kernels(RAISED)}
-KERNELS = RAISED_KERNELS | {kernel.name: kernel for kernel in parse_kernels(IRREGULAR)}
+KERNELS = RAISED_KERNELS | {kernel.name: kernel for kernel in (*parse_kernels(IRREGULAR), *PRODUCTS)}
 
 
 def checked(kernel):
     return Report(kernel, ASCEND_910B2, Verdict.SAFE).checked()
+
+
+def emitted_file(stem, kernels, target):
+    """One file of these kernels, and what was emitted for each."""
+    outputs = {kernel.name: emit(checked(kernel), target) for kernel in kernels}
+    path = kept_file(f"{stem}{LANGUAGES[target].endings[0]}", assemble(list(outputs.values())))
+    return Source(path, target), outputs
+
+
+def assert_agree(kernel, got, values):
+    sums_in_f32 = 2e-4 if "product" in kernel.name and kernel not in PRODUCTS[1:] else None
+    programs.assert_agree(kernel, got, programs.interpreted(kernel, values), sums_in_f32)
 
 
 def inputs(kernel):
