@@ -6,7 +6,8 @@ from tilex.ir import build
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, U8, DType
 from tilex.lower.ascendc.instructions import Instructions
-from tilex.lower.ascendc.lines import Block, Call, For, Line, Set, braced, call
+from tilex.lower.ascendc.lines import Block, Buffer, Call, For, Line, Set, braced, call
+from tilex.lower.ascendc.matrices import Matrices
 from tilex.lower.ascendc.spelling import SUM, Speller, type_name
 from tilex.lower.interface import Interface
 from tilex.lower.pipes import plan
@@ -17,16 +18,6 @@ from tilex.lower.pipes.storage import Slot
 #: A kernel has at most 64 buffers, and its queues take up to 16. Slots past these share a buffer a position.
 _MOST_PLAIN_BUFFERS = 44
 _STEMS = {"VECIN": "in", "VECOUT": "out", "VECCALC": "calc"}
-
-
-@dataclass
-class Buffer:
-    """A TQue of `count` buffers, or a TBuf if that is 0."""
-
-    name: str
-    position: str
-    count: int
-    size: int
 
 
 @dataclass(frozen=True)
@@ -57,6 +48,7 @@ class Device:
         self.locals: dict[tuple[Slot, DType, str], Local] = {}
         self._homes: dict[Slot, tuple[Buffer, int | None]] = {}
         self._streamed: dict[Storage, str] = {}
+        self._matrices = Matrices(self.spell, namer, self.buffers, self._global)
         self._place_slots(planned.memory.slots)
         self.lines = self._block(steps)
 
@@ -130,8 +122,9 @@ class Device:
             case plan.Wait(worker, waiter):
                 spell.helpers.add("Await")
                 return [call(f"Await<HardEvent::{worker}_{waiter}>")]
-        assert isinstance(step, plan.Handover)
-        return self._handover(step.action, step.storage)
+            case plan.Handover(action, storage):
+                return self._handover(action, storage)
+        return self._matrices.lines(step)
 
     def _handover(self, action: str, storage: Storage) -> list[Line]:
         queue, kind = self._homes[self._plan.memory.slot_of[storage]][0].name, type_name(storage.dtype)

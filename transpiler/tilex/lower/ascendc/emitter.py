@@ -11,6 +11,7 @@ from tilex.lower.ascendc.instructions import work_needed
 from tilex.lower.ascendc.spelling import COMPARISON, Speller, type_name
 from tilex.lower.interface import Argument, Interface, plan_interface
 from tilex.lower.output import Emitted, templates
+from tilex.lower.pipes.cube import plan_on_cube
 from tilex.lower.pipes.launching import WIDTH, header, launch_on_cores
 from tilex.lower.pipes.plan import Dialect
 from tilex.lower.pipes.planner import Thrift, plan, prepared
@@ -43,6 +44,8 @@ _RESERVED = CPP_KEYWORDS | frozenset(
     DataCopyPadExtParams Add Adds Sub Mul Muls Div Min Mins Max Maxs And Or ShiftLeft ShiftRight Abs Exp Ln Sqrt Cast
     Compare CompareScalar Select Gather Brcb Copy Duplicate CreateVecIndex ReduceSum ReduceMax ReduceMin WholeReduceSum
     WholeReduceMax WholeReduceMin SetAtomicAdd SetAtomicMin SetAtomicMax SetAtomicNone ToFloat ToBfloat16 Await BitCast
+    Mmad MmadParams LoadData LoadData2DParams Nd2NzParams InitConstValue InitConstValueParams Fixpipe FixpipeParamsV220
+    QuantMode_t PIPE_M PIPE_FIX
     """.split()  # noqa: SIM905
 )
 
@@ -77,14 +80,16 @@ class _Launcher:
         self.blocks = spell(simplest(build.product(kernel.blocks), sized))
         tests: list[Expr] = [simplest(test, plain) for test in (*extents, *strides)]
         tests += [simplest(clause, sized) for clause, _ in interface.checks]
-        self.faults = list(dict.fromkeys(spell(build.not_(test)) for test in tests if test != build.TRUE))
+        known = {build.TRUE, *(build.ge(size, 1) for size in kernel.blocks)}
+        self.faults = list(dict.fromkeys(spell(build.not_(test)) for test in tests if test not in known))
 
 
 def emit(checked: Checked) -> Emitted:
     kernel, known = prepared(checked.kernel, DIALECT)
     reserved = {*_RESERVED, f"launch_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
-    planned = plan(kernel, known, checked.device, namer, _THRIFTS[:2] if kernel.stages > 1 else _THRIFTS)
+    thrifts = _THRIFTS[:2] if kernel.stages > 1 else _THRIFTS
+    planned = plan_on_cube(kernel, known, checked.device, namer) or plan(kernel, known, checked.device, namer, thrifts)
     interface = planned.interface(known, reserved)
     steps = synchronised(planned.steps, planned.memory, kernel, planned.cores)
     device = Device(planned, steps, interface, namer)
@@ -103,6 +108,7 @@ def emit(checked: Checked) -> Emitted:
             ],
             passed=[f"(uint8_t *){item.name}" if item.buffer else item.name for item in interface.kernel_arguments],
             cores=planned.cores,
+            is_on_cube=planned.is_on_cube,
             bracketed=_bracketed,
         )
     )

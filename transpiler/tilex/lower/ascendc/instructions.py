@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from tilex.ir import build
 from tilex.ir.ops import Const, Expr
 from tilex.ir.types import I16, I32, INDEX, U32
-from tilex.lower.ascendc.lines import VECTOR_BARRIER, Block, For, Line, braced, call
+from tilex.lower.ascendc.lines import VECTOR_BARRIER, For, Line, braced, call, when
 from tilex.lower.ascendc.spelling import SUM, Speller, type_name
 from tilex.lower.pipes.plan import BLOCK, REPEAT, Tile, Vector, round_up
 
@@ -139,16 +139,11 @@ class Instructions:
                 start = build.add(build.mul(k, step.cols), end)
                 return [self._call("Duplicate", _from(tile, start), fill, build.sub(step.cols, end))]
 
-            lines += self._when(build.lt(end, step.cols), self._loop(0, rows, 1, tail))
+            lines += when(build.lt(end, step.cols), self.spell, self._loop(0, rows, 1, tail))
         rest = self._call(
             "Duplicate", _from(tile, build.mul(rows, step.cols)), fill, build.mul(build.sub(step.rows, rows), step.cols)
         )
-        return lines + self._when(build.lt(rows, step.rows), [rest])
-
-    def _when(self, condition: Expr, body: list[Line]) -> list[Line]:
-        if isinstance(condition, Const):
-            return body if condition.value else []
-        return [Block("if", self.spell(condition), body)]
+        return lines + when(build.lt(rows, step.rows), self.spell, [rest])
 
     def _spread(self, step: Vector) -> list[Line]:
         """A broadcast, or arithmetic with one. Across, each element first fills a block, which is read at stride 0."""

@@ -1,6 +1,20 @@
-"""The statements that the template spells."""
+"""The buffers and statements that the template spells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+from tilex.ir.ops import Const, Expr
+from tilex.lower.ascendc.spelling import Speller
+
+
+@dataclass
+class Buffer:
+    """A TQue of `count` buffers, or a TBuf if that is 0."""
+
+    name: str
+    position: str
+    count: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,12 @@ VECTOR_BARRIER = Call("PipeBarrier<PIPE_V>")
 
 def call(function: str, *arguments: object) -> Call:
     return Call(function, arguments)
+
+
+def when(condition: Expr, spell: Speller, body: list[Line], otherwise: Sequence[Line] = ()) -> list[Line]:
+    if isinstance(condition, Const):
+        return body if condition.value else list(otherwise)
+    return [Block("if", spell(condition), body, list(otherwise))]
 
 
 def braced(*items: object, kind: str = "") -> str:

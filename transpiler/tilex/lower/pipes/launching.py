@@ -14,9 +14,8 @@ WIDTH = 120
 
 def header(checked: Checked, planned: Plan, interface: Interface) -> list[str]:
     lines = header_lines(replace(checked, kernel=planned.kernel), interface)
-    lines.append(
-        f"UB: {planned.memory.size:,} of {checked.device.scratch_bytes:,} bytes. Needs INF/NAN mode, the default."
-    )
+    room = f"UB: {planned.memory.size:,} of {checked.device.scratch_bytes:,} bytes"
+    lines.append(f"{'Runs on the cube cores' if planned.is_on_cube else room}. Needs INF/NAN mode, the default.")
     if planned.cores == 1:
         lines.append("Launch on ONE core: the chip has no atomic for what this kernel does.")
     return [part for line in lines for part in textwrap.wrap(line, WIDTH - 3, subsequent_indent="  ")]

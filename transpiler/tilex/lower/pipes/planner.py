@@ -85,6 +85,7 @@ class Plan:
     cores: int
     #: Every `index` scalar that the steps compute, as the IR has it.
     indices: tuple[Expr, ...]
+    is_on_cube: bool = False
 
     def interface(self, known: Knowledge, reserved: Collection[str]) -> Interface:
         """The device code takes the scalars that the steps read."""
@@ -127,7 +128,9 @@ def prepared(kernel: Kernel, dialect: Dialect) -> tuple[Kernel, Knowledge]:
     return replace(kernel, body=without_needless_fills(body, known)), known
 
 
-class _Planner(Values):
+class Planner(Values):
+    """Once made, its outermost scope holds the kernel's steps."""
+
     def __init__(self, kernel: Kernel, known: Knowledge, namer: Namer, thrift: Thrift) -> None:
         super().__init__(known, namer, thrift.hoists)
         self.kernel, self.loc = kernel, kernel.loc
@@ -335,7 +338,7 @@ def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts
     for thrift in thrifts:
         trial = Namer(namer.taken)
         with _deep_recursion():
-            planner = _Planner(kernel, known, trial, thrift)
+            planner = Planner(kernel, known, trial, thrift)
         steps = tidy(planner.scopes[0].steps, known.dialect)
         memory = allocate(steps, Sharing(thrift.buffers, known.dialect.has_tile_types, thrift.keeps_apart))
         if memory.size <= device.scratch_bytes:
