@@ -77,7 +77,9 @@ def mutants(kernel):
 
     for stmt in walk.statements(kernel.body):
         yield from ((f"{what} at {stmt.loc}", with_statement(stmt, new)) for what, new in _statement_changes(stmt))
-    roots = [expr for stmt in walk.statements(kernel.body) if not isinstance(stmt, ops.Claim) for expr in walk.inputs(stmt)]
+    roots = [
+        expr for stmt in walk.statements(kernel.body) if not isinstance(stmt, ops.Claim) for expr in walk.inputs(stmt)
+    ]
     for node in walk.postorder(roots):
         yield from ((f"{what} in {node}", with_expression(node, new)) for what, new in _expression_changes(node))
     for buffer in kernel.params + kernel.locals:
@@ -87,7 +89,10 @@ def mutants(kernel):
             if buffer.unique or buffer.sorted:
                 yield f"{buffer.name} unordered", with_buffer(buffer, unique=False, sorted=False)
     for clause in kernel.requires:
-        yield f"{clause} dropped", lambda c=clause: replace(kernel, requires=tuple(r for r in kernel.requires if r != c))
+        yield (
+            f"{clause} dropped",
+            lambda c=clause: replace(kernel, requires=tuple(r for r in kernel.requires if r != c)),
+        )
 
 
 @dataclass(frozen=True)

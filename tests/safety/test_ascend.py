@@ -4,17 +4,29 @@ import re
 import tomllib
 
 import pytest
-from ascend_support import MODEL_KERNELS, STYLES, TESTS, checked, line_of, raised, written
 
+from ascend_support import MODEL_KERNELS, STYLES, TESTS, checked, line_of, raised, written
 from tilex.ir.errors import TilexError
 from tilex.ir.launch import Launch, read_launches
 
 CASES = TESTS / "cases" / "ascendc"
 EXPECTED = tomllib.loads((CASES / "expected.toml").read_text())
 RULES = MODEL_KERNELS / "rules.cpp"
+LAUNCHES = read_launches(STYLES.with_name("styles.cpp.toml"))
 EXPLICIT = "// tilex: explicit-sync\n"
-#: Rules on which the checker differs from the CPU model, and what it says. Some have no access, so nothing can go wrong.
-DIFFERENT = {}
+#: What the checker says where it differs from the CPU model. The safe ones break a limit that no access depends on.
+DIFFERENT = {
+    (core, rule): answer
+    for answer, vector, cube in [
+        ("safe", [3, 12], [14, 15, 17]),
+        ("bounds", [15, 16, 19, 20], [13]),
+        ("race", [17], []),
+        ("unknown", [84], []),
+        ("refused", [18, 21, 22, 23, 24, 25, 30, 42, 86, 87, 88], [10, 11, 12, 16]),
+    ]
+    for core, rules in (("vector", vector), ("cube", cube))
+    for rule in rules
+}
 
 
 def faults(report):
@@ -87,18 +99,22 @@ def test_the_compiler_orders_some_pipes_itself(core, rule, kind, line):
         ("registered_tiling", "Map(y, x, Count(tile));", "Map(y, x, Count(tile) / 8 * 8);", "uninit"),
         ("shared_queue", "(queue, 2, tile * 4)", "(queue, 2, tile * 800)", "capacity"),
         ("shared_queue", "(results, 1, tile * 4)", "(results, 1, tile * 2)", "bounds"),
-        ("gathered_sums", "sums.SetValue(row, total);", "ends.out.SetValue(first + row, total);", "race"),
+        ("gathered_sums", "DataCopyPad(ends.out[first], sums, Span(rows));", "ends.out(first) = sums(0);", "race"),
     ],
 )
 def test_a_broken_kernel_is_unsafe(tmp_path, name, old, new, kind):
     text = STYLES.read_text()
     assert old in text
-    launch = read_launches(STYLES.with_name("styles.cpp.toml"))[name]
-    assert kind in dict(faults(checked(written(tmp_path, text.replace(old, new)), name, launch)))
+    assert kind in dict(faults(checked(written(tmp_path, text.replace(old, new)), name, LAUNCHES[name])))
+
+
+def test_a_first_fetch_that_breaks_the_pattern_is_not_passed(tmp_path):
+    path = written(tmp_path, STYLES.read_text().replace("op.CopyIn(0);", "op.CopyIn(tiles - 1);"))
+    assert not checked(path, "finishes_behind", LAUNCHES["finishes_behind"]).checked()
 
 
 def test_a_hazard_names_both_accesses(tmp_path):
     path = written(tmp_path, STYLES.read_text() + EXPLICIT)
-    report = checked(path, "shared_queue", read_launches(STYLES.with_name("styles.cpp.toml"))["shared_queue"])
+    report = checked(path, "shared_queue", LAUNCHES["shared_queue"])
     assert faults(report) == [("sync", line_of(path, "Adds(sum, sum"))]
     assert report.findings[0].other.line == line_of(path, "Add(sum, a, b")

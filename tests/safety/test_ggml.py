@@ -64,7 +64,9 @@ def matvec(groups, batch=(), form="shaped", equalities=False, requires=("n % 4 =
     constants = {"FC_mul_mv_nsg": groups, "FC_mul_mv_ne12": int(heads), "FC_mul_mv_r2": shared, "FC_mul_mv_r3": 1}
     grid = [sizes.get("blocks", f"cdiv({rows}, 2)"), columns, f"{heads} * {sequences}"]
     bind = {field: value for field, value in bind.items() if value != f"args.{field}"}
-    return table(MATVEC, equalities, bind, requires, grid=grid, threads=[32, groups], buffers=buffers, constants=constants)
+    return table(
+        MATVEC, equalities, bind, requires, grid=grid, threads=[32, groups], buffers=buffers, constants=constants
+    )
 
 
 CHAINED = table(

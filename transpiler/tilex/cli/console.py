@@ -14,8 +14,11 @@ from tilex.safety.verdict import Finding, Verdict
 
 _COLOURS = {
     **dict.fromkeys(("error", "unsafe", "unsupported", "differs", "failed", "rejected"), "red"),
-    **dict.fromkeys(("warning", "unknown", "conditional", "skipped", "incomplete", "missing"), "yellow"),
-    **dict.fromkeys(("safe", "agrees", "verified", "compiles"), "green"),
+    **dict.fromkeys(
+        ("warning", "repaired", "unknown", "conditional", "skipped", "incomplete", "missing", "lost", "INCONCLUSIVE"),
+        "yellow",
+    ),
+    **dict.fromkeys(("safe", "agrees", "verified", "compiles", "faster", "kept", "refitted"), "green"),
     "note": "cyan",
 }
 _EXCERPT_WIDTH = 160
@@ -109,6 +112,8 @@ class Console:
         self._once([*lines, *self._remedy(finding.remedy)], kernel_name)
 
     def diagnostics(self, result: Result) -> None:
+        for repair in result.repairs:
+            self._once(self._block(repair.loc, "repaired", f"{repair.kind}: {repair.message}"), result.name)
         for finding in result.findings:
             self.finding(finding, result.name)
         if result.error:
@@ -119,7 +124,7 @@ class Console:
         name = f"{result.file}: " * with_file + result.name + f" for {result.target}" * with_target
         if result.verdict is None:
             return [f"{self.plain(name)}: not checked"]
-        lines = [f"{self.plain(name)}: {coloured(result.verdict.value)}"]
+        lines = [f"{self.plain(name)}: {coloured(result.verdict.value)}{', as repaired' * bool(result.repairs)}"]
         if result.verdict is not Verdict.UNSUPPORTED:
             lines += [f"  assumed: {self.plain(text)}" for text in result.assumed]
         return lines + [f"  cap: {self.plain(text)}" for text in result.caps if result.checked]
@@ -130,14 +135,16 @@ class Console:
         if result.verdict is Verdict.UNKNOWN:
             hint = "emitted without a proof" if result.checked else "not emitted; --allow-unproved emits it unproved"
             lines.append(f"  {hint}")
+        if result.tuned:
+            lines.append(f"  tuned for {result.target}: {assignments(result.tuned)}")
         self._once(lines)
 
     def answer(self, lines: Iterable[str]) -> None:
         """Lines that are the command's result, and so go to standard output."""
         _write_out("".join(f"{line}\n" for line in lines))
 
-    def json(self, kernels: Iterable[Mapping[str, Any]], errors: Iterable[Mapping[str, Any]]) -> None:
-        text = json.dumps({"kernels": list(kernels), "errors": list(errors)}, indent=2, default=str)
+    def json(self, kernels: Iterable[Mapping[str, Any]], errors: Iterable[Mapping[str, Any]], **more: Any) -> None:
+        text = json.dumps({**more, "kernels": list(kernels), "errors": list(errors)}, indent=2, default=str)
         for path, alias in self.aliases.items():
             text = text.replace(json.dumps(path)[1:-1], alias)
         write_code(text + "\n")

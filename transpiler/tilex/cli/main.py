@@ -17,6 +17,7 @@ from tilex.ir.languages import LANGUAGES
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path, readable=False)
 _TARGETS = click.Choice([*(name for name in LANGUAGES if name != "tile"), "all"])
+_GPU_TARGETS = click.Choice(["triton", "tilelang", "cuda", "mojo"])
 _STACK_BYTES = 64 << 20
 #: The most C stack that one Python call is taken to need.
 _FRAME_BYTES = 2 << 10
@@ -39,6 +40,16 @@ def _tolerance(_context: click.Context, _option: click.Parameter, value: float |
     return value
 
 
+def _sizes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
+    sizes: dict[str, float] = {}
+    for text in texts:
+        found = re.fullmatch(r"([^=]+)=(?:(-?\d{1,18})|(-?\d{0,18}\.?\d{1,18}(?:e-?\d{1,2})?))", text, re.ASCII)
+        if found is None:
+            raise click.BadParameter(f"write NAME=NUMBER, not {text!r}")
+        sizes[found[1]] = int(found[2]) if found[2] else float(found[3])
+    return sizes
+
+
 def _common_options(command: _F) -> _F:
     folder = click.Path(path_type=Path, exists=True, file_okay=False)
     options = [
@@ -48,6 +59,7 @@ def _common_options(command: _F) -> _F:
         click.option("-I", "include_dirs", multiple=True, type=folder, metavar="DIR", help="A folder of headers."),
         click.option("-D", "defines", multiple=True, callback=_macros, metavar="NAME=VALUE", help="A macro."),
         click.option("--device", type=click.Choice(list(DEVICES)), help="Overrides the language's default device."),
+        click.option("--repair", is_flag=True, help="Mend faults that have one evident reading, and check again."),
         click.option("--allow-unproved", is_flag=True, help="Go on with kernels whose verdict is unknown."),
     ]
     for option in reversed(options):
@@ -56,6 +68,12 @@ def _common_options(command: _F) -> _F:
 
 
 _gpu_option = click.option("--gpu", is_flag=True, help="Run Triton, CUDA, Mojo and TileLang on an NVIDIA GPU.")
+_size_option = click.option(
+    "--size", "sizes", multiple=True, callback=_sizes, metavar="NAME=VALUE", help="Overrides the example; repeatable."
+)
+_rounds_option = click.option(
+    "--rounds", type=click.IntRange(5, 1000), default=7, help="Of each comparison; 7 by default."
+)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 
 
@@ -144,6 +162,59 @@ def verify(
     from tilex.cli.execute import VerifyCommand
 
     return VerifyCommand(common, as_json).execute(file, targets or ("all",), gpu, rtol, atol)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("-t", "--target", "targets", type=_TARGETS, multiple=True, help="Repeatable; every target by default.")
+@click.option("--html", "page", type=_PATH, metavar="OUT.html", help="Also write a page that shows the source.")
+@_json_option
+@_common_options
+def explain(file: Path, targets: tuple[str, ...], page: Path | None, as_json: bool, **common: Any) -> int:
+    """List a source's optimisations, and what became of each on each target."""
+    from tilex.cli.explain.command import ExplainCommand
+
+    return ExplainCommand(common, as_json).execute(file, targets or ("all",), page)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("-t", "--target", "targets", type=_GPU_TARGETS, multiple=True, help="Repeatable; all four by default.")
+@_size_option
+@_rounds_option
+@click.option("--plot", type=_PATH, metavar="OUT.svg", help="Also draw the times.")
+@_json_option
+@_common_options
+def bench(
+    file: Path,
+    targets: tuple[str, ...],
+    sizes: dict[str, float],
+    rounds: int,
+    plot: Path | None,
+    as_json: bool,
+    **common: Any,
+) -> int:
+    """Check and time the targets against each other and the source, on an NVIDIA GPU."""
+    from tilex.cli.measure import BenchCommand
+
+    return BenchCommand(common, as_json).execute(file, targets, sizes, rounds, plot)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("-t", "--target", type=_GPU_TARGETS, required=True, help="The language to tune for.")
+@_size_option
+@_rounds_option
+@click.option("--budget", type=click.IntRange(1), default=40, help="The most schedules to try; 40 by default.")
+@_json_option
+@_common_options
+def tune(
+    file: Path, target: str, sizes: dict[str, float], rounds: int, budget: int, as_json: bool, **common: Any
+) -> int:
+    """Search for a faster schedule on an NVIDIA GPU, and save it for lower to use."""
+    from tilex.cli.measure import TuneCommand
+
+    return TuneCommand(common, as_json).execute(file, target, sizes, rounds, budget)
 
 
 @tilex.command()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tilex.cli.results import Result, as_tilex_error, worst
 from tilex.cli.sources import Options, launches_of, require_known_tables, require_matches, selected, source_of
+from tilex.cli.tunings import Tuning, read_tunings
 from tilex.ir.devices import DEVICES, Device
 from tilex.ir.errors import CapacityError, InputError, Loc, TilexError, UnsupportedError
 from tilex.ir.kernel import Kernel
@@ -35,6 +36,8 @@ class Unit:
     #: The kernels asked for. One that has variants is here under each of their names.
     names: list[str]
     variants: Mapping[str, Variant] = field(default_factory=dict)
+    #: By kernel and target.
+    tunings: Mapping[str, Mapping[str, Tuning]] = field(default_factory=dict)
 
     def launch(self, name: str) -> Launch:
         return self.variants[name].launch if name in self.variants else self.launches.get(name, Launch())
@@ -63,7 +66,7 @@ def _parsed(path: Path, options: Options) -> Unit:
         require_known_tables(launches, names, path.name)
     for name in variants.keys() & names:
         raise InputError(f"a variant would have the name of the kernel {name}", variants[name].launch.loc)
-    return Unit(source, module, launches, names, variants)
+    return Unit(source, module, launches, names, variants, read_tunings(path))
 
 
 def _asked_for(unit: Unit, patterns: Sequence[str]) -> list[str]:
@@ -108,6 +111,11 @@ def target_devices(names: Sequence[str], options: Options) -> dict[str, Device]:
         return devices
     chosen = DEVICES[options.device]
     families = {device.family for device in devices.values()}
+    if chosen.family == "ascend":
+        from tilex.lower.targets import PLACED_BY_OTHERS
+
+        devices |= {name: chosen for name in names if name in PLACED_BY_OTHERS}
+        families |= {device.family for device in devices.values()}
     if chosen.family not in families:
         fitting = [device.name for device in DEVICES.values() if device.family in families]
         raise InputError(f"{' or '.join(names)} does not run on {chosen.name}", remedy=f"use {' or '.join(fitting)}")
@@ -123,7 +131,7 @@ def _judged(start: Result, report: Report, findings: Sequence[Finding], options:
 
 def _readings(unit: Unit, name: str, device: Device, options: Options) -> Iterator[Result]:
     """Each of the lifter's guesses, checked."""
-    start = Result(name, str(unit.source.path))
+    start = Result(name, str(unit.source.path), tunings=unit.tunings.get(name, {}))
     try:
         for kernel in unit.lift(name):
             yield _checked_source(replace(start, kernel=kernel), kernel, device, options)
@@ -137,6 +145,11 @@ def _checked_source(start: Result, kernel: Kernel, device: Device, options: Opti
         start = replace(start, verdict=Verdict.UNKNOWN, findings=(doubt,))
     try:
         report = check(kernel, device)
+        if options.repair and report.findings:
+            from tilex.safety.repair import repair
+
+            repaired = repair(report)
+            report, start = repaired.report, replace(start, repairs=repaired.repairs)
     except Exception as error:
         return start.stopped_by(error)
     return _judged(start, report, [*report.findings, *infer.warnings(report.kernel)], options)
@@ -184,7 +197,6 @@ def _rechecked(lifted: Result, candidate: Kernel, device: Device, options: Optio
 def lower_kernel(lifted: Result, target: str, device: Device, options: Options) -> Result:
     """A result of `lift_kernel` as code for `target`, in the best form that fits `device`."""
     from tilex.lower.targets import emit
-    from tilex.rewrite.fitting import fit
 
     lifted = replace(lifted, target=target)
     if lifted.checked is None or lifted.kernel is None:
@@ -192,7 +204,7 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
     too_big = CapacityError(f"no form of {lifted.name} fits {device.name}")
     is_proved, unproved = lifted.verdict is not Verdict.UNKNOWN, None
     try:
-        for candidate in fit(lifted.kernel, device, may_regrid=is_proved):
+        for candidate in lifted.tunings.get(target, Tuning(device.name)).fit(lifted.kernel, device, is_proved):
             try:
                 result = _rechecked(lifted, candidate, device, replace(options, allow_unproved=not is_proved))
                 if result.checked:

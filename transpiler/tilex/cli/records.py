@@ -41,9 +41,11 @@ def kernel_record(result: Result) -> Record:
         "name": result.name,
         "file": result.file,
         **({"target": result.target} if result.target else {}),
+        **({"tuned": result.tuned} if result.tuned else {}),
         "verdict": result.verdict and result.verdict.value,
         "assumed": result.assumed,
         "caps": result.caps,
+        "repairs": [{"kind": r.kind, **_place(r.loc or fallback), "message": r.message} for r in result.repairs],
         "findings": [finding_record(finding, fallback) for finding in result.findings],
     }
 

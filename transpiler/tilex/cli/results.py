@@ -1,14 +1,15 @@
 """What the pipeline answers about each kernel. Nothing here prints."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
+from tilex.cli.tunings import Tuning
 from tilex.ir.errors import CapacityError, Loc, TilexError, UnsupportedError
 from tilex.ir.kernel import Kernel
 from tilex.ir.spelling import format_expression
 from tilex.lower.output import Emitted
-from tilex.safety.verdict import Checked, Finding, Verdict
+from tilex.safety.verdict import Checked, Finding, Repair, Verdict
 
 _BEST_FIRST = (Verdict.SAFE, Verdict.CONDITIONAL, Verdict.UNKNOWN, Verdict.UNSUPPORTED, Verdict.UNSAFE)
 
@@ -53,6 +54,10 @@ class Result:
     checked: Checked | None = None
     target: str | None = None
     emitted: Emitted | None = None
+    #: What the tuning file holds for this kernel, by target.
+    tunings: Mapping[str, Tuning] = field(default_factory=dict)
+    #: What `--repair` changed. The verdict is that of the kernel as repaired.
+    repairs: tuple[Repair, ...] = ()
 
     @property
     def exit_status(self) -> int:
@@ -67,6 +72,16 @@ class Result:
     @property
     def caps(self) -> list[str]:
         return [format_expression(cap) for cap in self.kernel.caps] if self.kernel else []
+
+    @property
+    def tuned(self) -> dict[str, int]:
+        """The choices from the tuning file that its conversion was made with."""
+        tuning = self.tunings.get(self.target or "")
+        is_used = tuning and self.emitted and self.checked and self.checked.device.name == tuning.device
+        return tuning.choices if tuning and is_used else {}
+
+    def untuned(self) -> "Result":
+        return replace(self, tunings={})
 
     def stopped_by(self, cause: Exception) -> "Result":
         """This result, ended by an exception from the next stage."""

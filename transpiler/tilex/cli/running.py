@@ -142,7 +142,10 @@ def subject_of(unit: pipeline.Unit, lifted: Result, lowered: Iterable[Result]) -
     # A lifter that guesses constants can say which it took.
     launch = unit.module.completed(name, launch) if hasattr(unit.module, "completed") else launch
     outputs = [saved_output(result) for result in lowered if result.emitted]
-    return Subject(lifted.checked.kernel, unit.source, launch, lifted.kernel, outputs, source_name=name)
+    source = unit.source
+    if lifted.repairs:  # the file has its faults still, so the kernel as repaired stands in for it
+        source = replace(source, language="tile")
+    return Subject(lifted.checked.kernel, source, launch, lifted.kernel, outputs, source_name=name)
 
 
 def verify_kernels(

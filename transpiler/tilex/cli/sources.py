@@ -24,6 +24,7 @@ class Options:
     defines: tuple[tuple[str, str], ...] = ()
     device: str | None = None
     allow_unproved: bool = False
+    repair: bool = False
 
 
 def _is_tilelang(text: str) -> bool:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from importlib import import_module
 
+from tilex.ir.errors import CapacityError
 from tilex.lower.output import Emitted
+from tilex.safety.capacity import check_tiles
 from tilex.safety.verdict import Checked
 
 TARGETS = {
@@ -15,9 +17,14 @@ TARGETS = {
     "tilelang": "tilex.lower.tilelang",
     "cuda": "tilex.lower.cuda",
 }
+#: The targets whose own compilers place the tiles. They exist for Ascend chips too.
+PLACED_BY_OTHERS = ("triton", "tilelang")
 
 
 def emit(checked: Checked, target: str) -> Emitted:
+    if target in PLACED_BY_OTHERS and checked.device.family == "ascend":
+        for finding in check_tiles(checked.kernel, checked.device):
+            raise CapacityError(finding.message, finding.loc, finding.remedy)
     emitted: Emitted = import_module(TARGETS[target]).emit(checked)
     return emitted
 

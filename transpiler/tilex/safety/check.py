@@ -12,6 +12,7 @@ from tilex.ir.kernel import Kernel, Model
 from tilex.ir.ops import Expr
 from tilex.ir.validate import validate
 from tilex.safety.bounds import check_bounds
+from tilex.safety.capacity import check_tiles
 from tilex.safety.definedness import check_definedness
 from tilex.safety.exact import SIZE_CAP, make_exact
 from tilex.safety.findings import judge, shown_sizes
@@ -19,12 +20,12 @@ from tilex.safety.infer import infer
 from tilex.safety.obligations import (
     check_barriers,
     check_claims,
-    check_precision,
     check_steps,
     check_threads,
     scratch_buffers,
     scratch_bytes,
 )
+from tilex.safety.precision import check_precision
 from tilex.safety.prover import Prover, Suspect
 from tilex.safety.races import check_races
 from tilex.safety.replay import size_of
@@ -50,6 +51,7 @@ def check(kernel: Kernel, device: Device) -> Report:
     findings = [
         *check_threads(prover.kernel, device),
         *_check_scratch(prover, device),
+        *(check_tiles(prover.kernel, device) if kernel.model is Model.PROGRAM else ()),
         *judge(prover, device, suspects),
     ]
     findings += [*_warnings(prover), *check_precision(prover)]

@@ -5,7 +5,7 @@ is observed: compared, divided, widened or used as an address. Where that depend
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, ops, walk
@@ -14,6 +14,7 @@ from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
 from tilex.ir.poly import LAUNCH, Poly, level, order
 from tilex.ir.types import I64, INDEX, U64, DType
+from tilex.safety.shares import Share, share_of
 
 #: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
 SIZE_CAP = 2**31 - 2**22
@@ -35,6 +36,18 @@ def make_exact(kernel: Kernel) -> Kernel:
 def idealised(kernel: Kernel) -> Kernel:
     """The kernel as if no wide integer ever wrapped. It serves for guessing launch facts, and proves nothing."""
     return replace(kernel, body=_Converter(kernel, trusting=True).body)
+
+
+def with_unwrapped_addresses(kernel: Kernel, is_chosen: Callable[[walk.MemoryOp], bool]) -> Kernel:
+    """Another kernel, in which no wide integer wraps on its way to the index or mask of a chosen access."""
+    converter = _Converter(kernel, trusting=True)
+
+    def unwrapped(op: Stmt) -> list[Stmt]:
+        if not (isinstance(op, walk.MemoryOp) and is_chosen(op)):
+            return [op]
+        return converter.with_plain_address(replace(op, access=walk.map_access(op.access, converter.finished)))
+
+    return replace(kernel, body=walk.map_statements(kernel.body, unwrapped))
 
 
 def _capped(kernel: Kernel, caps: list[Expr]) -> Kernel:
@@ -91,7 +104,11 @@ class _Converter:
     def statement(self, stmt: Stmt) -> list[Stmt]:
         if isinstance(stmt, For):
             start, stop, step = map(self.finished, (stmt.start, stmt.stop, stmt.step))
-            self.facts.learn((For(stmt.counter, start, stop, step, ()),))
+            loop = For(stmt.counter, start, stop, step, ())
+            if self.kernel.grid and (share := share_of(loop, self.kernel.grid, self.facts)):
+                loop = self.over_items(loop, share)
+                stmt = replace(stmt, counter=loop.counter, start=loop.start, stop=loop.stop)
+            self.facts.learn((loop,))
             self._under.clear()
         if isinstance(stmt, ops.If):
             test = self.finished(stmt.condition)
@@ -108,6 +125,13 @@ class _Converter:
             self.facts.learn((stmt,), self.inputs)
             self._under.clear()
         return self.with_plain_address(stmt) if isinstance(stmt, walk.MemoryOp) else [stmt]
+
+    def over_items(self, loop: For, share: Share) -> For:
+        """The same trips, counted by item, with a stop that shows them to be below the total."""
+        item = build.var_like(loop.counter)
+        self.rewrite.done[loop.counter] = build.sub(item, share.shift)
+        start, stop = build.add(loop.start, share.shift), build.minimum(build.add(loop.stop, share.shift), share.total)
+        return For(item, self.facts.simplify(start), self.facts.simplify(stop), loop.step, ())
 
     def branch(self, body: Body, test: Expr) -> Body:
         """In `if (i < n)`, an unsigned `n - i` is exact. What rests on that is forgotten afterwards."""
@@ -140,6 +164,8 @@ class _Converter:
     def with_plain_address(self, op: walk.MemoryOp) -> list[Stmt]:
         """Only the elements that the mask lets through need an address that fits; claim that they have one."""
         plain = self.plain_addends(op.access.index, through_division=True)
+        if not plain:
+            return [op]
         index = tuple(self.facts.simplify(walk.substitute(item, plain)) for item in op.access.index)
         op = replace(op, access=replace(op.access, index=index))
         claims: list[Stmt] = []
@@ -251,6 +277,8 @@ class _Converter:
                     return known[0]
                 case Cast(inner) if inner.dtype.is_int:
                     return self.exact(inner) or build.cast(inner, INDEX)
+                case Cast(Compare(_, left) as test) if left.dtype is INDEX and not test.shape:
+                    return build.select(test, build.ONE, build.ZERO)
                 case Binary("add" | "sub" | "mul" as op) | Binary("shl" as op, _, Const()):
                     return build.binary(op, *known)
                 case Binary("and", _, Const()) | Binary("and", Const()) | Unary("neg" | "not") | ops.Select():
@@ -266,7 +294,7 @@ class _Converter:
         is_data = isinstance(expr, ops.Var | ops.Reduce | ops.Scan) and any(
             isinstance(leaf, ops.Var) and leaf in self.addressing for leaf in walk.leaves(expr)
         )
-        if not (is_data or expr in self.addressing and isinstance(expr, ops.Reduce | ops.Scan)):
+        if not (is_data or (expr in self.addressing and isinstance(expr, ops.Reduce | ops.Scan))):
             return None
         value = build.cast(expr, INDEX)
         return value if self.trusting or self.facts.within(value, *_limits(expr.dtype)) else None

@@ -113,7 +113,8 @@ def _finding(prover: Prover, fault: Fault, scenario: Scenario) -> Finding:
         remedy = _APART + ("; state under requires that the strides do not overlap" if strided else "")
     if fault.kind == "uninit" and (other := _source_of_holes(prover, fault.stmt)) and other.loc:
         message += f"; it may come from the load from {other.access.buffer} on line {other.loc.line}"
-    return Finding(fault.kind, "error", fault.stmt.loc, message, remedy, witness, other.loc if other else None)
+    stmts = (fault.stmt, other) if other else (fault.stmt,)
+    return Finding(fault.kind, "error", fault.stmt.loc, message, remedy, witness, other.loc if other else None, stmts)
 
 
 def _source_of_holes(prover: Prover, stmt: Stmt) -> Load | None:

@@ -8,17 +8,13 @@ from typing import cast
 from tilex.ir import build, walk
 from tilex.ir.devices import Device
 from tilex.ir.kernel import SIMD_WIDTH, Buffer, Kernel, Model, Space
-from tilex.ir.ops import Barrier, Binary, Carried, Cast, Claim, Expr, For, Select, While
-from tilex.ir.types import BF16, F16
+from tilex.ir.ops import Barrier, Claim, Expr, For
 from tilex.safety import smt
 from tilex.safety.encoding import Encoder
 from tilex.safety.prover import FIRST, Prover, Suspect, block_of
 from tilex.safety.sites import Site
 from tilex.safety.smt import Term
 from tilex.safety.verdict import Finding, Kind
-
-#: A sum of more terms than this, kept in 16 bits, gets the warning.
-_LONG_SUM = 64
 
 
 def check_claims(prover: Prover, severity: str = "error") -> Iterator[Suspect]:
@@ -83,31 +79,3 @@ def check_threads(kernel: Kernel, device: Device) -> Iterator[Finding]:
         message = f"a block has {count:,} threads, but {device.name} allows {device.max_threads:,}"
         witness = {"threads": count, "limit": device.max_threads}
         yield Finding("capacity", "error", kernel.loc, message, "launch fewer threads in a block", witness)
-
-
-def check_precision(prover: Prover) -> Iterator[Finding]:
-    for site in prover.program.sites:
-        loop = site.stmt
-        if not isinstance(loop, For | While):
-            continue
-        for item in loop.carried:
-            if item.var.dtype in (F16, BF16) and (total := _running_sum(item)) and _is_long(prover, site):
-                message = f"{item.var.name or 'a long sum'} is accumulated in {item.var.dtype}, which loses small terms"
-                yield Finding("precision", "warning", total.loc or loop.loc, message, "accumulate in f32")
-
-
-def _is_long(prover: Prover, site: Site) -> bool:
-    loop = site.stmt
-    if not isinstance(loop, For):
-        return True
-    return not prover.facts.proves(build.le(build.sub(loop.stop, loop.start), _LONG_SUM))
-
-
-def _running_sum(item: Carried) -> Expr | None:
-    """The last addition on a path of additions, casts and selects from a running value to its next one."""
-    sums: dict[Expr, Expr | None] = {item.var: None}
-    for node in walk.postorder([item.next]):
-        is_sum = isinstance(node, Binary) and node.op in ("add", "sub")
-        if (is_sum or isinstance(node, Cast | Select)) and (paths := [sums[x] for x in node.operands if x in sums]):
-            sums[node] = node if is_sum else next((path for path in paths if path), None)
-    return sums.get(item.next)

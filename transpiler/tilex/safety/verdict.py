@@ -7,6 +7,7 @@ from typing import Any, Literal
 from tilex.ir.devices import Device
 from tilex.ir.errors import Loc
 from tilex.ir.kernel import Kernel
+from tilex.ir.ops import Stmt
 
 Kind = Literal[
     "type",
@@ -44,6 +45,17 @@ class Finding:
     witness: dict[str, Any] = field(default_factory=dict)
     #: The other access of a race.
     other: Loc | None = None
+    #: The statement at fault in the report's kernel, and then the other access.
+    stmts: tuple[Stmt, ...] = field(default=(), compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Repair:
+    """A fault that was mended, and how."""
+
+    kind: Kind
+    loc: Loc | None
+    message: str
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from tilex.lift.threads.values import span
 
 BLOCK_BYTES, REPEAT_BYTES, MAX_REPEATS = 32, 256, 255
 #: The on-chip memories and their sizes, from Huawei's specification of NPU architecture 2201.
-BANKS = {"UB": ASCEND_910B2.scratch_bytes, "L1": 524_032, "L0A": 65_536, "L0B": 65_536, "L0C": 131_072}
+BANKS = {"UB": ASCEND_910B2.scratch_bytes, **dict(ASCEND_910B2.cube_memories)}
 POSITIONS = ("GM", "A1", "A2", "B1", "B2", "C1", "C2", "CO1", "CO2", "VECIN", "VECOUT", "VECCALC")
 ALL_BITS = build.const(-1, U64)
 
