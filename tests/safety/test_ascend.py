@@ -97,6 +97,8 @@ def test_the_compiler_orders_some_pipes_itself(core, rule, kind, line):
         ("registered_tiling", "    inQueue.FreeTensor(x);", "", "sync"),
         ("registered_tiling", "    Map(y, x, Count(tile));", "inQueue.FreeTensor(x); Map(y, x, Count(tile));", "sync"),
         ("registered_tiling", "Map(y, x, Count(tile));", "Map(y, x, Count(tile) / 8 * 8);", "uninit"),
+        ("uneven_shares", "share + (core < extra);", "share + (core <= extra);", "bounds"),
+        ("uneven_shares", "(core < extra ? core : extra)", "extra + 1", "bounds"),
         ("shared_queue", "(queue, 2, tile * 4)", "(queue, 2, tile * 800)", "capacity"),
         ("shared_queue", "(results, 1, tile * 4)", "(results, 1, tile * 2)", "bounds"),
         ("gathered_sums", "DataCopyPad(ends.out[first], sums, Span(rows));", "ends.out(first) = sums(0);", "race"),

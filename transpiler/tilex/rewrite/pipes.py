@@ -14,7 +14,7 @@ from tilex.safety.pipes.values import value_form
 def without_pipes(kernel: Kernel) -> Kernel:
     values = value_form(kernel)
     if values is None:
-        remedy = "dequeue each tensor on the trip that enqueues it, or on the next"
+        remedy = "dequeue each tensor on the trip that enqueues it"
         raise UnsupportedError("tensors that cannot be followed through their queue", kernel.loc, remedy)
     body = walk.map_statements(values.body, lambda stmt: [] if isinstance(stmt, Claim) else [stmt])
     body = _without_dead_stores(values, walk.map_expressions(body, walk.Rewriter(_defined_arm)))
@@ -67,10 +67,10 @@ def _started_at_zero(body: Body, facts: Facts) -> Body:
         return _is_undefined(init) or is_unset(init, given)
 
     def rule(expr: Expr) -> Expr:
-        if isinstance(expr, Select) and build.constant_of(expr.if_false) == 0 and not expr.condition.shape:
-            if is_unset(expr.if_true, facts.assuming(facts.simplify(build.not_(expr.condition)))):
-                return expr.if_true
-        return expr
+        if not isinstance(expr, Select) or build.constant_of(expr.if_false) != 0 or expr.condition.shape:
+            return expr
+        given = facts.assuming(facts.simplify(build.not_(expr.condition)))
+        return expr.if_true if is_unset(expr.if_true, given) else expr
 
     def start(stmt: Stmt) -> list[Stmt]:
         if not isinstance(stmt, For):

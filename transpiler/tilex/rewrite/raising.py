@@ -13,6 +13,7 @@ from tilex.rewrite.blocks import loops_as_blocks
 from tilex.rewrite.extrema import with_extrema
 from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled
 from tilex.rewrite.scratch import promote_scratch
+from tilex.rewrite.shares import items_as_blocks
 from tilex.rewrite.sizing import Sizing
 from tilex.rewrite.unrolling import unroll_fills
 from tilex.safety.check import check
@@ -41,6 +42,9 @@ def sequential(kernel: Kernel) -> Kernel:
 
 
 def _raised(kernel: Kernel, pinned: Collection[str]) -> Iterator[Kernel]:
+    with suppress(*GIVES_UP):
+        if itemised := items_as_blocks(kernel):
+            yield from _raised(itemised, pinned)
     facts = Facts(kernel)
     kernel = replace(kernel, body=unroll_fills(kernel, facts))
     kernel = replace(kernel, body=with_extrema(promote_scratch(kernel, facts)))
@@ -49,8 +53,16 @@ def _raised(kernel: Kernel, pinned: Collection[str]) -> Iterator[Kernel]:
         once = tiled(form := nested(once, pinned), _AS_WRITTEN)
     with suppress(*GIVES_UP):
         if wider := loops_as_blocks(form):
-            yield tiled(wider, _AS_WRITTEN)
-    yield once
+            yield _promoted_again(tiled(wider, _AS_WRITTEN), pinned)
+    yield _promoted_again(once, pinned)
+
+
+def _promoted_again(kernel: Kernel, pinned: Collection[str]) -> Kernel:
+    """Scratch that a loop filled can become a value once that loop has become a tile."""
+    with suppress(*GIVES_UP):
+        if kernel.locals and (body := promote_scratch(kernel, Facts(kernel))) != kernel.body:
+            return tiled(nested(replace(kernel, body=prune(body, keep_loads=False)), pinned), _AS_WRITTEN)
+    return kernel
 
 
 def _carried_count(kernel: Kernel) -> int:

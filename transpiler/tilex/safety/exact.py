@@ -105,7 +105,7 @@ class _Converter:
         if isinstance(stmt, For):
             start, stop, step = map(self.finished, (stmt.start, stmt.stop, stmt.step))
             loop = For(stmt.counter, start, stop, step, ())
-            if self.kernel.grid and (share := share_of(loop, self.kernel.grid, self.facts)):
+            if not self.trusting and (share := share_of(loop, self.kernel.grid or (), self.facts)):
                 loop = self.over_items(loop, share)
                 stmt = replace(stmt, counter=loop.counter, start=loop.start, stop=loop.stop)
             self.facts.learn((loop,))
@@ -128,7 +128,7 @@ class _Converter:
 
     def over_items(self, loop: For, share: Share) -> For:
         """The same trips, counted by item, with a stop that shows them to be below the total."""
-        item = build.var_like(loop.counter)
+        item = loop.counter if share.shift == build.ZERO else build.var_like(loop.counter)
         self.rewrite.done[loop.counter] = build.sub(item, share.shift)
         start, stop = build.add(loop.start, share.shift), build.minimum(build.add(loop.stop, share.shift), share.total)
         return For(item, self.facts.simplify(start), self.facts.simplify(stop), loop.step, ())

@@ -23,7 +23,9 @@ def share_of(loop: For, grid: tuple[Expr, ...], facts: Facts) -> Share | None:
         if not (isinstance(extra, Binary) and extra.op == "mod" and extra.right == grid[0]):
             continue
         total = extra.left
-        if any(isinstance(leaf, Var | BlockIndex) for leaf in walk.leaves(total)) or not facts.proves(build.ge(total, 0)):
+        if any(isinstance(leaf, Var | BlockIndex) for leaf in walk.leaves(total)) or not facts.proves(
+            build.ge(total, 0)
+        ):
             continue
         least = build.floordiv(total, grid[0])
         first = build.add(build.mul(block, least), build.minimum(block, extra))

@@ -112,8 +112,8 @@ def _data_copy(call: Call) -> Operand | None:
         return _to_fractals(instruction, target, source)
     params = call.params(2, "DataCopyParams")
     length = build.mul(params["blockLen"], per_block)
-    pitches = (build.add(length, build.mul(params[gap], per_block)) for gap in ("srcStride", "dstStride"))
-    return _copy(instruction, target, source, _Blocks(params["blockCount"], length, *pitches, written=length))
+    read, write = (build.add(length, build.mul(params[gap], per_block)) for gap in ("srcStride", "dstStride"))
+    return _copy(instruction, target, source, _Blocks(params["blockCount"], length, read, write, length))
 
 
 def _data_copy_pad(call: Call) -> Operand | None:

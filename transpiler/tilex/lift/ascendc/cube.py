@@ -80,8 +80,8 @@ def _mmad(call: Call) -> Operand:
         if params[key] != build.ZERO:
             raise call.refused(f"with {key} set")
     instruction, width = Instruction(call, "M"), left.per_block
-    for tensor, size in ((target, 2 * _FRACTAL_BYTES), (left, _FRACTAL_BYTES), (right, _FRACTAL_BYTES)):
-        instruction.aligned(tensor, size)
+    for tensor, boundary in ((target, 2 * _FRACTAL_BYTES), (left, _FRACTAL_BYTES), (right, _FRACTAL_BYTES)):
+        instruction.aligned(tensor, boundary)
     m, n, k = (params[key] for key in "mnk")
     least = [max(core.estimator.bounds(side)[0], floor) for side, floor in ((m, _SIDE), (n, _SIDE), (k, width))]
     rows = core.extent(m, _MAX_SIDE, left.room // least[2], target.room // least[1], what="m")

@@ -124,8 +124,10 @@ class Lifting:
                     declared.name, params, body, Model.PIPES, declared.node.loc, locals=local_buffers
                 )
 
-            core = dialect.core = Core(cx, Estimator(Facts(finished((), []))), self._dtypes, is_cube)
+            bare_kernel = finished((), [])
+            core = dialect.core = Core(cx, Estimator(Facts(bare_kernel)), self._dtypes, is_cube)
             core.names, core.taken = buffer_names(declared.node.tree), {item.name for item in parameters}
+            core.taken |= {size.key for size in walk.symbols(walk.launch_expressions(bare_kernel))}
             cx.reserve([*core.taken, *(name for found in core.names.values() for _, name in found)])
             scope = Scope(function.scope)
             for item in parameters:

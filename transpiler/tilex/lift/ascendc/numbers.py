@@ -75,7 +75,7 @@ def _directed(value: Expr, dtype: DType, rounding: str) -> Expr:
     match rounding:
         case "round":
             tie = build.eq(build.sub(size(value), size(inner)), build.sub(size(outer), size(value)))
-            return build.select(tie, outer, nearest)
+            return build.select(build.and_(inexact, tie), outer, nearest)
         case "odd":
             return bits.reinterpret(build.or_(inward, build.cast(inexact, word.dtype)), dtype)
         case "trunc":

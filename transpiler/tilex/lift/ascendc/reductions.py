@@ -9,7 +9,7 @@ from tilex.ir.elements import at
 from tilex.ir.ops import Expr
 from tilex.ir.types import F32, DType
 from tilex.lift.ascendc import lanes as forms
-from tilex.lift.ascendc.core import BLOCK_BYTES, REPEAT_BYTES, Call, Function, Tensor
+from tilex.lift.ascendc.core import ALL_BITS, BLOCK_BYTES, REPEAT_BYTES, Call, Function, Tensor
 from tilex.lift.ascendc.instruction import Instruction, below
 from tilex.lift.ascendc.lanes import Lanes, Strides
 from tilex.lift.ascendc.shapes import matrix_lanes, sides
@@ -170,7 +170,7 @@ def _each_group(op: str | None, in_pairs: bool, call: Call) -> Operand | None:
     written = target, Strides(repeat=build.mul(step, target.dtype.size))
     forms.require_no_overlap(call, lanes, written, (source, strides), sums=True)
     terms = build.reshape(_terms(instruction, op, source, lanes.index(source, strides), lanes), (*groups.shape, size))
-    if _is_prefix(call) and call.core.bits[0].value == forms.ALL_BITS:
+    if _is_prefix(call) and call.core.bits[0].value == ALL_BITS:
         active = at(lanes.mask, (groups.repeat, build.mul(groups.lane, size))[2 - len(lanes.shape) :])
     else:
         active = build.reduce(

@@ -81,7 +81,7 @@ def _broadcast(call: Call) -> Operand:
     axis += 2 - rank
     repeats = build.and_(build.eq(given[axis], 1), build.eq(given[1 - axis], shape[1 - axis]))
     call.b.claim(repeats, "type", f"{call.name} must repeat an axis of length 1, and keep the other")
-    lanes, index = matrix_lanes(call, target, *shape, pitch=shape[1])
+    lanes, index = matrix_lanes(call, target, shape[0], shape[1], shape[1])
     value = instruction.load(source, build.iota(lanes.shape[1 - axis], 1 - axis, 2), lanes.mask)
     if call.is_tensor(4):
         instruction.spoil(call.tensor(4, "UB"), call.tensor(4).size)

@@ -46,8 +46,9 @@ def read_form(call: Call, at: int, tensors: list[Tensor], *, whole: bool = False
     """From the arguments that start at `at`: a count, or a mask, a number of repeats and each tensor's strides."""
     if len(call) == at + 1 and call.template(0, 1):
         return forms.counted(call, call.integer(at), tensors, 8 if whole else 1), [Strides()] * len(tensors)
+    repeats: Expr = build.ONE
     if len(call) == at + 1:
-        strides, repeats = [Strides()] * len(tensors), build.ONE
+        strides = [Strides()] * len(tensors)
     elif len(call) == at + 4 and len(tensors) == 1:
         strides, repeats = [Strides(call.integer(at + 2), call.integer(at + 3))], call.integer(at + 1)
     elif len(call) == at + 3:

@@ -17,7 +17,7 @@ from tilex.ir.queues import QueueError, QueueState
 from tilex.ir.ranges import UNBOUNDED, Interval
 from tilex.safety.pipes import order, overlap
 from tilex.safety.pipes.order import Flag, Ledger
-from tilex.safety.pipes.paths import Path, Steering, merged
+from tilex.safety.pipes.paths import Origin, Path, Steering, merged
 from tilex.safety.prover import Doubt, Prover
 from tilex.safety.sites import Frame, Site
 from tilex.safety.touches import Touch
@@ -66,6 +66,14 @@ class Flow:
         self.troubles: dict[Site, Trouble] = {}
         #: For each allocation and each access to a queue, the `Path.rows` that its tensor can have.
         self.rows: dict[Site, set[int]] = defaultdict(set)
+        #: For each dequeue, where its tensor can have come from.
+        self.origins: dict[Site, set[Origin]] = defaultdict(set)
+        self._filled = {
+            (loop.owner, site.stmt.queue)
+            for site in prover.program.sites
+            if isinstance(site.stmt, Sync) and site.stmt.op == "alloc"
+            for loop in site.loops
+        }
         try:
             for path in self._run(None, [self._start()]):
                 self._finish(path)
@@ -141,8 +149,11 @@ class Flow:
             taken = {row for (queue, _), row in path.rows.items() if queue == name}
             path.rows[name, slot] = min(set(range(state.slots)) - taken)
             self.rows[site].add(path.rows[name, slot])
+            path.origins[name, path.rows[name, slot]] = site, ()
+        elif sync.op == "dequeue":
+            self.origins[site].add(path.origins[name, path.rows[name, slot]])
         elif sync.op == "free":
-            del path.rows[name, slot]
+            del path.origins[name, path.rows.pop((name, slot))]
             for var, value in path.values.items():
                 if self._steering.handles.get(var) == {name} and build.int_of(value) == slot:
                     path.values[var] = build.const(_FREED, var.dtype)
@@ -285,13 +296,16 @@ class Flow:
         def arrive(path: Path, trip: int, test: Expr, values: list[Expr]) -> None:
             """Before a trip of the class `trip`, which runs if `test` holds."""
             test = self._prover.facts.simplify(self._steering.resolved(test, path))
+            self._count_wait(path, site)
             self._assign(path, {item.var: value for item, value in zip(loop.carried, values, strict=True)})
-            kept = {item.var: path.values[item.var] for item in loop.carried if item.var in path.values}
+            kept: dict[Expr, Expr] = {
+                item.var: path.values[item.var] for item in loop.carried if item.var in path.values
+            }
             if isinstance(loop, While):
                 test = self._steering.resolved(loop.condition, self._without(path, local, kept))
             enters, leaves = self._steering.split(test, path, site)
             for left in leaves:
-                ends = {item.result: kept[item.var] for item in loop.carried if item.var in kept}
+                ends: dict[Expr, Expr] = {item.result: kept[item.var] for item in loop.carried if item.var in kept}
                 after.append(self._without(left, local, ends))
             for entered in enters:
                 head = self._without(entered, {*local, laps}, kept)
@@ -314,6 +328,12 @@ class Flow:
                     path, trip + 1 if trip + 1 < first + period else first, again, [item.next for item in loop.carried]
                 )
         return merged(after)
+
+    def _count_wait(self, path: Path, loop: Site) -> None:
+        for name, state in path.queues.items():
+            for slot in state.waiting if (loop, name) in self._filled else ():
+                start, tests = path.origins[key := (name, path.rows[name, slot])]
+                path.origins[key] = (start, (*tests, loop)) if len(tests) < state.slots else (loop, tests)
 
     def _without(self, path: Path, local: set[Expr], kept: dict[Expr, Expr]) -> Path:
         """The path, having forgotten all that concerns some variables."""

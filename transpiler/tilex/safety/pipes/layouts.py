@@ -105,7 +105,7 @@ class Reindexer(Indexer):
 
     def opaque(self, tile: Expr, coords: Coords) -> Expr:
         facts, coords = self._facts, tuple(map(self._facts.simplify, coords))
-        if math.prod(tile.shape) == math.prod(self._shape) > 1:
-            if facts.poly(flatten(coords, tile.shape)) == facts.poly(flatten(iotas(self._shape), self._shape)):
-                return build.reshape(tile, self._shape)
+        in_order, is_whole = flatten(iotas(self._shape), self._shape), math.prod(tile.shape) == math.prod(self._shape)
+        if is_whole and math.prod(tile.shape) > 1 and facts.poly(flatten(coords, tile.shape)) == facts.poly(in_order):
+            return build.reshape(tile, self._shape)
         return build.take(tile, coords)

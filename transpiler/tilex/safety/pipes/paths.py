@@ -20,6 +20,9 @@ from tilex.safety.touches import Touch
 
 #: A flag's number is tried at up to this many values, and buffers are followed that take turns this often.
 _MAX_CASES, _MAX_PERIOD = 8, 4
+#: Where a tensor was allocated, and the tests of loops that it has since waited through in its queue.
+#: One that has waited through more than its queue has buffers has the loop in place of its allocation.
+Origin = tuple[Site, tuple[Site, ...]]
 
 
 @dataclass
@@ -30,17 +33,18 @@ class Path:
     queues: dict[str, QueueState] = field(default_factory=dict)
     #: For each allocated buffer of a queue, the least number that no other had when it was allocated.
     rows: dict[tuple[str, int], int] = field(default_factory=dict)
+    origins: dict[tuple[str, int], Origin] = field(default_factory=dict)
     values: dict[Expr, Expr] = field(default_factory=dict)
     conditions: frozenset[Expr] = frozenset()
 
     def copy(self) -> Path:
-        return Path(
-            Order(dict(self.order.unsure)), dict(self.queues), dict(self.rows), dict(self.values), self.conditions
-        )
+        tables = dict(self.queues), dict(self.rows), dict(self.origins), dict(self.values)
+        return Path(Order(dict(self.order.unsure)), *tables, self.conditions)
 
     @property
     def key(self) -> object:
-        return self.order.flags, *(frozenset(table.items()) for table in (self.queues, self.rows, self.values))
+        tables = self.queues, self.rows, self.origins, self.values
+        return self.order.flags, *(frozenset(table.items()) for table in tables)
 
     def absorb(self, other: Path) -> bool:
         """Stand for a path with the same key too, and say whether that was news."""
@@ -71,9 +75,7 @@ class Steering:
         #: The loops and branches whose conditions are kept. Unless `thorough`, only those that leave a flag changed.
         self.holders = {frame.owner for site, _ in syncs for frame in site.frames}
         uneven = {
-            site
-            for site in self.holders
-            if isinstance(site.stmt, If) and not all(map(_is_even, walk.bodies(site.stmt)))
+            site for site in self.holders if isinstance(site.stmt, If) and not all(map(is_even, walk.bodies(site.stmt)))
         }
         if not thorough:
             self.holders = (
@@ -189,7 +191,7 @@ class Steering:
         return _MAX_PERIOD - 1 if counted else 0, period
 
 
-def _is_even(body: Body) -> bool:
+def is_even(body: Body) -> bool:
     """Whether each flag and queue is taken as often as it is given."""
     balance = Counter[object]()
     for sync in (

@@ -69,8 +69,8 @@ def _shared_lines(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
     """No block writes to a cache line that another makes a scalar store to."""
     writes = [touch for touch in touches if touch.writes and touch.buffer.space is Space.GLOBAL]
     for first, second in product(writes, [touch for touch in writes if touch.access.pipe == "S"]):
-        if prover.kernel.may_overlap(first.buffer.name, second.buffer.name):
-            if doubt := overlap.lines_of_two_blocks(prover, first, second):
-                fault = f"blocks write to one cache line of {second.buffer.name}, one of them by a scalar store"
-                yield Suspect("race", second.site, fault, doubt, first.stmt.loc)
-                return
+        is_shared = prover.kernel.may_overlap(first.buffer.name, second.buffer.name)
+        if is_shared and (doubt := overlap.lines_of_two_blocks(prover, first, second)):
+            fault = f"blocks write to one cache line of {second.buffer.name}, one of them by a scalar store"
+            yield Suspect("race", second.site, fault, doubt, first.stmt.loc)
+            return

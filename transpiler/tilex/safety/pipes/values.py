@@ -9,6 +9,7 @@ from tilex.safety.pipes.cases import Cases, with_settled_strides
 from tilex.safety.pipes.flow import Flow
 from tilex.safety.pipes.forwarding import Forwarder
 from tilex.safety.pipes.tensors import without_queues
+from tilex.safety.pipes.unstaging import with_bursts_unrolled, without_prefetch
 from tilex.safety.pipes.widening import widen_loops
 from tilex.safety.prover import Prover
 from tilex.safety.touches import all_touches
@@ -20,11 +21,26 @@ _latest: list[tuple[Kernel, Kernel | None]] = []
 def value_form(kernel: Kernel, followed: tuple[Prover, Flow] | None = None) -> Kernel | None:
     """Every access and claim stays. None if the tensors cannot be followed through the queues."""
     if not _latest or _latest[0][0] is not kernel:
-        prover = followed[0] if followed else with_settled_strides(Prover(kernel))
-        flow = followed[1] if followed else Flow(prover, all_touches(prover), hazards=False)
-        plain = without_queues(prover, flow.rows)
+        plain = _unqueued(*(followed or _followed(kernel)))
         _latest[:] = [(kernel, plain and _forwarded(plain))]
     return _latest[0][1]
+
+
+def _followed(kernel: Kernel) -> tuple[Prover, Flow]:
+    prover = with_settled_strides(Prover(kernel))
+    flow = Flow(prover, touches := all_touches(prover), hazards=False)
+    return prover, Flow(prover, touches, hazards=False, thorough=True) if flow.troubles else flow
+
+
+def _unqueued(prover: Prover, flow: Flow) -> Kernel | None:
+    if flow.troubles:
+        return None
+    if plain := without_queues(prover, flow.rows):
+        return plain
+    if (unrolled := with_bursts_unrolled(prover.kernel)).body != prover.kernel.body:
+        return _unqueued(*_followed(unrolled))
+    direct = without_prefetch(prover, flow.origins)
+    return direct and _unqueued(*_followed(direct))
 
 
 def _forwarded(kernel: Kernel) -> Kernel:

@@ -1,0 +1,96 @@
+"""Arguments, tiling data, and what is refused."""
+
+import numpy as np
+import pytest
+
+from ascend_support import HEAD, checked, interpreted, lifted, line_of, raised, written
+from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.launch import Launch
+
+SCALE = """
+    TPipe pipe;
+    TBuf<> buffer;
+    pipe.InitBuffer(buffer, 256);
+    GlobalTensor<float> in, out;
+    in.SetGlobalBuffer((__gm__ float *)x);
+    out.SetGlobalBuffer((__gm__ float *)y);
+    LocalTensor<float> a = buffer.Get<float>();
+    DataCopy(a, in, count);
+    PipeBarrier<PIPE_ALL>();
+    Muls(a, a, 2.0f, count);
+    PipeBarrier<PIPE_ALL>();
+    DataCopy(out, a, count);
+"""
+STRUCT = "struct Sizes { uint16_t other; uint32_t n; };"
+HOST_STRUCT = "BEGIN_TILING_DATA_DEF(Sizes) TILING_DATA_FIELD_DEF(uint32_t, n); END_TILING_DATA_DEF;"
+
+
+def source(folder, declarations, argument, start):
+    entry = f'extern "C" __global__ __aicore__ void scale(GM_ADDR x, GM_ADDR y, {argument}) {{\n{start}{SCALE}}}\n'
+    return written(folder, f"{HEAD}{declarations}\n{entry}")
+
+
+def launch(size, **more):
+    buffers = dict.fromkeys("xy", f"f32[{size}]") | more.pop("buffers", {})
+    return Launch(grid=[1], buffers=buffers, requires=[f"{size} % 8 == 0", f"{size} <= 64"], **more)
+
+
+def assert_doubles(kernel, sizes):
+    x = np.arange(24, dtype=np.float32)
+    np.testing.assert_array_equal(interpreted(kernel, {"x": x, "y": np.zeros_like(x), **sizes})["y"], 2 * x)
+
+
+@pytest.mark.parametrize(
+    ("declarations", "argument", "start"),
+    [
+        (STRUCT, "Sizes tiling", "uint32_t count = tiling.n;"),
+        (STRUCT, "GM_ADDR tiling", "uint32_t count = reinterpret_cast<__gm__ Sizes *>(tiling)->n;"),
+        (STRUCT, "GM_ADDR tiling", "GET_TILING_DATA_WITH_STRUCT(Sizes, data, tiling); uint32_t count = data.n;"),
+        (HOST_STRUCT, "GM_ADDR tiling", "GET_TILING_DATA(data, tiling); uint32_t count = data.n;"),
+        ("", "GM_ADDR tiling", "GET_TILING_DATA(data, tiling); uint32_t count = data.n;"),
+    ],
+)
+def test_tiling_fields_are_scalars(tmp_path, declarations, argument, start):
+    path = source(tmp_path, declarations, argument, start)
+    kernel = raised(checked(path, "scale", launch("tiling.n", scalars={"tiling.n": "u32"})))
+    assert_doubles(kernel, {"tiling.n": 24, "tiling.other": 0})
+
+
+def test_a_guessed_field_type_is_declared(tmp_path):
+    path = source(tmp_path, "", "GM_ADDR tiling", "GET_TILING_DATA(data, tiling); uint32_t count = data.n;")
+    report = checked(path, "scale", launch("tiling.n"))
+    assert (report.verdict.value, report.kernel.inferred) == ("conditional", ("tiling.n is u32",))
+
+
+def test_sizes_copied_byte_by_byte_from_a_table(tmp_path):
+    start = "int64_t sizes[2]; for (int k = 0; k < 16; k++) ((uint8_t *)sizes)[k] = ne[k]; uint32_t count = sizes[1];"
+    given = launch("n", buffers={"ne": "i64[2]"}, contents={"ne": [1, "n"]})
+    assert_doubles(
+        raised(checked(source(tmp_path, "", "GM_ADDR ne", start), "scale", given)), {"ne": np.array([1, 24]), "n": 24}
+    )
+
+
+def test_without_a_launch_file_the_verdict_is_conditional(tmp_path):
+    path = source(tmp_path, "", "uint32_t unused", "uint32_t count = 24; if (GetBlockIdx()) return;")
+    assert checked(path, "scale", Launch()).verdict.value == "conditional"
+
+
+@pytest.mark.parametrize(
+    ("statement", "error", "words"),
+    [
+        ("SyncAll();", UnsupportedError, "SyncAll"),
+        ("CrossCoreWaitFlag(1);", UnsupportedError, "CrossCoreWaitFlag"),
+        ("Sort32(a, a, a, 1);", UnsupportedError, "Sort32"),
+        ("TransDataTo5HD(a, a, 1);", UnsupportedError, "TransDataTo5HD"),
+        ("pipe.Reset();", UnsupportedError, "reset"),
+        ("Add(a, a);", UnsupportedError, "Add"),
+        ("Exp(buffer.Get<int32_t>(), buffer.Get<int32_t>(), 8);", InputError, "Exp"),
+        ("Add(a, a, buffer.Get<half>(), 8);", InputError, "Add"),
+    ],
+)
+def test_refusals_name_their_line(tmp_path, statement, error, words):
+    text = source(tmp_path, "", "uint32_t count", "").read_text()
+    path = written(tmp_path, text.replace("Muls(a, a, 2.0f, count);", statement))
+    with pytest.raises(error, match=words) as caught:
+        lifted(path, "scale", launch("count"))
+    assert caught.value.loc.line == line_of(path, statement)
