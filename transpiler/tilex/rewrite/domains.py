@@ -56,10 +56,21 @@ def refined(domain: Domain, facts: NestFacts) -> Domain:
         domain = replace(domain, values=tuple(map(facts.simplify, domain.values)))
         found = split_point(domain.axes, (*domain.values, domain.guard), facts)
         if found is None:
-            return domain
+            return _rising(domain, facts)
         whole, size = found
         high, low = nest.axis(whole.extent and whole.extent // size, whole.step // size or 1), nest.axis(size)
         domain = domain.changed({whole: build.add(build.mul(high, size), low)}, (high, low))
+
+
+def _rising(domain: Domain, facts: NestFacts) -> Domain:
+    """With each axis turned round along which the first address that it moves falls."""
+    indices = nest.index_roots(domain.values)
+    for item in domain.axes:
+        strides = (stride for index in indices if item in free_axes(index) and (stride := facts.stride(index, item)))
+        if item.extent and (next(strides, Poly(0)).constant or 0) < 0:
+            turned = nest.axis(item.extent, item.step)
+            domain = domain.changed({item: build.sub(item.extent - 1, turned)}, (turned,))
+    return domain
 
 
 def split_point(axes: Axes, roots: tuple[Expr, ...], facts: NestFacts) -> tuple[Axis, int] | None:

@@ -113,9 +113,10 @@ class Joiner:
 
         first = stores[0]
         alike = {(*_pattern(sweep), *(item.extent for item in sweep.axes)) for sweep in stores}
-        if len(stores) > 1 and len(alike) == 1 and len(set(map(self._order, stores))) == len(stores):
+        if len(stores) > 1 and len(alike) == 1 and len({sweep.writes[0].place for sweep in stores}) == len(stores):
             rolled = None if any(map(changing_reads, stores)) else self._over_copies(stores)
-            if rolled and self._keeps_order(result := settle(rolled)):
+            moves = rolled and rolled.axes[-1] in free_axes(rolled.writes[0].place)
+            if rolled and moves and self._keeps_order(result := settle(rolled)):
                 return [replace(result, first=first.first, last=stores[-1].last)]
         return list(map(settle, stores))
 

@@ -1,0 +1,52 @@
+"""Everything that the address normaliser says must be true at every point."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+from tilex.ir import build
+from tilex.ir.evaluate import static_value
+from tilex.ir.facts import Facts
+
+N, M, LANE = build.symbol("n"), build.symbol("m"), build.iota(16)
+CLAUSES = [build.eq(build.mod(N, 4), 0), build.le(M, N), build.ge(build.mul(N, M), 1), build.lt(LANE, N)]
+
+
+def index(choose, depth):
+    if depth == 0:
+        return choose.choice([N, M, LANE, LANE, build.const(choose.randint(-5, 9))])
+    a, b, size = index(choose, depth - 1), index(choose, choose.randrange(depth)), choose.choice([2, 3, 4, 8])
+    op = choose.choice(
+        ["add", "add", "sub", "mul", "min", "max", "floordiv", "mod", "cdiv", "div", "rem", "and", "shr"]
+    )
+    if op in ("add", "sub", "min", "max"):
+        return build.binary(op, build.mul(a, choose.choice([1, size])), b)
+    return build.binary(op, a, choose.choice([build.const(size - (op == "and")), *[M] * (op not in ("and", "shr"))]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_simplifying_changes_no_value(seed):
+    choose = random.Random(seed)
+    given = build.all_of([build.ge(N, 0), build.ge(M, 1), *choose.sample(CLAUSES, 2)])
+    facts, compared = Facts().assuming(given), 0
+    for _ in range(25):
+        value = index(choose, 3)
+        test = build.compare(choose.choice(["lt", "ge", "eq", "ne"]), value, index(choose, 1))
+        pairs = [(expr, facts.simplify(expr)) for expr in (value, test)]
+        for n, m in itertools.product((0, 4, 7, 12), (1, 3, 4)):
+            known = {N: np.asarray(n), M: np.asarray(m)}
+            holds = np.broadcast_to(static_value(given, known), 16)
+            for before, after in pairs:
+                same = np.broadcast_to(static_value(before, known) == static_value(after, known), 16)
+                assert same[holds].all(), (before, after, n, m)
+                compared += holds.sum()
+    assert compared
+
+
+def test_digits_recombine_and_bounds_lose_their_low_digit():
+    facts, row, column = Facts(), build.iota(8, 0, 2), build.iota(8, 1, 2)
+    assert facts.simplify(build.add(build.mul(build.floordiv(LANE, 4), 4), build.mod(LANE, 4))) == LANE
+    test = facts.simplify(build.lt(build.add(build.mul(row, 8), column), build.mul(M, 8)))
+    assert build.conjuncts(test) == [build.lt(row, M)]

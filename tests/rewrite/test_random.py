@@ -1,0 +1,12 @@
+"""Random programs agree as source and after every pass. tests/benchmarks/random_programs.py makes long runs."""
+
+import pytest
+
+from random_runs import differences
+
+TARGETS = ["cuda", "ascendc", "msl", "pto"]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_every_form_agrees(seed, tmp_path):
+    assert differences(seed, tmp_path, [TARGETS[seed // 2 % len(TARGETS)]]) == []
