@@ -81,6 +81,16 @@ def rotated(x: Out[f32[rows, 4, 32]], u: f32[rows, 32], y: Out[f32[rows, 32]]):
     y[row, 2 * arange(16)] = even - odd
     y[row, 2 * arange(16) + 1] = even + odd
 
+@kernel(grid=rows, {_CAPS})
+def swapped_pairs(x: Out[f16[rows, 2 * n]], y: Out[f32[rows, 3 * n]]):
+    for j in range(0, n, 64):
+        k = j + arange(64)
+        odd = load(x[block(0), 2 * k + 1], mask=k < n)
+        even = load(x[block(0), 2 * k], mask=k < n)
+        store(x[block(0), 2 * k], odd - even, mask=k < n)
+        store(x[block(0), 2 * k + 1], even, mask=k < n)
+        store(y[block(0), 3 * k + 1], f32(odd), mask=k < n)
+
 @kernel(grid=[rows, cdiv(n, 64)], {_CAPS})
 def neighbours(x: f32[rows, n], y: Out[f32[rows, n]], z: Out[f32[rows, n]]):
     j = block(1) * 64

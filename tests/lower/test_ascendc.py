@@ -90,6 +90,10 @@ def test_edge_masks_become_counts(emitted):
     assert re.search(r"Exp\(\w+, \w+, count\)", text)
 
 
+def test_strided_accesses_that_cover_a_run_are_one_copy(emitted):
+    assert emitted[1]["swapped_pairs"].text.count("x_gm[") == 2
+
+
 def test_atomics_that_the_chip_lacks_take_one_core(emitted):
     assert emitted[1]["tickets"].launch.grid == ["min(rows, 1)"]
     assert "SetAtomicAdd<float>" in emitted[1]["column_totals"].text

@@ -28,7 +28,6 @@ DIALECT = Dialect(
     atomics=frozenset({"add", "min", "max"}),
     work=work_needed,
 )
-#: A kernel that asks for more than one stage takes only those with queues.
 _THRIFTS = (
     Thrift(True, 2),
     Thrift(False, 2),
@@ -88,8 +87,7 @@ def emit(checked: Checked) -> Emitted:
     kernel, known = prepared(checked.kernel, DIALECT)
     reserved = {*_RESERVED, f"launch_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
-    thrifts = _THRIFTS[:2] if kernel.stages > 1 else _THRIFTS
-    planned = plan_on_cube(kernel, known, checked.device, namer) or plan(kernel, known, checked.device, namer, thrifts)
+    planned = plan_on_cube(kernel, known, checked.device, namer) or plan(kernel, known, checked.device, namer, _THRIFTS)
     interface = planned.interface(known, reserved)
     steps = synchronised(planned.steps, planned.memory, kernel, planned.cores)
     device = Device(planned, steps, interface, namer)

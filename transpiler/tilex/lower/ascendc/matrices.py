@@ -34,9 +34,9 @@ class Matrices:
                 return self._operand(step)
             case Multiply(m, n, k, is_first):
                 (sums, _), (left, _), (right, _) = (self._held[position] for position in ("CO1", "A2", "B2"))
-                shape = braced(m, n, k, 0, "false", self._spell(is_first), kind="MmadParams")
+                product = braced(m, n, k, 0, "false", self._spell(is_first), kind="MmadParams")
                 barrier = [call("PipeBarrier<PIPE_M>")] * (m * n < _FEWEST_INTERLOCKED * SIDE * SIDE)
-                return [call("Mmad", sums, left, right, shape), *barrier, self._free("A2"), self._free("B2")]
+                return [call("Mmad", sums, left, right, product), *barrier, self._free("A2"), self._free("B2")]
         assert isinstance(step, Result)
         return self._result(step)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilex.ir import arith, build, walk
 from tilex.ir.facts import Facts
-from tilex.ir.ops import ELEMENTWISE, Atomic, Body, Broadcast, Expr, Load, Reduce, Reshape, Select, Stmt, Store
+from tilex.ir.ops import ELEMENTWISE, Atomic, Binary, Body, Broadcast, Expr, Load, Reduce, Reshape, Select, Stmt, Store
 from tilex.lower.pipes.native import Knowledge, size_of
 
 Conditions = frozenset[Expr]
@@ -47,6 +47,10 @@ def with_masked_reductions(body: Body, known: Knowledge) -> Body:
     return body if known.dialect.has_tile_types else walk.map_expressions(body, walk.Rewriter(masked))
 
 
+def _divides_integers(expr: Expr) -> bool:
+    return isinstance(expr, Binary) and expr.dtype.is_int and expr.op in arith.DIVISIONS and bool(expr.right.shape)
+
+
 def without_needless_fills(body: Body, facts: Facts) -> Body:
     #: For each tile, tests that hold of every element that matters.
     needed: dict[Expr, Conditions] = {}
@@ -65,7 +69,7 @@ def without_needless_fills(body: Body, facts: Facts) -> Body:
         conditions = needed[expr] if expr.shape else _ALWAYS
         if isinstance(expr, Reshape) and conditions:
             conditions = _through_reshape(conditions, expr, facts)
-        elif not isinstance(expr, (*ELEMENTWISE, Broadcast)):
+        elif not isinstance(expr, (*ELEMENTWISE, Broadcast)) or _divides_integers(expr):
             conditions = _ALWAYS
         for k, operand in enumerate(expr.operands):
             chosen = isinstance(expr, Select) and k == 1 and operand.shape

@@ -34,6 +34,7 @@ from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, INDEX, U8
 from tilex.lower.interface import Interface, plan_interface
 from tilex.lower.pipes.fills import with_masked_reductions, without_needless_fills
+from tilex.lower.pipes.interleaving import with_interleaving
 from tilex.lower.pipes.native import Knowledge, size_of
 from tilex.lower.pipes.plan import (
     CORE,
@@ -123,7 +124,7 @@ def prepared(kernel: Kernel, dialect: Dialect) -> tuple[Kernel, Knowledge]:
     kernel = replace(kernel, body=walk.map_expressions(body, results))
     known = Knowledge(kernel, dialect)
     body = prune(walk.map_expressions(kernel.body, known.simplify), keep_loads=False)
-    body = with_masked_reductions(body, known)
+    body = with_masked_reductions(with_interleaving(replace(kernel, body=body), known), known)
     body = walk.map_expressions(body, walk.Rewriter(lambda expr: _with_cheaper_extreme(expr, known)))
     return replace(kernel, body=without_needless_fills(body, known)), known
 
@@ -230,8 +231,8 @@ class Planner(Values):
             else:
                 ready.append((target, self.scalar(value)))
         for k, (target, result) in enumerate(ready):
-            offset = result.offset if isinstance(result, Tile) else result
-            if isinstance(result, Expr) and walk.depends_on(offset, [item for item, _ in ready[:k]]):
+            changed = [item for item, _ in ready[:k] if isinstance(item, Var)]
+            if isinstance(result, Expr) and walk.depends_on(result, changed):
                 self.emit(Let(variable := self.variable("next", result.dtype), result))
                 ready[k] = target, variable
         for target, result in sorted(ready, key=lambda pair: not isinstance(pair[0], Tile)):
@@ -335,7 +336,8 @@ def _deep_recursion() -> Iterator[None]:
 
 def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts: tuple[Thrift, ...]) -> Plan:
     """The first way that fits UB, for a `prepared` kernel."""
-    for thrift in thrifts:
+    # A kernel that asks for more than one stage would rather be refused, and come back with smaller tiles.
+    for thrift in thrifts[:2] if kernel.stages > 1 else thrifts:
         trial = Namer(namer.taken)
         with _deep_recursion():
             planner = Planner(kernel, known, trial, thrift)

@@ -8,6 +8,9 @@ from tilex.ir.ops import Compare, Expr
 from tilex.ir.poly import Poly
 from tilex.ir.types import INDEX, Shape
 
+#: The widest spacing, in elements, at which it pays to copy the elements in between too.
+WIDEST_STEP = 4
+
 
 @dataclass(frozen=True)
 class Run:

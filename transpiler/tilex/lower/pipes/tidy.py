@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import Any
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Expr
@@ -79,11 +80,10 @@ class _Merger:
             return replace(item, storage=self.root(item.storage))
         if isinstance(item, list | tuple):
             return type(item)(map(self.renamed, item))
-        return (
-            replace(item, **{key: self.renamed(value) for key, value in vars(item).items()})
-            if isinstance(item, Step)
-            else item
-        )
+        if not isinstance(item, Step):
+            return item
+        fields: dict[str, Any] = {key: self.renamed(value) for key, value in vars(item).items()}
+        return replace(item, **fields)
 
 
 def _without_unread(steps: Steps, read: set[Expr]) -> Steps:

@@ -10,13 +10,9 @@ from tilex.ir.ops import Access, Atomic, Const, Expr, If, Load, Merge, Store, Sy
 from tilex.ir.types import BF16, F16, F32, I8, I16, I32, U32, DType, Shape
 from tilex.lower.pipes.native import Knowledge
 from tilex.lower.pipes.plan import BLOCK, MAX_COPY_ROWS, Branch, Copy, Get, Put, Tile, Vector, is_aligned, round_up
-from tilex.lower.pipes.runs import Run, greatest, least, run_along, varies
+from tilex.lower.pipes.runs import WIDEST_STEP, Run, greatest, least, run_along, varies
 from tilex.lower.pipes.values import Values
 
-#: The widest spacing, in elements, at which a load also takes the elements in between.
-_WIDEST_STEP = 4
-#: The most bytes that a tile may take when each element is copied into a block of its own.
-_LARGEST_SPARSE_TILE = 32 << 10
 #: The gap between the rows of a copy is 32 bits of bytes.
 _LARGEST_GAP = (1 << 32) - 1
 _ATOMIC_TYPES = (I8, I16, I32, F16, BF16, F32)
@@ -61,10 +57,11 @@ def _rows_along(axis: int, run: Run, step: int, shape: Shape, dtype: DType, know
 
     along = build.sub(here[axis], origin) if step > 0 else build.sub(origin, here[axis])
     back = build.add(moved(origin), build.mul(there[-1], step // spacing))
+    length = build.add(build.mul(build.sub(build.sub(stop, first), 1), spacing), 1)
     return Rows(
         staged,
         moved(build.add(run.base, build.mul(origin, run.step))),
-        moved(build.add(build.mul(build.sub(build.sub(stop, first), 1), spacing), 1)),
+        moved(length if known.proves(build.ge(length, 0)) else build.maximum(length, 0)),
         moved(run.guard),
         (*here[:axis], *here[axis + 1 :], known.simplify(build.mul(along, spacing))),
         (*there[:axis], known.simplify(build.minimum(back, extent - 1)), *there[axis:-1]),
@@ -101,7 +98,7 @@ class Transfers:
         while len(shapes[0]) > 1 and not is_aligned(shapes[0][-1], access.dtype):
             shapes.insert(0, (*shapes[0][:-2], math.prod(shapes[0][-2:])))
         ratio = access.dtype.size / self.kernel.buffers[access.buffer].dtype.size
-        widest = _WIDEST_STEP if is_load and access.buffer in self.constant else 1
+        widest = WIDEST_STEP if is_load and access.buffer in self.constant else 1
         found: list[tuple[int, Shape, Rows]] = []
         for shape in shapes:
             offset, mask = (self._normal(item, access.shape, shape) for item in (self.offset(access), access.mask))
@@ -114,8 +111,7 @@ class Transfers:
         if found:
             return min(found, key=lambda item: item[0])[1:]
         last = run_along(len(squeezed) - 1, offset, mask, squeezed, self.known)
-        is_small = self.stages_sparsely and math.prod(squeezed) * BLOCK <= _LARGEST_SPARSE_TILE
-        if is_small and (last or not is_load or access.buffer not in self.constant):
+        if self.stages_sparsely and (last or not is_load or access.buffer not in self.constant):
             return squeezed, _single_elements(offset, mask, squeezed, access.dtype)
         return None
 
@@ -199,9 +195,9 @@ class Transfers:
         if not (layout := self._layout(access, is_load=True)):
             tile = values.fresh(dtype, math.prod(distinct), label)
             with values.each(distinct) as coords:
-                where = (values.element(item, coords) for item in (offset, mask))
+                place, holds = (values.element(item, coords) for item in (offset, mask))
                 fill = values.element(load.fill, coords) if not load.fill.shape else build.undef(dtype)
-                value = self._one(access, *where, fill, "")
+                value = self._one(access, place, holds, fill, "")
                 values.emit(Put(tile, values.scalar(flatten(coords, distinct)), values.scalar(value)))
             loaded, is_filled = values.as_variable(tile, distinct), not load.fill.shape
         else:

@@ -118,7 +118,8 @@ class Function:
     def _branch(self, branch: plan.Branch) -> None:
         arith, variables = self._arith, _assigned(branch.body, branch.otherwise)
         head = f"scf.if {arith.value(branch.condition)}" + (f" -> ({self._types(variables)})" if variables else "")
-        before, regions = {var: arith.names[var] for var in variables}, []
+        before: dict[Expr, str] = {var: arith.names[var] for var in variables}
+        regions = []
         for word, side in (("", branch.body), ("else", branch.otherwise)):
             arith.names |= before
             with arith.region() as body:
