@@ -22,6 +22,9 @@ class _Namer:
         self.namer = namer
         every = list(plan.statements(code))
         changing = {place.array.name for stmt in every for place in plan.targets(stmt)}
+        # A name that is declared twice may hide one value behind another.
+        declared = Counter(stmt.array.name for stmt in every if isinstance(stmt, Declare))
+        changing |= {name for name, count in declared.items() if count > 1}
         self.local: set[Expr] = {stmt.array.at() for stmt in every if isinstance(stmt, Declare)}
         self.local |= {stmt.counter for stmt in every if isinstance(stmt, Loop)}
         #: The local variables and the size of each expression that is made of integer constants alone.
