@@ -110,9 +110,16 @@ def test_a_broken_kernel_is_unsafe(tmp_path, name, old, new, kind):
     assert kind in dict(faults(checked(written(tmp_path, text.replace(old, new)), name, LAUNCHES[name])))
 
 
-def test_a_first_fetch_that_breaks_the_pattern_is_not_passed(tmp_path):
-    path = written(tmp_path, STYLES.read_text().replace("op.CopyIn(0);", "op.CopyIn(tiles - 1);"))
-    assert not checked(path, "finishes_behind", LAUNCHES["finishes_behind"]).checked()
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("finishes_behind", "op.CopyIn(0);", "op.CopyIn(tiles - 1);"),
+        ("halves_fetched_ahead", "ends.Load(both, 0, EVENT_ID0);", "ends.Load(both, n - 1, EVENT_ID0);"),
+        ("halves_fetched_ahead", "ends.Load(both, 0, EVENT_ID0);", "ends.Load(both[TILE], 0, EVENT_ID0);"),
+    ],
+)
+def test_a_first_fetch_that_breaks_the_pattern_is_not_passed(tmp_path, name, old, new):
+    assert not checked(written(tmp_path, STYLES.read_text().replace(old, new)), name, LAUNCHES[name]).checked()
 
 
 def test_a_hazard_names_both_accesses(tmp_path):

@@ -20,7 +20,6 @@ from tilex.run import routes
 from tilex.safety.check import check
 
 LAUNCHES = read_launches(STYLES.with_name("styles.cpp.toml"))
-PROVED = [name for name in LAUNCHES if name != "array_fetched_ahead"]
 
 
 def case(name, n):
@@ -50,7 +49,7 @@ def test_every_entry_point_is_found():
     assert list(open_module(Source(STYLES, "ascendc")).kernel_names()) == list(LAUNCHES)
 
 
-@pytest.mark.parametrize("name", PROVED)
+@pytest.mark.parametrize("name", LAUNCHES)
 def test_values(name):
     kernels = lifted(STYLES, name, LAUNCHES[name]), raised_style(name)
     for n in (1, 64, 65, 130, 461):
@@ -61,7 +60,7 @@ def test_values(name):
     np.testing.assert_array_equal(outcome.buffers["y"], wanted)
 
 
-@pytest.mark.parametrize("name", PROVED)
+@pytest.mark.parametrize("name", LAUNCHES)
 def test_raising_leaves_no_memory_or_flags(name):
     kernel = raised_style(name)
     assert not kernel.locals

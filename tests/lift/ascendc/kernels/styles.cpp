@@ -191,6 +191,23 @@ extern "C" __global__ __aicore__ void array_fetched_ahead(GM_ADDR x, GM_ADDR y, 
     WaitFlag<HardEvent::MTE3_MTE2>(EVENT_ID1);
 }
 
+extern "C" __global__ __aicore__ void halves_fetched_ahead(GM_ADDR x, GM_ADDR y, uint32_t n) {
+    const LocalTensor<float> both(TPosition::VECCALC, 0, 2 * TILE);
+    Ends ends(x, y, n);
+    const uint32_t tiles = (n + TILE - 1) / TILE;
+    SetFlag<HardEvent::MTE3_MTE2>(EVENT_ID1);
+    ends.Load(both, 0, EVENT_ID0);
+    for (uint32_t i = 0; i < tiles; i++) {
+        if (i + 1 < tiles) {
+            WaitFlag<HardEvent::MTE3_MTE2>((i + 1) & 1);
+            ends.Load(both[((i + 1) & 1) * TILE], (i + 1) * TILE, (event_t)((i + 1) & 1));
+        }
+        ends.Finish(both[(i & 1) * TILE], i * TILE, (event_t)(i & 1));
+    }
+    WaitFlag<HardEvent::MTE3_MTE2>(EVENT_ID0);
+    WaitFlag<HardEvent::MTE3_MTE2>(EVENT_ID1);
+}
+
 // Two tensors of one queue are alive at once, and the buffers are as long as the launch says.
 extern "C" __global__ __aicore__ void shared_queue(GM_ADDR x, GM_ADDR y, uint32_t n, uint32_t tile) {
     TPipe pipe;

@@ -17,7 +17,7 @@ from tilex.safety.sites import Site
 _MOST_TRIPS = 8
 
 
-def _copied(body: Body, replacements: Mapping[Expr, Expr]) -> Body:
+def copied(body: Body, replacements: Mapping[Expr, Expr]) -> Body:
     """Straight-line statements, with new variables for their results."""
     fresh: dict[Expr, Expr] = {var: build.var_like(var) for stmt in body for var in walk.results(stmt)}
     rewrite = walk.Rewriter(replacements={**fresh, **replacements})
@@ -26,6 +26,12 @@ def _copied(body: Body, replacements: Mapping[Expr, Expr]) -> Body:
         replace(stmt, result=cast(Var, fresh[stmt.result])) if walk.results(stmt) else stmt  # type: ignore[attr-defined, call-arg]
         for stmt in copies
     )
+
+
+def reads_an_input(kernel: Kernel, load: Load) -> bool:
+    name = load.access.buffer
+    is_written = any(kernel.may_overlap(name, other) for other in walk.written_buffers(kernel.body))
+    return kernel.buffers[name].space is Space.GLOBAL and not is_written
 
 
 def with_bursts_unrolled(kernel: Kernel) -> Kernel:
@@ -38,7 +44,7 @@ def with_bursts_unrolled(kernel: Kernel) -> Kernel:
         if trips is None or trips > _MOST_TRIPS:
             return [loop]
         counters = (build.add(loop.start, build.mul(loop.step, trip)) for trip in range(trips))
-        return [stmt for counter in counters for stmt in _copied(loop.body, {loop.counter: counter})]
+        return [stmt for counter in counters for stmt in copied(loop.body, {loop.counter: counter})]
 
     return replace(kernel, body=walk.map_statements(kernel.body, unrolled))
 
@@ -53,7 +59,7 @@ class _Fetch:
     enqueue: Stmt
 
     def at(self, handle: Expr, trip: Mapping[Expr, Expr]) -> Body:
-        return _copied(self.copies, {self.handle: handle, **trip})
+        return copied(self.copies, {self.handle: handle, **trip})
 
 
 def _fetch(prover: Prover, site: Site) -> _Fetch | None:
@@ -67,20 +73,18 @@ def _fetch(prover: Prover, site: Site) -> _Fetch | None:
     *stores, last = (other.stmt for other in users)
     if not (isinstance(last, Sync) and last.op == "enqueue" and all(isinstance(stmt, Store) for stmt in stores)):
         return None
-    written = walk.written_buffers(kernel.body)
     loads = [
         other.stmt
         for other in prover.program.sites
         if isinstance(load := other.stmt, Load)
         and other.frames == site.frames
         and load.result in walk.leaves(*walk.all_inputs(stores))
-        and kernel.buffers[load.access.buffer].space is Space.GLOBAL
-        and not any(kernel.may_overlap(load.access.buffer, name) for name in written)
+        and reads_an_input(kernel, load)
     ]
     return _Fetch(site, handle, (*loads, *stores), last)
 
 
-def _are_same(first: Body, second: Body, cases: Cases) -> bool:
+def are_same(first: Body, second: Body, cases: Cases) -> bool:
     def same(a: Expr, b: Expr) -> bool:
         a, b = cases.facts.simplify(a), cases.facts.simplify(b)
         return a == b or (a.dtype is b.dtype is build.TRUE.dtype and cases.never(build.ne(a, b)))
@@ -118,7 +122,7 @@ def _refetched(prover: Prover, site: Site, origins: set[Origin], fetches: Mappin
     cases = Cases(prover.kernel)
     for start, tests in origins - set(steady):  # one that was fetched before the loop must fit the pattern
         expected = fetch.at(build.ZERO, trip(len(tests) - 1 - lag))
-        if start.loops != owner.loops or not _are_same(fetches[start].at(build.ZERO, {}), expected, cases):
+        if start.loops != owner.loops or not are_same(fetches[start].at(build.ZERO, {}), expected, cases):
             return None
     (handle,) = walk.results(site.stmt)
     if inside in site.frames:

@@ -8,6 +8,7 @@ from tilex.safety.exact import make_exact
 from tilex.safety.pipes.cases import Cases, with_settled_strides
 from tilex.safety.pipes.flow import Flow
 from tilex.safety.pipes.forwarding import Forwarder
+from tilex.safety.pipes.refetching import with_fetches_repeated
 from tilex.safety.pipes.tensors import without_queues
 from tilex.safety.pipes.unstaging import with_bursts_unrolled, without_prefetch
 from tilex.safety.pipes.widening import widen_loops
@@ -45,6 +46,8 @@ def _unqueued(prover: Prover, flow: Flow) -> Kernel | None:
 
 def _forwarded(kernel: Kernel) -> Kernel:
     cases = Cases(kernel)
+    if (body := with_fetches_repeated(cases, kernel.body)) != kernel.body:
+        cases = Cases(kernel := replace(kernel, body=body))
     before = _addresses(kernel := replace(kernel, body=widen_loops(cases)))
     kernel = replace(kernel, body=Forwarder(cases).forwarded(kernel.body))
     if _addresses(kernel) == before:
