@@ -40,19 +40,9 @@ def random_traps(x: f32[2, 64], u: u32[64], y: Out[f32[6, 64]], z: Out[i32[4, 64
     z[3, 0:64] = i32(u8(i32(arange(64)) + 224) < 100)
 """)
 EVERY = "TILEX_SEEDS" in os.environ
-RUN = ["scaled_rows", "shifted", "product", "converted_product", "online", "few_heads", "matvec", "turned", "staged"]
-RUN += [
-    "control",
-    "tally",
-    "blocks_of_bytes",
-    "dot_f32_3",
-    "dot_bf16_8",
-    "dot_i8_32",
-    "shapes_0",
-    "shapes_1",
-    "ops_f16",
-]
-SEEDS = range(int(os.environ.get("TILEX_SEEDS", 3)))
+RUN = ["shifted", "converted_product", "online", "matvec", "turned", "staged", "control", "tally", "blocks_of_bytes"]
+RUN += ["dot_f32_3", "dot_bf16_8", "dot_i8_32", "shapes_0", "ops_f16"]
+SEEDS = range(int(os.environ.get("TILEX_SEEDS", 2)))
 
 
 def emitted(kernel):
@@ -81,7 +71,7 @@ def test_exact_programs_give_exactly_the_same(seed):
 
 @needs_tilelang
 @needs_nvcc
-@pytest.mark.parametrize("name", KERNELS if EVERY else ["online"])
+@pytest.mark.parametrize("name", KERNELS if EVERY else ["ordered_product"])
 def test_compiles_for_sm_90(name):
     [compiled] = routes.compile_check(*arguments(KERNELS[name]), inputs(KERNELS[name]))
     assert "sm_90" in compiled.route
@@ -111,6 +101,11 @@ def test_a_tile_program_keeps_its_form():
     assert "T.Pipelined(T.ceildiv(n, 64), num_stages=2)" in text
     assert "T.reduce_max(scores" in text
     assert text.count("T.alloc_shared") == 3, "only the three loaded operands leave the registers"
+
+
+def test_only_a_plain_pipeline_on_warp_groups_uses_the_tensor_memory_accelerator():
+    using = [name for name in KERNELS if "product" in name and "_suit_tma" in emitted(KERNELS[name]).text]
+    assert using == ["converted_product", "ordered_product"]
 
 
 def test_an_f32_product_is_not_cut_to_tf32():

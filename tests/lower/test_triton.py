@@ -11,6 +11,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+import programs
 from lower.tile_kernels import KERNELS, assert_agree, inputs, interpreted
 from tilex.ir import walk
 from tilex.ir.clauses import evaluate
@@ -20,6 +21,8 @@ from tilex.ir.languages import Source
 from tilex.lift.triton import open_module
 from tilex.lower.targets import assemble
 from tilex.lower.triton import emit
+from tilex.run import native, routes
+from tilex.safety.check import check
 from tilex.safety.verdict import Report, Verdict
 
 needs_triton = pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs triton and torch")
@@ -191,6 +194,23 @@ def test_output_lifts_again_to_the_same_values(name, outputs, lifted_again):
     again = next(lifted_again.lift(name, outputs[name].launch))
     got = interpreted(again, {spelled(key): value for key, value in values.items()})
     assert_agree(KERNELS[name], got, interpreted(KERNELS[name], values))
+
+
+@pytest.mark.parametrize("name", ["scaled_rows", "shifted", "product", "online", "matvec", "staged"])
+def test_output_is_proved_safe_again(name):
+    output = emit(check(KERNELS[name], SM_90).checked())
+    again = open_module(Source(native.kept_file("again.py", assemble([output])), "triton"))
+    assert check(next(again.lift(name, output.launch)), SM_90).verdict is Verdict.SAFE
+
+
+@needs_triton
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TILEX_SEEDS", 12))))
+def test_exact_programs_give_exactly_the_same(seed):
+    kernel = programs.kernel(programs.program(seed))
+    output, values = emitted(kernel), programs.inputs(kernel)
+    source = Source(native.kept_file("random.py", assemble([output])), "triton")
+    got = routes.run(source, kernel.name, output.launch, values).buffers
+    programs.assert_agree(kernel, got, programs.interpreted(kernel, values))
 
 
 @pytest.mark.parametrize(

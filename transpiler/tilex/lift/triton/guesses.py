@@ -126,6 +126,12 @@ class Guesses:
     def review(self, body: Body) -> None:
         """Make floats of the scalars that only meet floats, and lengthen tiles that have one axis."""
         nodes = list(walk.postorder(walk.all_inputs(body)))
+        for node in nodes:
+            match node:  # a loaded value that is tested for being an integer argument is a label
+                case Compare("eq" | "ne", label, Cast(wanted)) if label in self.loaded and wanted.dtype.is_int:
+                    self.settle(self.loaded[label], I32)
+        if self.changed:
+            return
         counting = [item for op in walk.memory_ops(body) for item in op.access.index]
         counting += [item for s in walk.statements(body) if isinstance(s, For) for item in (s.start, s.stop, s.step)]
         measuring = []

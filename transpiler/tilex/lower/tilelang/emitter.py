@@ -23,6 +23,7 @@ from tilex.lower.tilelang.spelling import Code, Speller, converted, type_name
 from tilex.lower.tilelang.steps import Copy, Gemm, Loop, Map, Sync, Update, all_steps
 from tilex.lower.tilelang.syncs import with_syncs
 from tilex.lower.tilelang.tensors import View, aligning_sizes, with_size_caps, with_views
+from tilex.lower.tilelang.traits import traits_of
 from tilex.lower.tiles import python
 from tilex.lower.tiles.barriers import with_barriers
 from tilex.lower.tiles.launcher import LauncherPlan
@@ -221,4 +222,5 @@ def emit(checked: Checked) -> Emitted:
     )
     used = {"_imports", "_view", *launcher.helpers, *["_suit_tma"] * bool(bulk), *("_unit" for s in scalars if s.unit)}
     launch = launch_of(replace(checked.kernel, caps=kernel.caps), interface, (threads,))
-    return Emitted(interface.name, python.prelude(_HELPERS, used), text, launch)
+    traits = traits_of(placement, stages, bool(bulk))
+    return Emitted(interface.name, python.prelude(_HELPERS, used), text, launch, traits)

@@ -22,6 +22,7 @@ from tilex.lower.tiles.warps import choose_warps
 from tilex.lower.triton.addresses import with_offsets, with_workspaces
 from tilex.lower.triton.device import DevicePlan
 from tilex.lower.triton.legalise import Gather, TritonRules
+from tilex.lower.triton.traits import traits_of
 from tilex.safety.verdict import Checked
 
 #: Triton's own limit on a tensor, and its default on NVIDIA GPUs.
@@ -97,6 +98,5 @@ def emit(checked: Checked) -> Emitted:
         )
     )
     launch = launch_of(kernel, interface, (warps * SIMD_WIDTH,))
-    return Emitted(
-        interface.name, python.prelude(_HELPERS, {"_imports", *device.spell.helpers, *launcher.helpers}), text, launch
-    )
+    prelude = python.prelude(_HELPERS, {"_imports", *device.spell.helpers, *launcher.helpers})
+    return Emitted(interface.name, prelude, text, launch, traits_of(kernel, kernel.stages or DEFAULT_STAGES))
