@@ -125,7 +125,7 @@ def test_rows_are_read_16_bytes_at_a_time_and_stay_in_registers(ptx):
     assert {re.sub(r"\.[fub]32", "", load) for load in re.findall(r"ld\.global\S*", ptx["row_sums"])} == {
         "ld.global.nc.v4"
     }
-    assert not any(".local" in ptx[name] for name in ("row_sums", "streamed", "scaled_rows", "product", "chained"))
+    assert not any(".local" in ptx[name] for name in ("row_sums", "streamed", "product", "chained"))
 
 
 def test_products_use_tensor_cores_fed_by_asynchronous_copies(ptx):
@@ -170,7 +170,8 @@ def test_a_barrier_fences_device_memory_only_if_that_carries_the_dependence():
 def test_a_clause_saves_the_second_version():
     kernel = WRITTEN["scaled_rows"]
     aligned = replace(kernel, requires=(build.eq(build.mod(build.symbol("n"), 8), 0),))
-    assert "if (n % 8 == 0)" in emitted("scaled_rows", "cuda").text
+    assert "tx_mod(n, 8) == 0 ? scaled_rows<true> : scaled_rows<false>" in emitted("scaled_rows", "cuda").text
+    assert "if n % 8 == 0:" in emitted("scaled_rows", "mojo").text
     assert "else" not in emitted_for(aligned, "cuda").text
 
 

@@ -16,6 +16,7 @@ _NARROW = {F16: "half", BF16: "bfloat16"}
 _SHUFFLES = {"index": "__shfl_sync", "xor": "__shfl_xor_sync", "up": "__shfl_up_sync"}
 _ATOMICS = {op: f"atomic{op.title()}" for op in ("add", "min", "max", "and", "or", "xor")} | {"exchange": "atomicExch"}
 _WORDS = "threadIdx blockIdx blockDim gridDim warpSize dim3 stream status cudaSuccess cudaStream_t cudaError_t"
+_WORDS += " is_aligned version"
 _MATHS = """abs acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh cospi div erf erfc erfcx erfinv exp
     exp10 exp2 expm1 fabs fdim floor fma fmax fmin fmod frexp gamma hypot isfinite isinf isnan j0 j1 jn ldexp lgamma log
     log10 log1p log2 logb modf nan nextafter norm normcdf pow rcbrt remainder rint rnorm round rsqrt signbit sin sincos
@@ -89,6 +90,7 @@ CUDA = emitter.Language(
         simd_reductions=frozenset(),
         has_atomic=_has_atomic,
         matrix_unit=TENSOR_CORE,
+        version_flag="is_aligned",
     ),
     _Speller,
     "cuda/kernel.cu.j2",

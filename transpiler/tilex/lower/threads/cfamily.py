@@ -118,6 +118,10 @@ class CSpeller(Speller):
         return f"for ({self.type(loop.counter.dtype)} {name} = {start}; {name} < {stop}; {advance})"
 
     @staticmethod
-    def asks_to_unroll(loop: Loop) -> bool:
-        is_small = len(loop.body) == 1 and not hasattr(loop.body[0], "body")
-        return loop.unrolled and not (is_small and (build.int_of(loop.stop) or 0) <= _SURELY_UNROLLED)
+    def unrolling(loop: Loop) -> str | None:
+        """What follows `#pragma unroll`, if a loop needs that. Left alone, a long rolled one may take every register."""
+        is_short = (build.int_of(loop.stop) or 0) <= _SURELY_UNROLLED
+        is_plain = not any(hasattr(stmt, "body") for stmt in loop.body)
+        if not loop.unrolled:
+            return f" {_SURELY_UNROLLED}" if is_plain and not is_short and build.int_of(loop.step) == 1 else None
+        return None if is_short and is_plain and len(loop.body) == 1 else ""

@@ -18,6 +18,7 @@ from tilex.lower.threads.launcher import Launcher
 from tilex.lower.threads.plan import Abilities, Program
 from tilex.lower.threads.planner import plan_program
 from tilex.lower.threads.spelling import Speller
+from tilex.lower.threads.traits import traits_of
 from tilex.lower.threads.versions import fast_case
 from tilex.safety.verdict import Checked
 
@@ -59,6 +60,7 @@ def emit(
             arguments=interface.kernel_arguments,
             aliased={interface.names[name] for name in _aliased(checked)},
             program=program,
+            fast=build.all_of(fast) if fast else None,
             launcher=Launcher(kernel, interface, program, checked.device),
             spell=language.speller(program),
             bracketed=_bracketed,
@@ -69,7 +71,7 @@ def emit(
         )
     )
     launch = launch_of(kernel, interface, (program.threads,))
-    return Emitted(interface.name, _prelude(pieces, text), text, launch), interface
+    return Emitted(interface.name, _prelude(pieces, text), text, launch, traits_of(program, abilities)), interface
 
 
 def _aliased(checked: Checked) -> set[str]:

@@ -17,7 +17,7 @@ from tilex.lower.threads.addresses import address, interior
 from tilex.lower.threads.block import Block, Held, Site, Staged, Touch, guarded
 from tilex.lower.threads.layout import Nest, first_copy, loops, run_of
 from tilex.lower.threads.placement import space_of
-from tilex.lower.threads.plan import Array, Code, CopyAhead, CopyVector, Declare, Element, Home, Set, Update
+from tilex.lower.threads.plan import Array, Code, CopyAhead, CopyVector, Declare, Element, Home, Loop, Set, Update
 from tilex.lower.threads.scalars import Scalars
 
 
@@ -148,6 +148,18 @@ class Transfer:
             self.place(of_vector=True, is_active=guard == build.TRUE),
         )
         return loops(nest.counters[:-1], [CopyAhead(target, source, guard, self.lanes * source.dtype.size)])
+
+    def load_to_shared(self, op: Load) -> None:
+        """Element by element in a rolled loop, for a product's operand that needs no registers."""
+        block, nest = self.block, self.nest
+        copy = block.shared_copy(op.result, nest.layout, for_product=True)
+        value = build.select(block.resolve(self.mask), self.place(), self._fill())
+        code = nest.around(Set(copy.array.at(block.scalars.simplify(copy.offset(nest.coords))), value))
+        code = tuple(replace(stmt, unrolled=False) if isinstance(stmt, Loop) else stmt for stmt in code)
+        self.touch("read")
+        block.touch(Touch(copy.array, "write"))
+        block.step(*guarded(first_copy(nest.layout, block.scalars), *code))
+        block.keep_in_shared(op.result, copy)
 
     def store(self, op: Store) -> None:
         block, nest = self.block, self.nest

@@ -39,6 +39,8 @@ class Abilities:
     #: Whether it has this atomic. It has compare-and-swap on each unsigned type that it can add to.
     has_atomic: Callable[[Update], bool]
     matrix_unit: MatrixUnit
+    #: The template parameter by which its launcher picks a version, so that each has its own registers; else empty.
+    version_flag: str = ""
 
 
 class Home(Enum):

@@ -11,7 +11,7 @@ from tilex.ir.errors import CapacityError
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import SIMD_WIDTH, Kernel, Space
 from tilex.ir.ops import Atomic, BlockIndex, Body, Dot, Expr, For, If, Load, Reduce, Scan, Stmt, Store, While
-from tilex.ir.types import I32, I64, U32, next_pow2
+from tilex.ir.types import BOOL, I32, I64, U32, next_pow2
 from tilex.lower.interface import Interface
 from tilex.lower.threads import collectives, plan, products
 from tilex.lower.threads.barriers import with_barriers
@@ -55,6 +55,7 @@ def plan_program(
     taken = abilities.reserved | {array.name for array in common.shared.arrays}
     other = _fitted(kernel, interface, threads, device, replace(abilities, reserved=taken))
     applies = Machine(Facts(replace(kernel, body=())), _arguments(interface))(build.all_of(fast))
+    applies = Array(abilities.version_flag, BOOL).at() if abilities.version_flag else applies
     pairs = zip(common.body, other.body, strict=False)
     head = tuple(first for first, _ in takewhile(lambda pair: pair[0] == pair[1] and pair[0].kind == "Declare", pairs))
     body = (*head, Branch(applies, common.body[len(head) :], other.body[len(head) :]))
@@ -121,7 +122,9 @@ class _Planner:
         self.used = set(walk.leaves(*(expr for stmt in walk.statements(self.body) for expr in operands_of(stmt))))
         layouts = choose_layouts(self.body, kernel, scalars, abilities)
         self.block = Block(kernel, scalars, layouts, abilities, frugal=not stages)
-        for load in () if self.unit.is_tensor_core else direct_loads(self.body, self.block, self.unit.takes):
+        operands = list(direct_loads(self.body, self.block, self.unit.takes))
+        self.operands = {load.result for load in operands}
+        for load in () if self.unit.is_tensor_core else operands:
             self.block.deferred[load.result] = load, self.arrays[load.access.buffer]
         for buffer in walk.used_buffers(kernel, Space.SCRATCH):
             uses = [op for op in walk.memory_ops(self.body) if op.access.buffer == buffer.name]
@@ -200,7 +203,9 @@ class _Planner:
             case Compute():
                 self.assign(stmt)
             case Load(result) if result not in self.moved:
-                Transfer(block, stmt, self.arrays[stmt.access.buffer]).load(stmt)
+                transfer = Transfer(block, stmt, self.arrays[stmt.access.buffer])
+                is_staged = result in self.operands and not transfer.vector
+                (transfer.load_to_shared if is_staged else transfer.load)(stmt)
             case Store():
                 Transfer(block, stmt, self.arrays[stmt.access.buffer]).store(stmt)
             case Atomic(_, result):
