@@ -1,7 +1,7 @@
 """What the pipeline answers about each kernel. Nothing here prints."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tilex.cli.tunings import Tuning
@@ -58,6 +58,8 @@ class Result:
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
     #: What `--repair` changed. The verdict is that of the kernel as repaired.
     repairs: tuple[Repair, ...] = ()
+    #: The checker's reports on the fitted forms, made as they are needed. Targets on one device share them.
+    forms: dict[object, Iterator[Report]] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def exit_status(self) -> int:

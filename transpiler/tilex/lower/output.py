@@ -1,11 +1,29 @@
 """What an emitter returns, and the templates that spell it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 
 from tilex.ir.launch import Launch
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a plan does about speed, for `tilex explain`. Each text is empty where the plan has no such thing."""
+
+    #: How it moves neighbouring elements of global memory together, and how it reduces a tile.
+    wide_accesses: str = ""
+    reductions: str = ""
+    #: What multiplies its matrices, and what the target needs of a product to use that.
+    matrix_unit: str = ""
+    matrix_needs: str = ""
+    #: How it loads ahead of the arithmetic, and when the target does.
+    pipeline: str = ""
+    pipeline_needs: str = ""
+    #: What it keeps in on-chip memory, and where it keeps the kernel's own scratch buffers.
+    staging: str = ""
+    scratch_home: str = ""
 
 
 @dataclass(frozen=True)
@@ -18,12 +36,14 @@ class Emitted:
     #: The header comment, the kernel and its launcher.
     text: str
     launch: Launch
+    traits: Traits = field(default_factory=Traits)
 
 
 @cache
 def templates() -> Environment:
     return Environment(
         loader=PackageLoader("tilex", "templates"),
+        bytecode_cache=FileSystemBytecodeCache(pattern="tilex-%s.cache"),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -19,7 +19,7 @@ from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.limits import axis_range
 from tilex.rewrite.nest import Axis, NestFacts, NotRewrittenError, Sweep, free_axes
 from tilex.rewrite.nesting import is_opaque_in
-from tilex.rewrite.sizing import Sizing
+from tilex.rewrite.sizing import Sizing, matrix_sides
 from tilex.rewrite.sweeps import Joiner, domain_of, over
 
 
@@ -216,10 +216,30 @@ def loops_as_blocks(kernel: Kernel) -> Kernel | None:
     return None
 
 
+def _unflattened(kernel: Kernel) -> Kernel:
+    """A matrix product whose one block index counts rows and columns of tiles, with an axis for each."""
+    nodes = list(walk.postorder(nest.nest_inputs(kernel.body)))
+    block, facts = build.block_index(0), NestFacts(replace(kernel, body=()))
+    if len(kernel.blocks) > 1 or not any(isinstance(node, nest.Fold) and matrix_sides(node) for node in nodes):
+        return kernel
+    users = [node for node in nodes if block in node.operands]
+    width = users[0].operands[-1] if users else block
+    digits: dict[Expr, Expr] = {build.mod(block, width): block, build.floordiv(block, width): build.block_index(1)}
+    height = facts.simplify(build.floordiv(kernel.blocks[0], width))
+    if not (
+        set(users) == set(digits)
+        and _is_for_host(width)
+        and facts.proves(build.eq(build.mul(height, width), kernel.blocks[0]))
+    ):
+        return kernel
+    return replace(kernel, grid=(width, height), body=nest.map_nest(kernel.body, walk.Rewriter(replacements=digits)))
+
+
 class Regridder:
     """Gives a block as much of each parallel axis as a tile has room for."""
 
     def __init__(self, kernel: Kernel) -> None:
+        kernel = _unflattened(kernel)
         parts = _parts(kernel.body)
         self.grid = _Grid(kernel, parts) if parts and isinstance(parts[0].source, Sweep) else None
         numbers = range(len(kernel.blocks))

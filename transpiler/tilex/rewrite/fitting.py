@@ -28,7 +28,7 @@ class Schedule:
 SCHEDULES = {
     "nvidia": Schedule(Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True), 32, 256, stages=3),
     "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
-    "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(64, 64, 64))),
+    "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64))),
 }
 _SMALLEST_TILE = 64
 
@@ -85,7 +85,9 @@ def _with_hints(kernel: Kernel, schedule: Schedule) -> Kernel:
     nodes = list(walk.postorder(walk.all_inputs(kernel.body)))
     if products := [math.prod(node.shape) for node in nodes if isinstance(node, ops.Dot)]:
         threads = 256 if max(products) > 128 * 128 else 128
-        return replace(kernel, threads=(threads,), stages=kernel.stages or schedule.stages)
+        # A loop with more in it than one product keeps the depth that its author found room for.
+        stages = max(kernel.stages, schedule.stages) if len(products) == 1 else kernel.stages or schedule.stages
+        return replace(kernel, threads=(threads,), stages=stages)
     accesses = [op.access for op in walk.memory_ops(kernel.body)]
     largest = next_pow2(max((math.prod(access.shape) for access in accesses), default=1))
     moved = next_pow2(max((math.prod(access.shape) * access.dtype.size for access in accesses), default=1))

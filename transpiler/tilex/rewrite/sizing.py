@@ -67,6 +67,8 @@ class Sizing:
             room = self.elements // int(largest(sizes, item))
             if item == axes[-1] != axes[0] and item.extent is None and _LEAST_STEP <= item.step <= _SHORT_ROW:
                 room = min(room, max(next_pow2(item.step), _SHORT_ROW // 2))
+            elif item.extent is None and sizes and not contiguous - {axes[-1]}:  # rows may be few, as heads are
+                room = max(room // 2, min(room, _LEAST_SIDE))
             sizes[item] = _share(item, min(room, side) if item in contiguous else room)
         return sizes
 
