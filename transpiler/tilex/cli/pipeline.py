@@ -6,6 +6,7 @@ the checker are imported where they are used, so that checking does not wait for
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import tee
 from pathlib import Path
 
 from tilex.cli.results import Result, as_tilex_error, worst
@@ -181,13 +182,21 @@ def lift_kernel(unit: Unit, name: str, options: Options, device: Device | None =
     return replace(result, kernel=raised)
 
 
-def _rechecked(lifted: Result, candidate: Kernel, device: Device, options: Options) -> Result:
-    report = check(candidate, device)
+def _checked_forms(lifted: Result, kernel: Kernel, tuning: Tuning, device: Device) -> Iterator[Report]:
+    key = kernel, tuning, device
+    if key not in lifted.forms:
+        forms = tuning.fit(kernel, device, lifted.verdict is not Verdict.UNKNOWN)
+        lifted.forms[key] = (check(form, device) for form in forms)
+    lifted.forms[key], reports = tee(lifted.forms[key])
+    return reports
+
+
+def _rechecked(lifted: Result, report: Report, options: Options) -> Result:
     faults = [finding for finding in report.findings if finding.severity != "warning"]
     for fault in faults:
         if fault.kind == "capacity" and fault.severity == "error":
             raise CapacityError(fault.message, fault.loc, fault.remedy)
-    context = f"as rewritten for {device.name}"
+    context = f"as rewritten for {report.device.name}"
     if lifted.verdict is not Verdict.UNKNOWN:
         context = f"the source was proved, but not its form {context}"
     findings = [replace(fault, message=f"{context}: {fault.message}") for fault in faults]
@@ -204,16 +213,16 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
     too_big = CapacityError(f"no form of {lifted.name} fits {device.name}")
     is_proved, unproved = lifted.verdict is not Verdict.UNKNOWN, None
     try:
-        for candidate in lifted.tunings.get(target, Tuning(device.name)).fit(lifted.kernel, device, is_proved):
+        for report in _checked_forms(lifted, lifted.kernel, lifted.tunings.get(target, Tuning(device.name)), device):
             try:
-                result = _rechecked(lifted, candidate, device, replace(options, allow_unproved=not is_proved))
+                result = _rechecked(lifted, report, replace(options, allow_unproved=not is_proved))
                 if result.checked:
                     return replace(result, emitted=emit(result.checked, target))
                 unproved = result
             except CapacityError as error:
                 too_big, unproved = error, None
         if unproved and options.allow_unproved:  # the last form is the raised one, whose grid is the proved source's
-            unproved = _rechecked(lifted, candidate, device, options)
+            unproved = _rechecked(lifted, report, options)
             return replace(unproved, emitted=emit(unproved.checked, target) if unproved.checked else None)
     except Exception as error:
         return lifted.stopped_by(error)

@@ -9,7 +9,7 @@ from tilex.ir.errors import CapacityError, Loc, TilexError, UnsupportedError
 from tilex.ir.kernel import Kernel
 from tilex.ir.spelling import format_expression
 from tilex.lower.output import Emitted
-from tilex.safety.verdict import Checked, Finding, Repair, Verdict
+from tilex.safety.verdict import Checked, Finding, Repair, Report, Verdict
 
 _BEST_FIRST = (Verdict.SAFE, Verdict.CONDITIONAL, Verdict.UNKNOWN, Verdict.UNSUPPORTED, Verdict.UNSAFE)
 
