@@ -12,6 +12,7 @@ from tilex.cli.console import Console
 from tilex.cli.records import Record, error_record, kernel_record
 from tilex.cli.results import Result, as_tilex_error, overall_status
 from tilex.cli.sources import Options
+from tilex.cli.tunings import tuning_path
 from tilex.ir.errors import TilexError
 from tilex.ir.languages import LANGUAGES
 from tilex.ir.launch import launch_path
@@ -33,6 +34,8 @@ class Command(ABC):
         self.console = Console()
         self.as_json = as_json
         self.statuses: list[int] = []
+        #: Fields of the JSON that belong to no kernel.
+        self.extras: Record = {}
         self._kernels: list[Record] = []
         self._errors: list[Record] = []
         self._cleanup = ExitStack()
@@ -51,7 +54,7 @@ class Command(ABC):
                 self.fail(as_tilex_error(error, None))
             if self.as_json:
                 try:
-                    self.console.json(self._kernels, self._errors)
+                    self.console.json(self._kernels, self._errors, **self.extras)
                 except TilexError as error:
                     self.fail(error)
         return overall_status(self.statuses)
@@ -82,4 +85,4 @@ class Command(ABC):
     def protect_inputs(self, outputs: Iterable[Path], source: Path, *others: Path) -> None:
         piped = [Path("/dev/stdin")] if str(source) in self.console.aliases else []
         given = [self.options.launch] if self.options.launch else []
-        files.require_writable(outputs, [source, launch_path(source), *given, *piped, *others])
+        files.require_writable(outputs, [source, launch_path(source), tuning_path(source), *given, *piped, *others])

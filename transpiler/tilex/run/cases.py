@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tilex.ir import walk
@@ -38,6 +38,7 @@ class Case:
     aliased: bool = False
     #: Too large for anything but a GPU and the source's own route.
     heavy: bool = False
+    is_round: bool = field(default=False, compare=False)
 
 
 def case_values(inputs: Inputs, case: Case, seed: int = 0, *, positive: bool = False) -> dict[str, Any]:
@@ -50,6 +51,10 @@ def case_values(inputs: Inputs, case: Case, seed: int = 0, *, positive: bool = F
             kept, dropped = (second, first) if second.values or second.contents else (first, second)
             values[dropped.name] = values[kept.name]
     return values
+
+
+def elements_of(kernel: Kernel, sizes: Values) -> int:
+    return sum(buffer_layout(buffer, sizes).span for buffer in global_buffers(kernel))
 
 
 def choose_cases(kernel: Kernel, work: int = WORK, *, gpu: bool = False) -> list[Case]:
@@ -105,7 +110,7 @@ class _Chooser:
         short, ones = {name: 3 + 2 * (k % 2) for k, name in enumerate(self.axes)}, dict.fromkeys(self.axes, 1)
         example = self.admitted.near(self._others(0) | short | self.example)
         smallest = self.admitted.near(self._others(0) | ones) or example
-        if smallest is None or self._elements(smallest) > (GPU_ELEMENTS if gpu else 64 * ELEMENTS):
+        if smallest is None or elements_of(self.kernel, smallest) > (GPU_ELEMENTS if gpu else 64 * ELEMENTS):
             return
         yield Case(smallest)
         most = _TIMES_THE_WORK * self.work
@@ -125,11 +130,11 @@ class _Chooser:
             if sizes := self._largest(ladder, self._others(turn), self.work):
                 yield Case(sizes)
         even = self._largest((dict.fromkeys(self.axes, n) for n in _ROUND), self._others(2), self.work)
-        yield Case(even or smallest, aliased=bool(self.kernel.aliases))
+        yield Case(even or smallest, aliased=bool(self.kernel.aliases), is_round=True)
         if example and self.example:
             if self._cost(example, 4 * self.work) < math.inf:
                 yield Case(example)
-            elif gpu and self._elements(example) <= GPU_ELEMENTS:
+            elif gpu and elements_of(self.kernel, example) <= GPU_ELEMENTS:
                 yield Case(example, heavy=True)
 
     def _cheap_axes(self, ones: Mapping[str, int], most: float) -> dict[str, int]:
@@ -159,13 +164,10 @@ class _Chooser:
             tried.append(sizes)
         return None
 
-    def _elements(self, sizes: Values) -> int:
-        return sum(buffer_layout(buffer, sizes).span for buffer in global_buffers(self.kernel))
-
     def _cost(self, sizes: Values, most: float) -> float:
         """Judged by running the first and last blocks; infinite once they have used up their share of `most`."""
         grid = [int(evaluate(size, sizes) or 1) for size in self.kernel.blocks]
-        if math.prod(grid) * _ACCESS_COST > most or self._elements(sizes) > ELEMENTS:
+        if math.prod(grid) * _ACCESS_COST > most or elements_of(self.kernel, sizes) > ELEMENTS:
             return math.inf
         ends = list(dict.fromkeys([(0,) * len(grid), tuple(size - 1 for size in grid)]))
         share = len(ends) / math.prod(grid)

@@ -23,6 +23,8 @@ _NARROW_SUMS = 8
 _TINY = {F32: 2.0**-126, F16: 2.0**-24, BF16: 2.0**-126}
 #: A relative change of the inputs that every float type can hold, and how many such changes are tried.
 _NUDGE, _NUDGES = 2.0**-7, 3
+#: A larger buffer with the expected bits passes at once, without the working out of its tolerance.
+_MOST_MEASURED = 1 << 22
 
 Buffers = Mapping[str, Array]
 
@@ -129,7 +131,8 @@ class Expectation:
             for name, dtype in self.dtypes.items():
                 given = lookup(buffers, name)
                 got, want = self.before[name] if given is None else given, self.after.get(name, self.before[name])
-                if name in self.written or not _same_bits(got, want):
+                is_large = want.size > _MOST_MEASURED
+                if (name in self.written and not is_large) or not _same_bits(got, want):
                     got, want = as_numbers(got.ravel(), dtype), as_numbers(want.ravel(), dtype)
                     agreement = self._compare(name, got, want)
                     if agreement.problem and self.tolerance.unordered and got.size == want.size:

@@ -27,6 +27,10 @@ class Ratio:
         return max(self.rounds) - min(self.rounds)
 
     @property
+    def inverse(self) -> "Ratio":
+        return Ratio(self.baseline_seconds, self.seconds, tuple(1 / ratio for ratio in self.rounds))
+
+    @property
     def outcome(self) -> str:
         return INCONCLUSIVE if abs(self.median - 1) <= self.spread else FASTER if self.median < 1 else SLOWER
 

@@ -148,7 +148,7 @@ class Trial:
         reference = self.subject.reference or runners.pop(_SOURCE)
         for seed, case in enumerate(self.cases):
             try:
-                result.reference, expected = self._expected(reference, case, seed)
+                result.reference, expected = expectation(self._inputs, self._tolerance, reference, case, seed)
             except RunError as error:
                 sizes = ", ".join(f"{name} = {value}" for name, value in case.sizes.items())
                 result.problem = f"the source fails at {sizes or 'its one size'}: {error.kind}: {error}"
@@ -165,16 +165,19 @@ class Trial:
                 result.compilations += _compilations(output, self.subject.written.name, values)
         return result
 
-    def _expected(self, reference: Runner, case: Case, seed: int) -> tuple[str, Expectation]:
-        """Where the reference meets a NaN or overflows, as at the root of a negative, it gets milder inputs."""
-        rerun = None if case.inputs == "ties" or case.heavy else lambda values: reference(values).buffers
-        for positive in (False, True):
-            values = case_values(self._inputs, case, seed, positive=positive)
-            outcome = reference(values)
-            expected = Expectation(self._tolerance, values, outcome.buffers, rerun)
-            if expected.is_finite:
-                break
-        return outcome.route, expected
+
+def expectation(
+    inputs: Inputs, tolerance: Tolerance, reference: Runner, case: Case, seed: int
+) -> tuple[str, Expectation]:
+    """Where the reference meets a NaN or overflows, as at the root of a negative, it gets milder inputs."""
+    rerun = None if case.inputs == "ties" or case.heavy else lambda values: reference(values).buffers
+    for positive in (False, True):
+        values = case_values(inputs, case, seed, positive=positive)
+        outcome = reference(values)
+        expected = Expectation(tolerance, values, outcome.buffers, rerun)
+        if expected.is_finite:
+            break
+    return outcome.route, expected
 
 
 def prepare(trials: Sequence[Trial]) -> None:

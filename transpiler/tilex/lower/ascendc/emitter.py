@@ -17,6 +17,7 @@ from tilex.lower.pipes.plan import Dialect
 from tilex.lower.pipes.planner import Thrift, plan, prepared
 from tilex.lower.pipes.scalars import simplest
 from tilex.lower.pipes.sync import synchronised
+from tilex.lower.pipes.traits import traits_of
 from tilex.lower.pipes.words import C_LIBRARY, CPP_KEYWORDS
 from tilex.safety.verdict import Checked
 
@@ -113,4 +114,4 @@ def emit(checked: Checked) -> Emitted:
     prelude = tuple(
         helpers.render(helper=name) for name in ("includes", *(h for h in _HELPERS if h in device.spell.helpers))
     )
-    return Emitted(interface.name, prelude, text, launch_on_cores(planned, interface))
+    return Emitted(interface.name, prelude, text, launch_on_cores(planned, interface), traits_of(planned, DIALECT))

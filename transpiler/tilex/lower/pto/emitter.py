@@ -10,6 +10,7 @@ from tilex.lower.output import Emitted, templates
 from tilex.lower.pipes.launching import header, launch_on_cores
 from tilex.lower.pipes.plan import Dialect
 from tilex.lower.pipes.planner import Thrift, plan, prepared
+from tilex.lower.pipes.traits import traits_of
 from tilex.lower.pipes.words import C_LIBRARY, CPP_KEYWORDS
 from tilex.lower.pto.arith import Arith, element_type
 from tilex.lower.pto.function import Function, work_needed
@@ -62,4 +63,5 @@ def emit(checked: Checked) -> Emitted:
         (templates().get_template("pto/prelude.pto.j2").render(),),
         text,
         launch_on_cores(planned, interface),
+        traits_of(planned, DIALECT),
     )

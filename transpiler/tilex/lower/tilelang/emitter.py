@@ -29,6 +29,7 @@ from tilex.lower.tiles.barriers import with_barriers
 from tilex.lower.tiles.launcher import LauncherPlan
 from tilex.lower.tiles.orientation import with_computed_operands_left, with_operands_loaded_by_rows, with_turned_stores
 from tilex.lower.tiles.padding import pad
+from tilex.lower.tiles.rules import require_native_atomics
 from tilex.lower.tiles.warps import choose_warps
 from tilex.safety.verdict import Checked
 
@@ -144,6 +145,7 @@ def _scalars(
 
 
 def emit(checked: Checked) -> Emitted:
+    require_native_atomics(checked.kernel.body, "TileLang")
     kernel, tables = _prepared(checked.kernel)
     warps = _warps(kernel, checked.device)
     threads, facts = warps * SIMD_WIDTH, Facts(kernel)

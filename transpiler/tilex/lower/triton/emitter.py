@@ -18,6 +18,7 @@ from tilex.lower.tiles.barriers import with_barriers
 from tilex.lower.tiles.launcher import LauncherPlan
 from tilex.lower.tiles.orientation import count_uses, with_computed_operands_left
 from tilex.lower.tiles.padding import pad
+from tilex.lower.tiles.rules import require_native_atomics
 from tilex.lower.tiles.warps import choose_warps
 from tilex.lower.triton.addresses import with_offsets, with_workspaces
 from tilex.lower.triton.device import DevicePlan
@@ -70,6 +71,7 @@ def _check_capacity(kernel: Kernel, device: Device) -> None:
 
 
 def emit(checked: Checked) -> Emitted:
+    require_native_atomics(checked.kernel.body, "Triton")
     warps = choose_warps(checked.kernel, checked.device)
     kernel = replace(checked.kernel, body=with_computed_operands_left(prune(checked.kernel.body, keep_loads=False)))
     kernel, supplied = with_workspaces(with_barriers(kernel, warps * SIMD_WIDTH))

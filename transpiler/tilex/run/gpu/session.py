@@ -1,7 +1,7 @@
 """The side of a GPU run that stays in tilex's own process."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from tilex.ir.errors import TilexError
 from tilex.run import workers
@@ -13,13 +13,15 @@ _SERVICE = workers.Service("the GPU's process", "tilex.run.gpu.worker", (("TRITO
 
 
 class Session:
-    """Programs that share the buffers of the first one's job. A new session ends the one before."""
+    """Programs that share the buffers of the first one's job."""
+
+    #: The session whose buffers the process has; None once a fault has ended that process.
+    _holder: ClassVar["Session | None"] = None
 
     def __init__(self) -> None:
         self._first: Job | None = None
         self._requests: dict[str, tuple[Any, ...]] = {}
-        #: The programs that the process holds; None until it has the buffers, and again once a fault has ended it.
-        self._held: set[str] | None = None
+        self._held: set[str] = set()
 
     def run(self, label: str, program: Program, job: Job) -> Outcome:
         """Launch once, from the buffers' first contents. The program can then be timed under `label`."""
@@ -29,16 +31,17 @@ class Session:
         return Outcome(job.buffers | outcome.buffers, outcome.route)
 
     def seconds(self, label: str) -> float:
-        if label not in (self._held or ()):
+        if Session._holder is not self or label not in self._held:
             self._load(label)
         return float(self._ask("seconds", label))
 
     def _load(self, label: str) -> Outcome:
         assert self._first
-        if self._held is None:
+        if Session._holder is not self:
             self._ask("fill", self._first.buffers)
+            Session._holder, self._held = self, set()
         outcome: Outcome = self._ask(*self._requests[label])
-        self._held = {*(self._held or ()), label}
+        self._held.add(label)
         return outcome
 
     def _ask(self, *request: Any) -> Any:
@@ -46,5 +49,5 @@ class Session:
         try:
             return workers.ask(_SERVICE, request, self._first, BUILD_SECONDS)
         except TilexError as error:
-            self._held, error.loc = None, error.loc or self._first.loc
+            Session._holder, error.loc = None, error.loc or self._first.loc
             raise

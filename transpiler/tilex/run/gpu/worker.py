@@ -36,7 +36,7 @@ class _Server:
 
     def run(self, label: str, program: Program, job: Job, names: list[str]) -> Outcome:
         """Launch once on the buffers as they were filled, and give those that changed. The job calls them `names`."""
-        arrays = {name: self._buffers[key] for name in names if (key := find_name(name, self._buffers))}
+        arrays = {name: self._buffers[own] for name in names if (own := find_name(name, self._buffers))}
         distinct = {id(array): array for array in arrays.values()}
         for key, array in distinct.items():
             self._memory[key].write(array)

@@ -10,6 +10,9 @@ _RENAMED = (
     (r"^(\s*from +)(?:std\.)?gpu\b", r"\1max.gpu"),
     (r"^(\s*from +)(?=(?:algorithm|bit|collections|math|memory|os|random|sys|testing|utils)\b)", r"\1std."),
     (r"^(\s*from +max\.gpu)\.(?=(?:warp|block|id)\b)", r"\1.primitives."),
+    # An argument's origin used to be inferred.
+    (r"(:\s*LayoutTensor\[\s*mut\s*=\s*True,\s*[\w.]+,\s*[\w.]+)(?=,?\s*\]\s*[,)])", r"\1, MutAnyOrigin"),
+    (r"(:\s*LayoutTensor\[\s*mut\s*=\s*False,\s*[\w.]+,\s*[\w.]+)(?=,?\s*\]\s*[,)])", r"\1, ImmutAnyOrigin"),
 )
 
 

@@ -23,7 +23,7 @@ def local_architecture() -> str:
     answer = native.call(query, native.BUILD_SECONDS).stdout if shutil.which(query[0]) else ""
     if found := re.match(r"(\d+)\.(\d)", answer):
         return f"sm_{found[1]}{found[2]}"
-    raise ToolchainError("--gpu needs an NVIDIA GPU", remedy="leave it out to run in emulation")
+    raise ToolchainError("no NVIDIA GPU was found", remedy="--gpu, bench and tune need one; the rest does not")
 
 
 def executable() -> str:
