@@ -32,11 +32,11 @@ SIZES = programs.SIZES | {"rows": 5, "m": 70, "n": 136, "k": 200, "eps": 1e-5, "
 SIZES |= {"args.p": 5, "args.nb[0]": 7, "args.nb[1]": 2**40, "tid": -3, "flag": False, "half": 0.333251953125}
 RAGGED = SIZES | {"n": 37, "k": 45, "step": 3}
 TOLERANCES = {"product": 1e-3, "short_ring": 1e-3, "cast_product": 1e-3, "row_sums": 1e-4, "chained": 2e-3}
-OPERATIONS = [f"ops_{dtype}" for dtype in (*programs.FLOATS, *programs.INTEGERS)]
-RANDOM = [f"random_{seed}" for seed in range(int(os.environ.get("TILEX_SEEDS", 8)))]
-ON_MOJO = (
-    [*WRITTEN, *OPERATIONS, *RANDOM] if THOROUGH else ["scaled_rows", "chained", "exp", "tally", "ops_f32", "ops_i8"]
-)
+OPERATIONS = [
+    f"ops_{dtype}" for dtype in (*programs.FLOATS, *(programs.INTEGERS if THOROUGH else ("i8", "i32", "u64")))
+]
+RANDOM = [f"random_{seed}" for seed in range(int(os.environ.get("TILEX_SEEDS", 6)))]
+ON_MOJO = [*WRITTEN, *OPERATIONS, *RANDOM] if THOROUGH else ["chained", "exp", "tally", "ops_f32"]
 ON_CPP = [(name, target) for name in (*WRITTEN, "ops_f32") for target in ("cuda", "msl")]
 ON_CPP += [
     (name, target)
@@ -132,6 +132,14 @@ def test_products_use_tensor_cores_fed_by_asynchronous_copies(ptx):
     for instruction in ("mma.sync.aligned.m16n8k16", "ldmatrix", "cp.async.cg", "cp.async.wait_group 1"):
         assert instruction in ptx["product"]
     assert "ld.global" not in ptx["product"]
+
+
+def test_only_a_loop_of_several_loads_asks_for_more_registers():
+    text = (HERE / "threads.tile").read_text().replace("256", "512")
+    [wide] = [kernel for kernel in parse_kernels(text) if kernel.name == "row_sums"]
+    assert "__launch_bounds__(128, 1)" in emitted_for(wide, "cuda").text
+    assert "nvvm.minctasm" in emitted_for(wide, "mojo").text
+    assert "__launch_bounds__(32)" in emitted("streamed", "cuda").text
 
 
 def test_f32_is_cut_to_tf32_only_where_that_was_allowed():

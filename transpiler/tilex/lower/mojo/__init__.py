@@ -15,7 +15,7 @@ _WORDS = """alias borrowed case comptime deinit fn imm inout let match mut out o
     MutUntrackedOrigin ImmutAnyOrigin StaticTuple MAX_THREADS_PER_BLOCK_METADATA DeviceBuffer DeviceContext
     FuncAttribute Atomic Ordering thread_idx block_idx lane_id barrier warp stack_allocation external_memory
     global_constant bitcast inf nan fma mma ld_matrix async_copy async_copy_commit_group async_copy_wait_group
-    is_nvidia_gpu ctx grid std _"""
+    is_nvidia_gpu SIMDLength ctx grid std _"""
 
 
 def _has_atomic(update: Update) -> bool:

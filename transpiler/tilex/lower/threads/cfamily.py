@@ -119,7 +119,7 @@ class CSpeller(Speller):
 
     @staticmethod
     def unrolling(loop: Loop) -> str | None:
-        """What follows `#pragma unroll`, if a loop needs that. Left alone, a long rolled one may take every register."""
+        """What follows `#pragma unroll`, if a loop needs that. Left alone, a long one may take every register."""
         is_short = (build.int_of(loop.stop) or 0) <= _SURELY_UNROLLED
         is_plain = not any(hasattr(stmt, "body") for stmt in loop.body)
         if not loop.unrolled:

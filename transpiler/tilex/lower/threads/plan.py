@@ -14,6 +14,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Literal
 
 from tilex.ir import walk
+from tilex.ir.build import int_of
 from tilex.ir.errors import Loc
 from tilex.ir.ops import BlockIndex, Expr, Number
 from tilex.ir.types import DType, Shape
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 VECTOR_BYTES = 16
 #: Shared memory past this size is asked for at the launch, on NVIDIA GPUs.
 MOST_STATIC_BYTES = 48 << 10
+_SEVERAL = 4
 
 
 @dataclass(frozen=True)
@@ -292,6 +294,32 @@ class Program:
     body: Code
     shared: SharedMemory
     tables: tuple[Array, ...]
+
+    @property
+    def streams(self) -> bool:
+        """Whether a loop only loads, several vectors a trip.
+
+        Unless it is told that one block a core will do, ptxas saves registers by waiting for each load in turn.
+        """
+
+        def loads(code: Code) -> int:
+            count = 0
+            for stmt in code:
+                if isinstance(stmt, Loop) and stmt.unrolled:
+                    count += (int_of(stmt.stop) or 1) * loads(stmt.body)
+                elif isinstance(stmt, Branch):
+                    count += loads(stmt.body)
+                elif isinstance(stmt, CopyVector) and isinstance(stmt.value, Element):
+                    count += stmt.value.array.home is Home.GLOBAL
+            return count
+
+        loops = (stmt for stmt in statements(self.body) if isinstance(stmt, Loop) and not stmt.unrolled)
+        only_reads = (
+            loop
+            for loop in loops
+            if all(e.array.home is Home.REGISTERS for s in statements(loop.body) for e in targets(s))
+        )
+        return any(loads(loop.body) >= _SEVERAL for loop in only_reads)
 
     @property
     def reads_thread(self) -> bool:
