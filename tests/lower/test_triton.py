@@ -16,7 +16,7 @@ from lower.tile_kernels import KERNELS, assert_agree, inputs, interpreted
 from tilex.ir import walk
 from tilex.ir.clauses import evaluate
 from tilex.ir.devices import SM_90
-from tilex.ir.errors import CapacityError
+from tilex.ir.errors import CapacityError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.lift.triton import open_module
 from tilex.lower.targets import assemble
@@ -196,7 +196,7 @@ def test_output_lifts_again_to_the_same_values(name, outputs, lifted_again):
     assert_agree(KERNELS[name], got, interpreted(KERNELS[name], values))
 
 
-@pytest.mark.parametrize("name", ["scaled_rows", "shifted", "product", "online", "matvec", "staged"])
+@pytest.mark.parametrize("name", ["scaled_rows", "shifted", "product", "online", "matvec", "staged", "unsigned_sizes"])
 def test_output_is_proved_safe_again(name):
     output = emit(check(KERNELS[name], SM_90).checked())
     again = open_module(Source(native.kept_file("again.py", assemble([output])), "triton"))
@@ -233,3 +233,9 @@ def test_capped_sizes_keep_all_arithmetic_in_32_bits(outputs):
 def test_a_product_past_shared_memory_is_refused():
     with pytest.raises(CapacityError, match="bytes of shared memory"):
         emitted(replace(KERNELS["product"], stages=200))
+
+
+def test_an_atomic_that_triton_lacks_is_refused():
+    kernel = programs.kernel("@kernel(grid=2)\ndef most(x: f16[8], y: Out[f16[8]]):\n    atomic_max(y[0:8], x[0:8])\n")
+    with pytest.raises(UnsupportedError, match="atomic max on f16"):
+        emitted(kernel)

@@ -107,6 +107,10 @@ def ordered_product(a: f16[rows, k], b: f16[k, n], c: Out[f32[rows, n]]):
         acc += dot(a[r:r + 64, j:j + 32], b[j:j + 32, col:col + 64])
     c[r:r + 64, col:col + 64] = acc
 
+@kernel(grid=rows, requires=[rows <= 1000, n <= 2000, k >= 1])
+def unsigned_sizes(x: f32[rows, n], y: Out[f32[rows]], rows: u32, n: u64, k: u8):
+    y[block(0)] = x[block(0) // k, n - 1]
+
 @kernel(grid=[rows, 2])
 def staged(x: f32[rows, 2, 6], y: Out[f32[rows, 2, 6]]):
     s = scratch(f32[6])

@@ -145,7 +145,7 @@ def _scalars(
 
 
 def emit(checked: Checked) -> Emitted:
-    require_native_atomics(checked.kernel.body, "TileLang")
+    require_native_atomics(checked.kernel.body, "TileLang", only_32_bits=("and", "or", "xor", "exchange"))
     kernel, tables = _prepared(checked.kernel)
     warps = _warps(kernel, checked.device)
     threads, facts = warps * SIMD_WIDTH, Facts(kernel)

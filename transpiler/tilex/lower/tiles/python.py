@@ -12,6 +12,8 @@ from tilex.ir.types import BOOL, F32, DType
 from tilex.lower.output import templates
 
 WIDTH = 120
+#: A literal past this is an f64 to Triton and an error to TileLang, even if it would round to it.
+_F32_MAX = float(2**128 - 2**104)
 COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 #: The pieces of templates/tiles/helpers.py.j2.
 LAUNCHER_HELPERS = dict.fromkeys(("_require", "_size", "_check_tensor", "_table"), "tiles/helpers.py.j2")
@@ -32,7 +34,7 @@ def number_text(value: Number) -> str:
     if not math.isfinite(value):
         return f'float("{value}")'
     texts = (repr(float(f"{value:.{digits}g}")) for digits in range(1, 18))
-    return next(text for text in texts if build.const(float(text), F32).value == value)
+    return next(text for text in texts if build.const(float(text), F32).value == value and abs(float(text)) <= _F32_MAX)
 
 
 def tuple_text(items: Iterable[object]) -> str:

@@ -1,8 +1,11 @@
 """Rewrites that Triton and TileLang both need: narrow types are widened for all but moving them."""
 
+from collections.abc import Container
+
 from tilex.ir import build, walk
+from tilex.ir.errors import UnsupportedError
 from tilex.ir.facts import Facts
-from tilex.ir.ops import Binary, Body, Compare, Dot, Expr, Reduce, Scan, Transpose, Unary
+from tilex.ir.ops import Atomic, Binary, Body, Compare, Dot, Expr, Reduce, Scan, Transpose, Unary
 from tilex.ir.types import BF16, BOOL, F16, F32, I32, I64, INDEX, DType
 
 _BOOL_COMBINERS = {"and": "min", "or": "max", "xor": "xor"}
@@ -69,3 +72,14 @@ def expanded(product: Dot) -> Expr:
         )
         return build.reduce("add", terms, 2)
     return build.reduce("add", build.mul(left, right), len(batch) + 1)
+
+
+def require_native_atomics(body: Body, target: str, only_32_bits: Container[str] = ()) -> None:
+    """Below 32 bits, NVIDIA GPUs have atomic sums of floats and nothing else. A target may lack some wider ones."""
+    for op in walk.memory_ops(body):
+        dtype = op.access.dtype
+        if not isinstance(op, Atomic) or dtype.bits == 32:
+            continue
+        if op.op in only_32_bits or (dtype.bits < 32 and not (dtype.is_float and op.op == "add")):
+            remedy = f"give {op.access.buffer} a type of 32 bits, or lower to cuda"
+            raise UnsupportedError(f"an atomic {op.op} on {dtype}, which {target} lacks", op.loc, remedy)

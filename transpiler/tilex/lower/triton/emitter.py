@@ -3,15 +3,17 @@
 import math
 from dataclasses import replace
 
-from tilex.ir import walk
+from tilex.ir import build, walk
 from tilex.ir.cleanup import prune
 from tilex.ir.devices import Device
 from tilex.ir.errors import CapacityError
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import SIMD_WIDTH, Kernel
+from tilex.ir.launch import Launch
 from tilex.ir.ops import Dot, Expr, For, Iota
 from tilex.ir.schedule import schedule
-from tilex.lower.interface import header_lines, launch_of, plan_interface
+from tilex.ir.types import I32
+from tilex.lower.interface import Interface, header_lines, launch_of, plan_interface
 from tilex.lower.output import Emitted, templates
 from tilex.lower.tiles import python
 from tilex.lower.tiles.barriers import with_barriers
@@ -70,6 +72,19 @@ def _check_capacity(kernel: Kernel, device: Device) -> None:
             raise CapacityError(message, tile.loc or kernel.loc, "use smaller tiles or fewer stages")
 
 
+def _as_passed(launch: Launch, interface: Interface, facts: Facts) -> Launch:
+    """Triton takes every integer that fits as an i32, so the range of the source's own type becomes clauses."""
+    scalars, requires = dict(launch.scalars), list(launch.requires)
+    for item in interface.kernel_arguments:
+        is_integer = item.buffer is None and item.dtype.is_int
+        if is_integer and item.dtype is not I32 and facts.machine_type(build.symbol(item.key)) is I32:
+            low, high = item.dtype.limits
+            scalars[item.name] = str(I32)
+            requires += [f"{item.name} >= {low}"] * (low > I32.limits[0])
+            requires += [f"{item.name} <= {high}"] * (high < I32.limits[1])
+    return replace(launch, scalars=scalars, requires=requires)
+
+
 def emit(checked: Checked) -> Emitted:
     require_native_atomics(checked.kernel.body, "Triton")
     warps = choose_warps(checked.kernel, checked.device)
@@ -99,6 +114,6 @@ def emit(checked: Checked) -> Emitted:
             bracketed=python.bracketed,
         )
     )
-    launch = launch_of(kernel, interface, (warps * SIMD_WIDTH,))
+    launch = _as_passed(launch_of(kernel, interface, (warps * SIMD_WIDTH,)), interface, facts)
     prelude = python.prelude(_HELPERS, {"_imports", *device.spell.helpers, *launcher.helpers})
     return Emitted(interface.name, prelude, text, launch, traits_of(kernel, kernel.stages or DEFAULT_STAGES))
