@@ -94,3 +94,10 @@ def test_refusals_name_their_line(tmp_path, statement, error, words):
     with pytest.raises(error, match=words) as caught:
         lifted(path, "scale", launch("count"))
     assert caught.value.loc.line == line_of(path, statement)
+
+
+def test_a_ragged_count_is_exact_on_a_flattened_grid(tmp_path):
+    start = "int64_t at = GetBlockIdx() / rows * 16; uint32_t count = at + 16 > 24 ? 24 - at : 16;"
+    path = source(tmp_path, "", "uint32_t rows", f"{start} if (GetBlockIdx() % rows) return; x += 4 * at; y += 4 * at;")
+    kernel = raised(checked(path, "scale", Launch(grid=["rows * 2"], buffers=dict.fromkeys("xy", "f32[24]"))))
+    assert_doubles(kernel, {"rows": 3})

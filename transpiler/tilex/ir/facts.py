@@ -210,7 +210,8 @@ class Facts:
             case Select(Compare("lt" | "le" | "gt" | "ge", left) as test, if_true, if_false) if left.dtype is INDEX:
                 a, b, slack = self.poly(if_true), self.poly(if_false), self.slack(test)
                 for op, gap in (("min", b - a), ("max", a - b)):
-                    if slack in (gap, gap - 1):
+                    factor = math.gcd(*(gap - gap.offset).terms.values()) or 1  # which the test may have lost
+                    if slack in (gap, gap - 1) or (gap - slack * factor).constant in range(factor + 1):
                         return self._binary(op, a, b)
         return None
 
@@ -320,7 +321,8 @@ class Facts:
             if self.ranges.nonnegative(a):
                 ends = [max(end, self._never_negative(a - b)) for end in ends]
             facts = [a - value * b, value * b + (0 if exact else b - 1) - a, *self._cancelled(a, b, value)]
-            self.ranges.define(atom, (min(ends), max(ends)), facts, self.ranges.divisor(a) // b.offset if exact else 1)
+            top = min([max(ends), *(fact.offset for fact in facts if (fact + value).constant is not None)])
+            self.ranges.define(atom, (min(ends), top), facts, self.ranges.divisor(a) // b.offset if exact else 1)
         return self._equal.get(atom, value)
 
     def _cancelled(self, a: Poly, b: Poly, quotient: Poly) -> list[Poly]:
