@@ -527,8 +527,13 @@ class Facts:
         return None if rest else tuple(self.expr(index) for index in indices)
 
     def _quotient_by(self, poly: Poly, stride: Poly) -> tuple[Poly, Poly]:
+        if stride.constant:
+            return self._multiples(poly, stride)
         if len(stride.terms) == 1:
-            return self._multiples(poly, stride) if stride.constant else poly.divide(*next(iter(stride.terms.items())))
+            [(factors, c)] = stride.terms.items()
+            quotient, rest = poly.divide(factors, c)
+            whole = max(rest.terms.get(factors, 0) // c, 0) if c > 0 else 0  # 17 * n is 8 rows of 2 * n, and n
+            return quotient + whole, rest - stride * whole
         lead = max(stride.terms, key=len)
         quotient = poly.divide(lead, stride.terms[lead])[0]
         return quotient, poly - quotient * stride
