@@ -96,6 +96,14 @@ def test_a_loop_whose_trips_depend_on_one_another_stays(raised):
     assert set(shapes(kernel)) == {(64,)}
 
 
+def test_passes_over_a_row_in_place_keep_their_order(raised):
+    each = "for (uint i = t; i < n; i += 64)"
+    total = f"s[t] = v; {SYNC} v = 0; for (uint i = 0; i < 64; ++i) v += s[i];"
+    body = f"threadgroup float s[64]; float v = 0; y += b * n; {each} {{ y[i] *= y[i]; v += x[b * n + i]; }}"
+    kernel = raised(f"{body} {total} {each} y[i] -= v;", ROWS.replace('y = "f32[rows]"', 'y = "f32[rows, n]"'))
+    assert set(shapes(next(fit(kernel, SM_90)))) == {(2048,)}
+
+
 def test_a_comparison_is_a_maximum_only_where_nan_allows(raised):
     loop = (
         "float v = -INFINITY; for (uint i = t; i < n; i += 64) {{ float e = x[b * n + i]; v = {}; }} y[b * 64 + t] = v;"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
-from tilex.ir.ops import Binary, Cast, Compare, Expr, Select
+from tilex.ir.ops import Binary, Compare, Expr, Select
 from tilex.ir.poly import Poly
 from tilex.ir.types import INDEX
 from tilex.rewrite import digits, nest
@@ -341,11 +341,8 @@ def _hull(first: Expr, second: Expr, facts: NestFacts, disjoint: bool) -> Expr |
 def under_conditions(value: Expr, neutral: Expr) -> tuple[Expr, Expr]:
     """The conditions on position outside which `value` is `neutral`, and what it is inside them."""
     guard: Expr = build.TRUE
-    if isinstance(value, Binary) and value.op == "mul" and build.constant_of(neutral) == 0:
-        left, right = map(_zero_outside, value.operands)
-        if shared := [part for part in left if part in right]:
-            inside = walk.Rewriter(replacements=dict.fromkeys(shared, build.TRUE))
-            return build.all_of(shared), inside(value)
+    if isinstance(value, Binary) and value.op == "mul" and (shared := _zero_outside(value, neutral)):
+        return build.all_of(shared), walk.substitute(value, dict.fromkeys(shared, build.TRUE))
     while isinstance(value, Select) and neutral in (value.if_true, value.if_false):
         flipped = value.if_false != neutral
         parts = build.conjuncts(build.not_(value.condition) if flipped else value.condition)
@@ -358,9 +355,12 @@ def under_conditions(value: Expr, neutral: Expr) -> tuple[Expr, Expr]:
     return guard, value
 
 
-def _zero_outside(value: Expr) -> list[Expr]:
-    if isinstance(value, Cast):
-        return _zero_outside(value.value)
-    if isinstance(value, Select) and build.constant_of(value.if_false) == 0:
-        return [*filter(nest.is_positional, build.conjuncts(value.condition)), *_zero_outside(value.if_true)]
-    return []
+def _zero_outside(product: Expr, neutral: Expr) -> list[Expr]:
+    """The masks without which every factor is 0. One factor is not enough, since another may be infinite."""
+    masks = [node.condition for node in walk.postorder([product]) if isinstance(node, Select)]
+    parts = dict.fromkeys(part for mask in masks[:8] for part in build.conjuncts(mask) if nest.is_positional(part))
+    return [
+        part
+        for part in parts
+        if build.constant_of(walk.substitute(product, {part: build.FALSE})) == 0 == build.constant_of(neutral)
+    ]

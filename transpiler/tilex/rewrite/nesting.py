@@ -17,7 +17,7 @@ from tilex.rewrite.extrema import Numbers
 from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.nest import Fold, NestFacts, Read, Sweep, Tile, Write
 from tilex.rewrite.pointwise import Pointwise
-from tilex.rewrite.sweeps import Joiner, over
+from tilex.rewrite.sweeps import Joiner, changing_reads, over
 
 _DIVISIONS = ("div", "rem", "floordiv", "mod", "cdiv")
 
@@ -150,12 +150,13 @@ class _Nester:
 
     def loop(self, loop: For | While, path: Expr) -> list[Stmt]:
         source, earlier_trips = loop, self.changes(loop)
+        entry = self.clock
         if isinstance(loop, For):
             loop = replace(loop, start=self.whole(loop.start), stop=self.whole(loop.stop), step=self.whole(loop.step))
             self.facts.learn_loop(replace(loop, body=(), carried=()))
         loop = replace(loop, body=self.block(loop.body, path))
         if isinstance(loop, For) and isinstance(source, For):
-            sweeps = self._dissolved(loop, has_own_end=not self._lanes_end_it(source))
+            sweeps = self._dissolved(loop, entry, has_own_end=not self._lanes_end_it(source))
             if sweeps is not None:
                 return [self.splitter.sweep(sweep, path) for sweep in sweeps]
         carried = tuple(replace(item, init=self.whole(item.init), next=self.whole(item.next)) for item in loop.carried)
@@ -185,7 +186,7 @@ class _Nester:
             for mask in masks
         ) and (running == build.TRUE or not loop.carried)
 
-    def _dissolved(self, loop: For, has_own_end: bool) -> list[Sweep] | None:
+    def _dissolved(self, loop: For, entry: int, has_own_end: bool) -> list[Sweep] | None:
         """Sweeps with one more axis, and a fold for each carried value, if the trips depend on one another no more."""
         sweeps = [stmt for stmt in loop.body if isinstance(stmt, Sweep)]
         variables = {item.var for item in loop.carried}
@@ -196,8 +197,11 @@ class _Nester:
         if len(updates) < len(loop.carried) or is_opaque_in(roots, loop.counter):
             return None
         written = nest.written_buffers(sweeps)
-        folded_reads = nest.reads(update.value for _, update in updates)
-        if any(self.kernel.may_overlap(read.buffer, name) for read in folded_reads for name in written):
+        folded_reads = [r for r in nest.reads(update.value for _, update in updates) if (r.epoch or 0) >= entry]
+        # A fold may read what the loop overwrites only where a sweep does: tiling then gives them one loop.
+        rewritten = [r for r in folded_reads if any(self.kernel.may_overlap(r.buffer, name) for name in written)]
+        shared = {(read.buffer, read.epoch) for read in nest.reads(nest.nest_inputs(sweeps)) if read.epoch == entry}
+        if not shared.issuperset((read.buffer, read.epoch) for read in rewritten) or (rewritten and len(sweeps) > 1):
             return None
         trips = build.int_of(self.facts.simplify(build.cdiv(build.sub(loop.stop, loop.start), loop.step)))
         trip = nest.axis(trips if trips and trips > 0 else None, 1)
@@ -211,8 +215,10 @@ class _Nester:
             )
             wider.append(self.joiner.tidied(over(sweep, domain)))
         dependences = self.joiner.dependences
-        if not all(map(dependences.has_independent_points, wider)):
-            return None
+        for sweep in wider:
+            inside = [read for read in changing_reads(sweep) if (read.epoch or 0) >= entry]
+            if not dependences.has_independent_points(sweep, inside):
+                return None
         if not all(dependences.commute(a, b) and dependences.commute(b, a) for a, b in combinations(wider, 2)):
             return None
         for item, (op, update) in zip(loop.carried, updates, strict=True):

@@ -65,7 +65,7 @@ class Sizing:
         sizes = {}
         for item in reversed(axes):
             room = self.elements // int(largest(sizes, item))
-            if item == axes[-1] != axes[0] and item.extent is None and _LEAST_STEP <= item.step <= _SHORT_ROW:
+            if item == axes[-1] != axes[0] and not (item.extent or folds) and _LEAST_STEP <= item.step <= _SHORT_ROW:
                 room = min(room, max(next_pow2(item.step), _SHORT_ROW // 2))
             elif item.extent is None and sizes and not contiguous - {axes[-1]}:  # rows may be few, as heads are
                 room = max(room // 2, min(room, _LEAST_SIDE))

@@ -63,18 +63,14 @@ class Dependences:
     def commute(self, earlier: Sweep, later: Sweep) -> bool:
         return not self.follows(later, earlier) and not self._hits(later, changing_reads(earlier), earlier.guard)
 
-    def has_independent_points(self, sweep: Sweep) -> bool:
-        """Whether its points may run in any order, each reading just before it writes."""
+    def has_independent_points(self, sweep: Sweep, reads: Sequence[Read] | None = None) -> bool:
+        """Whether its points may run in any order, each making `reads` (by default, all) just before it writes."""
         for write in sweep.writes:
             commutes = write.op and write.op != "exchange"
             if not commutes and not is_one_to_one(write.place, sweep.axes, sweep.guard, self.facts):
                 return False
-            for read in changing_reads(sweep):
-                own = not commutes and (read.index, read.flat, read.dtype) == (
-                    write.place.index,
-                    write.place.flat,
-                    write.place.dtype,
-                )
+            for read in changing_reads(sweep) if reads is None else reads:
+                own = not commutes and replace(read, buffer=write.place.buffer, epoch=None) == write.place
                 if not own and self.may_meet(write.place, sweep.guard, read, sweep.guard):
                     return False
         return not any(

@@ -1,9 +1,8 @@
 """Turns the nest form back into a tile program: long axes become loops, and the rest become the axes of tiles."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tilex.ir import build, ops, walk
 from tilex.ir.elements import flatten
@@ -26,20 +25,13 @@ from tilex.rewrite.nest import (
     free_axes,
     shape_of,
 )
+from tilex.rewrite.scopes import Scopes
 from tilex.rewrite.sizing import Sizing, matrix_sides
 from tilex.rewrite.sweeps import Dependences, changing_reads, domain_of, over
 
 #: Conditions on the tile's axes, outside which a value does not matter.
 Guards = tuple[Expr, ...]
 _NAMES = {"max": "largest", "min": "smallest"}
-
-
-@dataclass
-class _Scope:
-    #: Whether work that does not change from trip to trip may move out of it.
-    is_loop: bool
-    steps: list[Stmt] = field(default_factory=list)
-    known: dict[object, Expr] = field(default_factory=dict)
 
 
 def to_tiles(body: Body, facts: NestFacts, sizing: Sizing) -> Body:
@@ -64,55 +56,24 @@ def _with(guards: Guards, condition: Expr) -> Guards:
     return tuple(dict.fromkeys((*guards, *parts)))
 
 
-class _Tiler:
+def _read_in_each_trip(sweep: Sweep, looped: set[Axis]) -> list[Read]:
+    """The others move out in front of the sweep's loops."""
+    nodes = walk.postorder(nest.nest_inputs([sweep]))
+    return nest.reads(node for node in nodes if isinstance(node, Fold) and looped & free_axes(node)) + [
+        read for read in changing_reads(sweep) if looped & free_axes(read)
+    ]
+
+
+class _Tiler(Scopes):
     def __init__(self, facts: NestFacts, sizing: Sizing) -> None:
         self.facts, self.sizing, self.kernel = facts, sizing, facts.kernel
-        self.scopes: list[_Scope] = []
-        self.depths: dict[Expr, int] = {}
-        #: The last write to each buffer so far, and the scope of the statement in hand.
+        super().__init__()
+        #: The last write to each buffer so far.
         self.written: dict[str, int] = {}
-        self.statement_depth = 0
         #: Expressions that will be needed soon, whose folds may share a loop with one that is needed now.
         self.upcoming: list[tuple[bool, Sequence[Expr]]] = []
         #: The mask and the fill of each load.
         self.loads: dict[Expr, tuple[Expr, Expr]] = {}
-
-    # Scopes
-
-    @contextmanager
-    def scope(self, variables: Sequence[Var] = (), *, is_loop: bool) -> Iterator[_Scope]:
-        self.depths |= dict.fromkeys(variables, len(self.scopes))
-        self.scopes.append(_Scope(is_loop))
-        yield self.scopes[-1]
-        self.scopes.pop()
-
-    def emit(self, stmt: Stmt) -> None:
-        self.scopes[-1].steps.append(stmt)
-        self.depths |= dict.fromkeys(walk.results(stmt), len(self.scopes) - 1)
-
-    def recall(self, key: object) -> Expr | None:
-        return next((scope.known[key] for scope in reversed(self.scopes) if key in scope.known), None)
-
-    def home(self, roots: Sequence[Expr]) -> int:
-        """The outermost scope in which these can be computed."""
-        nodes = list(walk.postorder(roots))
-        needed = max(
-            (self.depths.get(node, math.inf) for node in nodes if isinstance(node, Var) and not isinstance(node, Axis)),
-            default=0,
-        )
-        if any(isinstance(node, Read) and node.epoch is not None for node in nodes):
-            needed = max(needed, self.statement_depth)
-        depth = len(self.scopes) - 1
-        while depth > needed and self.scopes[depth].is_loop:
-            depth -= 1
-        return depth if needed <= depth else -1
-
-    @contextmanager
-    def hoisted(self, roots: Sequence[Expr]) -> Iterator[None]:
-        scopes, depth = self.scopes, self.home(roots)
-        self.scopes = scopes[: depth + 1] if depth >= 0 else scopes
-        yield
-        self.scopes = scopes
 
     # Statements
 
@@ -161,6 +122,8 @@ class _Tiler:
 
     def loop(self, loop: For | While) -> None:
         inits = [self.whole(item.init) for item in loop.carried]
+        if loop.body and isinstance(entry := loop.body[0], Changed):
+            self.read_ahead(nest.nest_inputs([loop]), entry.time)
         if isinstance(loop, For):
             self.facts.learn_loop(replace(loop, body=(), carried=()))
             loop = replace(loop, start=self.whole(loop.start), stop=self.whole(loop.stop), step=self.whole(loop.step))
@@ -175,23 +138,30 @@ class _Tiler:
         carried = (replace(item, init=a, next=b) for item, a, b in zip(loop.carried, inits, nexts, strict=True))
         self.emit(replace(loop, body=body, carried=tuple(carried)))
 
+    def read_ahead(self, roots: Iterable[Expr], time: int) -> None:
+        """Compute the scalars that were read from memory before write `time`, which is about to happen."""
+        for node in walk.postorder(roots):
+            if isinstance(node, Fold | Read) and not free_axes(node) and self.home([node]) is not None:
+                epochs = [read.epoch for read in nest.reads([node]) if read.epoch is not None]
+                if epochs and max(epochs) < time:
+                    self.lay(node, (), ())
+
     def sweep(self, sweep: Sweep) -> None:
         sizes = self.sizing.sizes(sweep.axes, (), (sweep.guard, *sweep.values))
-        is_looped = any(sizes[item] != item.extent for item in sweep.axes)
-        if is_looped and changing_reads(sweep) and not Dependences(self.facts).has_independent_points(sweep):
+        looped = {item for item in sweep.axes if sizes[item] != item.extent}
+        repeated = [read for read in _read_in_each_trip(sweep, looped) if read.epoch is not None]
+        if repeated and not Dependences(self.facts).has_independent_points(sweep, repeated):
             raise NotRewrittenError
         uniform = [part for part in build.conjuncts(sweep.guard) if not free_axes(part)]
-        has_loops = is_looped or any(
-            isinstance(n, Fold) and not nest.is_static(n.axes) for n in walk.postorder(sweep.values)
-        )
-        if uniform and (has_loops or changing_reads(sweep)):
+        folds = (node for node in walk.postorder(sweep.values) if isinstance(node, Fold))
+        if uniform and (looped or changing_reads(sweep) or not all(nest.is_static(fold.axes) for fold in folds)):
             test = self.lay(build.all_of(uniform), (), ())
             rest = build.all_of(part for part in build.conjuncts(sweep.guard) if free_axes(part))
             self.emit(If(test, self.block((replace(sweep, guard=rest),), is_loop=False)[0], loc=sweep.loc))
             return
         domain = domain_of(sweep)
-        folds = self.companions(domain, frozenset(), list(nest.nest_inputs([sweep])), ()) if is_looped else []
-        self.run(domain, sizes, folds, (), (), lambda part: self.stores(over(sweep, part)))
+        others = self.companions(domain, frozenset(), list(nest.nest_inputs([sweep])), ()) if looped else []
+        self.run(domain, sizes, others, (), (), lambda part: self.stores(over(sweep, part)))
         self.note_writes({write.place.buffer for write in sweep.writes}, sweep.last)
 
     def stores(self, sweep: Sweep) -> None:
@@ -236,7 +206,7 @@ class _Tiler:
             return _arranged(self.lay(expr, own, guards), own, dims)
         key = expr, dims, (guards := _guards_for(expr, guards))
         if (value := self.recall(key)) is None:
-            value = self.scopes[-1].known[key] = build.inherit(self.computed(expr, dims, guards), expr)
+            value = self.remember(key, build.inherit(self.computed(expr, dims, guards), expr))
         return value
 
     def computed(self, expr: Expr, dims: Axes, guards: Guards) -> Expr:
@@ -287,7 +257,7 @@ class _Tiler:
             result = build.var(read.dtype, access.shape, read.name, read.loc)
             with self.hoisted([*index, mask, replace(read, index=())]):
                 self.emit(Load(result, access, fill, loc=read.loc))
-                self.scopes[-1].known[key] = result
+                self.remember(key, result)
                 self.loads[result] = access.mask, fill
         return _arranged(result, own, dims)
 
@@ -340,31 +310,23 @@ class _Tiler:
         """Upcoming folds over the same points that share a read with `roots`: as they are, and over these axes."""
         own = set(walk.postorder(roots))
         shared = {node for node in own if isinstance(node, Read) and free_axes(node).intersection(domain.axes)}
+        extents, guard = [item.extent for item in domain.axes], self.facts.simplify(domain.guard)
         found: dict[Fold, Fold] = {}
-        for is_now, exprs in self.upcoming:
-            for other in walk.postorder(exprs):
-                if not isinstance(other, Fold) or other in own or other in found or free_axes(other) != free:
-                    continue
-                if [item.extent for item in other.axes] != [item.extent for item in domain.axes] or self.home(
-                    [other]
-                ) < 0:
-                    continue
-                renamed = self.facts.simplify(nest.rebound(other, domain.axes))
-                nodes = set(walk.postorder([renamed]))
-                if (
-                    not isinstance(renamed, Fold)
-                    or renamed.guard != self.facts.simplify(domain.guard)
-                    or nodes.isdisjoint(shared)
-                ):
-                    continue
-                inner = {node for node in walk.postorder(other.operands) if isinstance(node, Fold)}
-                waits = any(root in inner for root in (*roots, *found)) or any(
-                    walk.depends_on(f, {other}) for f in found
-                )
-                changes = any(isinstance(node, Read) and node.epoch is not None for node in nodes)
-                if not waits and (is_now or not changes) and self.recall(self.canonical(other, dims, guards)) is None:
-                    found[other] = renamed
-        return list(found.items())
+        for is_now, other in [(now, node) for now, exprs in self.upcoming for node in walk.postorder(exprs)]:
+            if not isinstance(other, Fold) or other in own or other in found or free_axes(other) != free:
+                continue
+            if [item.extent for item in other.axes] != extents or self.home([other]) is None:
+                continue
+            renamed = self.facts.simplify(nest.rebound(other, domain.axes))
+            its_reads = set(nest.reads([renamed]))
+            if not isinstance(renamed, Fold) or renamed.guard != guard or its_reads.isdisjoint(shared):
+                continue
+            partners = {node for node in (*roots, *found) if isinstance(node, Fold)}
+            waits = walk.depends_on(other, partners) or any(walk.depends_on(f, {other}) for f in found)
+            is_early = not is_now and any(read.epoch is not None for read in its_reads - own)
+            if not (waits or is_early):
+                found[other] = renamed
+        return [pair for pair in found.items() if self.recall(self.canonical(pair[0], dims, guards)) is None]
 
     def run(
         self,
@@ -383,8 +345,6 @@ class _Tiler:
 
         def trip(part: Domain, totals: list[Expr]) -> list[Expr]:
             self.upcoming.append((True, part.values))
-            if effect:
-                effect(Domain(axes, part.guard, part.values[:count]))
             result = []
             for (_, fold), value, total, frame in zip(folds, part.values[count:], totals, frames, strict=True):
                 step = replace(fold, axes=axes, guard=part.guard, value=value)
@@ -393,6 +353,8 @@ class _Tiler:
                 else:
                     laid = _arranged(*self.operand(step, dims, guards), frame)
                 result.append(build.binary(fold.op, total, laid))
+            if effect:  # last, since the folds may read what it overwrites
+                effect(Domain(axes, part.guard, part.values[:count]))
             self.upcoming.pop()
             return result
 
@@ -406,7 +368,7 @@ class _Tiler:
             whole, {item: part for item, part in parts.items() if item is not part}, inits, names, dims, trip
         )
         for (old, _), total, frame in zip(folds, totals, frames, strict=True):
-            self.scopes[-1].known[self.canonical(old, dims, guards)] = self.reduced(old, total, frame, dims)
+            self.remember(self.canonical(old, dims, guards), self.reduced(old, total, frame, dims))
 
     def frame(self, fold: Fold, dims: Axes, axes: Axes, parts: Mapping[Axis, Axis]) -> Axes:
         """The axes of a fold's running total."""
@@ -505,6 +467,8 @@ class _Tiler:
             matrix = math.prod(shape_of(first)), math.prod(shape_of(second))
             operands.append(build.reshape(build.broadcast(laid, shape_of(frame)), (*shape_of(batch), *matrix)))
         own = (*batch, *rows, *columns)
-        result = build.reshape(build.located(build.dot(operands[0], operands[1], fold.unit == "tf32"), fold.loc), shape_of(own))
+        result = build.reshape(
+            build.located(build.dot(operands[0], operands[1], fold.unit == "tf32"), fold.loc), shape_of(own)
+        )
         rest = build.all_of(part for part in parts if not free_axes(part).intersection(fold.axes))
         return build.select(self.lay(rest, dims, guards), _arranged(result, own, dims), 0)

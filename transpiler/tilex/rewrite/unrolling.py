@@ -29,7 +29,9 @@ def unroll_fills(kernel: Kernel, facts: Facts) -> Body:
             return [loop]
         copies: list[Stmt] = []
         for trip in range(trips):
-            fresh: dict[Expr, Expr] = {stmt.result: build.var_like(stmt.result) for stmt in loop.body if isinstance(stmt, Load)}
+            fresh: dict[Expr, Expr] = {
+                stmt.result: build.var_like(stmt.result) for stmt in loop.body if isinstance(stmt, Load)
+            }
             rewrite = walk.Rewriter(
                 replacements={**fresh, loop.counter: build.add(loop.start, build.mul(loop.step, trip))}
             )
