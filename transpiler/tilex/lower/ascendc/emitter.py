@@ -57,6 +57,9 @@ def _parameter(argument: Argument, pointer: str) -> str:
 def _bracketed(head: str, items: list[object], tail: str = "", indent: int = 0) -> str:
     """`head(items)tail`, on several lines if it is long."""
     lines = [f"{head}("]
+    items = [
+        part for item in items for part in (str(item).split(", ") if indent + len(str(item)) > WIDTH - 8 else [item])
+    ]
     for k, item in enumerate(items):
         text = f"{item}{',' if k < len(items) - 1 else ''}"
         if indent * (len(lines) == 1) + len(lines[-1]) + len(text) + len(tail) + 2 > WIDTH:

@@ -17,7 +17,7 @@ def header(checked: Checked, planned: Plan, interface: Interface) -> list[str]:
     room = f"UB: {planned.memory.size:,} of {checked.device.scratch_bytes:,} bytes"
     lines.append(f"{'Runs on the cube cores' if planned.is_on_cube else room}. Needs INF/NAN mode, the default.")
     if planned.cores == 1:
-        lines.append("Launch on ONE core: the chip has no atomic for what this kernel does.")
+        lines.append("Only one core does any work: the chip has no atomic for what this kernel does.")
     return [part for line in lines for part in textwrap.wrap(line, WIDTH - 3, subsequent_indent="  ")]
 
 

@@ -158,7 +158,9 @@ class Planner(Values):
                     self.emit(Let(position := self.variable(hints[axis], INDEX), value))
                 self.bind(build.block_index(axis), position)
             self.statements(self.kernel.body)
-        self.emit(Loop(counter, CORE, build.product(sizes), CORES, body, is_grid=True))
+        blocks = build.product(sizes)
+        start, step = (build.select(build.eq(CORE, 0), 0, blocks), build.ONE) if self.needs_one_core else (CORE, CORES)
+        self.emit(Loop(counter, start, blocks, step, body, is_grid=True))
 
     def statements(self, body: Body) -> None:
         loads = [stmt for stmt in body if isinstance(stmt, Load) and stmt.result.shape]
