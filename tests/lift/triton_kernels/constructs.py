@@ -135,7 +135,7 @@ def windows(x, k, y, z, n):
 @triton.jit
 def tuned(x, k, y, z, n, STEP: tl.constexpr, EVEN: tl.constexpr):
     offs = tl.arange(0, STEP)
-    if EVEN:
+    if EVEN:  # noqa: SIM108 (the statement is what is tested)
         mask = None
     else:
         mask = offs < n
