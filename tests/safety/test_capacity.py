@@ -23,7 +23,7 @@ def centred(x: f32[rows, n], y: Out[f32[rows, n]], rows: i32, n: i32):
 """
 #: A table of 400,000 bytes that is filled and read at loaded places, so that no rewrite can shrink it.
 WIDE_TABLE = """# tilex 1
-@kernel(grid=[1], values={ids: range(0, 100000)})
+@kernel(grid=[1], values={ids: [0, 100000]})
 def counted(ids: i32[256], y: Out[i32[256]]):
     counts = scratch(i32[100000])
     for j in range(0, 100000, 250):

@@ -206,6 +206,7 @@ def _rechecked(lifted: Result, report: Report, options: Options) -> Result:
 def lower_kernel(lifted: Result, target: str, device: Device, options: Options) -> Result:
     """A result of `lift_kernel` as code for `target`, in the best form that fits `device`."""
     from tilex.lower.targets import emit
+    from tilex.safety.guards import with_guarded_indices
 
     lifted = replace(lifted, target=target)
     if lifted.checked is None or lifted.kernel is None:
@@ -213,7 +214,8 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
     too_big = CapacityError(f"no form of {lifted.name} fits {device.name}")
     is_proved, unproved = lifted.verdict is not Verdict.UNKNOWN, None
     try:
-        for report in _checked_forms(lifted, lifted.kernel, lifted.tunings.get(target, Tuning(device.name)), device):
+        kernel = with_guarded_indices(lifted.kernel, device)
+        for report in _checked_forms(lifted, kernel, lifted.tunings.get(target, Tuning(device.name)), device):
             try:
                 result = _rechecked(lifted, report, replace(options, allow_unproved=not is_proved))
                 if result.checked:

@@ -165,7 +165,8 @@ class Poly:
         first = next((term for term in terms if term[1] > 0), None)
         result: Expr = build.ZERO
         for monomial, c in sorted(terms, key=lambda term: term is not first):
-            size = finish(build.mul(build.product(monomial), abs(c)))
+            size = monomial[0] if len(monomial) == 1 else build.product(monomial)
+            size = finish(size if abs(c) == 1 else build.mul(size, abs(c)))
             if result == build.ZERO:
                 result = size if c > 0 else build.unary("neg", size)
             else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tilex.ir import build
-from tilex.ir.ops import Expr
+from tilex.ir.ops import Broadcast, Expr, Load, Undef
 from tilex.ir.poly import Poly
 from tilex.safety.prover import Doubt, Prover, Suspect
 from tilex.safety.sites import Frames
@@ -45,3 +45,21 @@ def _outside(prover: Prover, touch: Touch, index: Expr, extent: Expr) -> Doubt |
         if each and not prover.doubt(frames, each, touch.mask):
             return None
     return prover.doubt(frames, goal, touch.mask, index)
+
+
+def has_no_fill(load: Load) -> bool:
+    return isinstance(load.fill.value if isinstance(load.fill, Broadcast) else load.fill, Undef)
+
+
+def missing_mask(prover: Prover, touch: Touch) -> Expr:
+    """The tests of an access's bounds that may fail: one for each axis if it can be split so, else of its offset."""
+    buffer, access = touch.buffer, touch.access
+    if buffer.absent:
+        return build.FALSE
+    by_axis = touch.split is not None and touch.width == 1 and touch.shape == (access.shape or touch.shape)
+    limits = list(zip(touch.split or (), buffer.extents, strict=False))
+    if not by_axis or any(index.shape for index, _ in limits if not access.shape):
+        limits = [(access.index[0], build.sub(buffer.span, touch.width - 1))]
+    tests = (test for limit in limits for test in build.conjuncts(in_range(*limit)))
+    mask = touch.mask if by_axis else access.mask
+    return prover.facts.simplify(build.all_of(test for test in tests if prover.doubt(touch.site.frames, test, mask)))

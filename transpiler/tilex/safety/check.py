@@ -35,6 +35,7 @@ from tilex.safety.verdict import Finding, Report, Verdict
 
 #: Checking stops after this many obligations have failed.
 _MAX_SUSPECTS = 6
+_HASTE = 10
 
 
 def check(kernel: Kernel, device: Device) -> Report:
@@ -79,7 +80,10 @@ def _suspects(prover: Prover, device: Device) -> list[Suspect]:
         check_races(prover, touches),
         check_definedness(prover, touches),
     )
-    return list(islice(found, _MAX_SUSPECTS))
+    suspects = list(islice(found, 1))
+    # The kernel is past being proved, so the other obligations are only searched for faults that are easy to find.
+    prover.steps //= _HASTE if suspects else 1
+    return [*suspects, *islice(found, _MAX_SUSPECTS - 1)]
 
 
 def _capped_prover(kernel: Kernel, sizes: list[Expr]) -> Prover:

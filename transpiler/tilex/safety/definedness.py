@@ -12,6 +12,7 @@ from tilex.ir.kernel import Space
 from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, INDEX
 from tilex.safety.coverage import Coverage
+from tilex.safety.lanes import Canonical
 from tilex.safety.prover import Prover, Suspect
 from tilex.safety.sites import Frames, Site
 from tilex.safety.touches import Touch, in_range
@@ -62,6 +63,7 @@ class _Shadows:
         self._traps_arithmetic = traps_arithmetic
         self._touches = {touch.site: touch for touch in touches}
         self._indexer = Indexer()
+        self._canonical = Canonical(prover.lanes)
         self._coverage = Coverage(prover, touches)
         #: The shadow that each running value is hoped to keep, where that is not `true`.
         self._hoped: dict[Expr, Expr] = {}
@@ -178,7 +180,7 @@ class _Shadows:
         return expr.operands
 
     def _pointwise(self, expr: Expr) -> Expr:
-        return _bare(self._indexer.at(expr, iotas(expr.shape)))
+        return _bare(self._canonical.rewrite(self._indexer.at(expr, iotas(expr.shape))))
 
     def _chosen(self, condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
         if if_true == if_false:

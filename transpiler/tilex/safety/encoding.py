@@ -245,6 +245,8 @@ class Encoder:
             self.exact = False
             position = self.formula.unknown((expr, role), when)
             self.formula.require(smt.within(position, 0, extent - 1))
+            if is_scan:  # a coordinate may lie outside the tile, where its element is not used
+                self.formula.require(smt.any_of(f"(<= {position} {coords[axis]})", smt.equal(position, "0")))
             return position
 
         if expr.op in ("argmin", "argmax"):

@@ -26,10 +26,13 @@ def make_exact(kernel: Kernel) -> Kernel:
     """The same kernel, for all sizes within its new caps. An address that may still wrap gets a `Claim`."""
     kernel = _capped(kernel, _size_caps(kernel))
     best = _Converter(kernel)
-    for more_caps in (_span_caps, _Converter.caps_wanted):
-        if best.unproved:
-            other = _Converter(_capped(best.kernel, more_caps(best)))
-            best = other if len(other.unproved) < len(best.unproved) else best
+    # A cap that makes one value exact brings to light those that are computed from it, so each kind has two turns.
+    tried: set[tuple[Expr, ...]] = {kernel.caps}
+    for more_caps in (_span_caps, _Converter.caps_wanted) * 2:
+        if best.unproved and (capped := _capped(best.kernel, more_caps(best))).caps not in tried:
+            tried.add(capped.caps)
+            other = _Converter(capped)
+            best = other if best.unproved - other.unproved else best
     return replace(best.kernel, body=best.body)
 
 
@@ -87,8 +90,10 @@ class _Converter:
         self.inputs = {name: buffer for name, buffer in kernel.buffers.items() if name not in written}
         self.addressing = set(walk.postorder(_addresses(kernel.body)))
         #: The sizes that addresses, masks, ranges and claims depend on. No other argument is ever capped.
-        self.steering = set(walk.symbols([*_steering(kernel.body), *walk.launch_expressions(kernel)]))
-        self.unproved: set[_Unproved] = set()
+        self.steering = set(walk.symbols([*steering(kernel.body), *walk.launch_expressions(kernel)]))
+        self._unproved: set[_Unproved] = set()
+        #: Those of values that are only widened, until an address turns out to need no more of them.
+        self._unproved_casts: dict[Expr, set[_Unproved]] = {}
         #: For a machine integer, an `index` value that it equals modulo 2**bits.
         self.congruent: dict[Expr, Expr] = {}
         self.rewrite = walk.Rewriter(self.node)
@@ -97,6 +102,10 @@ class _Converter:
         self.guarded = 0
         self._under: dict[Expr, Facts] = {}
         self.body = self.block(kernel.body)
+
+    @property
+    def unproved(self) -> set[_Unproved]:
+        return self._unproved.union(*self._unproved_casts.values())
 
     def block(self, body: Body) -> Body:
         return tuple(new for stmt in body for new in self.statement(stmt))
@@ -159,7 +168,7 @@ class _Converter:
             if isinstance(test, Compare) and test.left.dtype is INDEX and test.op not in ("eq", "ne"):
                 slack = self.facts.slack(test)
                 if slack.offset >= SIZE_CAP:
-                    self.unproved.add(_Unproved(-slack + slack.offset, slack.offset))
+                    self._unproved.add(_Unproved(-slack + slack.offset, slack.offset))
 
     def with_plain_address(self, op: walk.MemoryOp) -> list[Stmt]:
         """Only the elements that the mask lets through need an address that fits; claim that they have one."""
@@ -174,6 +183,8 @@ class _Converter:
             if (fits := self.left_to_claim(op.access, value, dtype)) != build.TRUE:
                 message = f"the offset into {op.access.buffer} must fit {dtype}"
                 claims.append(Claim(build.implies(op.access.mask, fits), "overflow", message, loc=op.loc))
+                self._unproved |= self._unproved_casts.get(widened, set())
+            self._unproved_casts.pop(widened, None)
         return [op, *claims]
 
     def plain_addends(self, sums: tuple[Expr, ...], through_division: bool) -> dict[Expr, Expr]:
@@ -221,12 +232,12 @@ class _Converter:
         poly = self.facts.poly(value)
         fits_above = self.facts.ranges.nonnegative(-poly + high)
         if not fits_above and expr.dtype.bits >= 32 and self.steering.issuperset(walk.symbols(poly.atoms)):
-            self.unproved.add(_Unproved(poly, high))
+            self._unproved.add(_Unproved(poly, high))
         if fits_above and self.facts.ranges.nonnegative(poly - low):
             return value
         if self.guards and not value.shape and self.in_branch(value).within(value, low, high):
             self.guarded += 1
-            self.unproved.discard(_Unproved(poly, high))
+            self._unproved.discard(_Unproved(poly, high))
             return value
         return None
 
@@ -250,7 +261,11 @@ class _Converter:
                 self.congruent[expr] = build.inherit(value, expr) if value.operands else build.named(value, expr.name)
                 return expr
         elif isinstance(expr, Cast | Compare) and _is_machine(expr.operands[0]):
+            others, self._unproved = self._unproved, set()
             values = self.all_exact(expr.operands)
+            if expr.dtype is INDEX:
+                self._unproved_casts[expr] = self._unproved
+            self._unproved = others if expr.dtype is INDEX else others | self._unproved
             if values is not None:
                 return build.rebuild(expr, values)
             if expr.dtype is INDEX:
@@ -345,7 +360,8 @@ def _keeps_low_bits(divisor: Expr) -> bool:
     return number > 0 and (1 << 30) % number == 0
 
 
-def _steering(body: Body) -> Iterator[Expr]:
+def steering(body: Body) -> Iterator[Expr]:
+    """What decides which accesses are made, and where."""
     for stmt in walk.statements(body):
         if isinstance(stmt, walk.MemoryOp):
             yield from (*stmt.access.index, stmt.access.mask)

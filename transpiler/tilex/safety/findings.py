@@ -10,7 +10,7 @@ from tilex.ir.kernel import Kernel, Model, Space
 from tilex.ir.ops import Atomic, Load, Stmt, Store, Undef
 from tilex.safety.guesses import Guesses
 from tilex.safety.prover import Prover, Scenario, Suspect
-from tilex.safety.replay import replay
+from tilex.safety.replay import replay, thresholds
 from tilex.safety.verdict import Finding, Kind
 from tilex.safety.watcher import Fault
 
@@ -29,6 +29,7 @@ _UNPROVED = "state more of the launch (requires, values, unique), or pass --allo
 #: Sizes at which to look for a fault when no model of the solver's shows one.
 _SEARCH_SCALES = (3, 33, 70, 257, 1030)
 _MAX_SEARCHES = 12
+_FLOAT_RETRIES = 6
 
 
 def judge(prover: Prover, device: Device, suspects: Sequence[Suspect]) -> list[Finding]:
@@ -75,6 +76,11 @@ def _confirmed(prover: Prover, device: Device, suspect: Suspect) -> list[Fault]:
     if scenario is None or not prover.launches.admits(scenario.sizes):
         return []
     faults = replay(prover.kernel, device, scenario)
+    if faults == [] and (around := thresholds(prover.kernel)):
+        retries = (replay(prover.kernel, device, scenario, seed, around) for seed in range(_FLOAT_RETRIES))
+        if faults := next(filter(None, retries), []):
+            shown = {"floats at and around": around}
+            faults = [replace(fault, details=fault.details | shown) for fault in faults]
     if faults is None and doubt.encoder.exact:
         faults = [_evaluated(prover.kernel, suspect, scenario)]
     return [

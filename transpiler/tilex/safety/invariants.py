@@ -27,7 +27,14 @@ def _integer_facts(loop: For | While, item: Carried, local: set[Expr]) -> list[E
     value, start = build.cast(item.var, INDEX), build.cast(item.init, INDEX)
     facts = [build.ge(value, start), build.le(value, start), build.ge(value, 0)]
     limits: list[Expr] = [loop.stop] if isinstance(loop, For) else []
-    for node in walk.postorder([item.next, *([loop.condition] if isinstance(loop, While) else [])]):
+    # A `do` loop, or one with a `break`, goes on for as long as a running flag holds.
+    flags = [
+        other
+        for other in loop.carried
+        if isinstance(loop, While) and other.var.dtype is BOOL and other.var in walk.leaves(loop.condition)
+    ]
+    tests = [loop.condition, *(flag.next for flag in flags)] if isinstance(loop, While) else []
+    for node in walk.postorder([item.next, *tests]):
         if isinstance(node, Compare) and usable(node.left) and usable(node.right):
             limits += [side for side in node.operands if not walk.depends_on(side, local)]
         elif isinstance(node, Binary) and node.op in ("add", "sub") and node.dtype.is_int:
@@ -39,4 +46,6 @@ def _integer_facts(loop: For | While, item: Carried, local: set[Expr]) -> list[E
             facts += [compare(value, build.cast(other.var, INDEX)) for compare in (build.le, build.ge)]
     for limit in dict.fromkeys(limits):
         facts += [compare(value, build.cast(limit, INDEX)) for compare in (build.lt, build.le, build.ge)]
+        live = (flag.var for flag in flags if flag.var.shape in ((), item.var.shape))
+        facts += [build.implies(flag, build.lt(value, build.cast(limit, INDEX))) for flag in live]
     return facts

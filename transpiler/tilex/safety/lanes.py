@@ -13,6 +13,7 @@ from tilex.safety.sites import Program
 
 #: Values past this could wrap in NumPy's 64 bits where an `index` would not.
 _MAX_FACTOR = 1 << 31
+_MAX_COMPARED = 4096
 
 
 class Lanes:
@@ -64,6 +65,24 @@ class Lanes:
             case ops.Reduce(op, inner, axis) if op in ("and", "or", "min", "max") and not self._pointwise_only:
                 return np.asarray(arith.UFUNCS[op].reduce(np.broadcast_to(operands[0], inner.shape), axis))
         return None if self._pointwise_only or not operands else moved(expr, operands[0], operands[1:])
+
+
+class Canonical:
+    """Gives equal lane maps one spelling, the shortest yet seen: a shuffle within a SIMD group keeps `lane // 32`."""
+
+    def __init__(self, lanes: Lanes) -> None:
+        self._lanes = lanes
+        self._spellings: dict[tuple[object, ...], Expr] = {}
+        self._sizes: dict[Expr, int] = {}
+        self.rewrite = walk.Rewriter(self._shortest)
+
+    def _shortest(self, expr: Expr) -> Expr:
+        if not expr.shape or math.prod(expr.shape) > _MAX_COMPARED or (values := self._lanes.value(expr)) is None:
+            return expr
+        self._sizes[expr] = 1 + sum(self._sizes.get(operand, 1) for operand in expr.operands)
+        key = expr.dtype, expr.shape, np.broadcast_to(values, expr.shape).tobytes()
+        best = self._spellings[key] = min(self._spellings.get(key, expr), expr, key=self._sizes.__getitem__)
+        return best
 
 
 def _may_wrap(op: str, left: Array, right: Array) -> bool:

@@ -42,7 +42,8 @@ class Scenario:
 class Doubt:
     """A question that was not answered with "never". `found` says whether the solver has a model of it."""
 
-    def __init__(self, prover: "Prover", question: Question, wraps: bool = True, steps: int = smt.PROOF_STEPS) -> None:
+    def __init__(self, prover: "Prover", question: Question, wraps: bool = True) -> None:
+        steps = prover.steps if wraps else smt.PROOF_STEPS
         self._prover, self.question = prover, question
         self.encoder = encoder = Encoder(prover.program, prover.facts, prover.invariants, wraps)
         formula = encoder.formula
@@ -107,6 +108,8 @@ class Prover:
         self.program = Program(kernel)
         self.facts = Facts(kernel)
         self.lanes = Lanes()
+        #: What the solver may spend on one question.
+        self.steps = smt.PROOF_STEPS
         self.launches = Launches(kernel, self.facts)
         #: What is known of each running integer, in terms of its loop's variables.
         self.invariants: dict[Expr, list[Expr]] = {}

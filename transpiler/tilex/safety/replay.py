@@ -1,7 +1,7 @@
 """Runs a scenario in the interpreter, to see whether a suspected fault really happens."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -12,8 +12,9 @@ from tilex.ir.arith import NUMPY_DTYPES, Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Trap, interpret
 from tilex.ir.kernel import Buffer, Kernel, Model, Space
-from tilex.ir.ops import Claim, Expr, For, Number, Stmt, While
+from tilex.ir.ops import Claim, Compare, Expr, For, Number, Stmt, While
 from tilex.ir.types import BOOL
+from tilex.safety.exact import steering
 from tilex.safety.launches import Sizes
 from tilex.safety.pipes.watching import PipeWatcher
 from tilex.safety.prover import Scenario
@@ -30,8 +31,20 @@ def size_of(expr: Expr, sizes: Sizes) -> int:
     return int(clauses.evaluate(expr, sizes) or 0)
 
 
-def replay(kernel: Kernel, device: Device, scenario: Scenario, seed: int = 0) -> list[Fault] | None:
-    """The faults seen, in order; None if the scenario is too large to run, or no inputs were found for it."""
+def thresholds(kernel: Kernel) -> list[float]:
+    """The constants that floats are compared with on the way to an address, a mask or a branch."""
+    tests = (node for node in walk.postorder(steering(kernel.body)) if isinstance(node, Compare))
+    sides = (side for test in tests if test.left.dtype.is_float for side in test.operands)
+    return list(dict.fromkeys(float(build.constant_of(side) or 0) for side in sides))
+
+
+def replay(
+    kernel: Kernel, device: Device, scenario: Scenario, seed: int = 0, around: Sequence[float] = ()
+) -> list[Fault] | None:
+    """The faults seen, in order; None if the scenario is too large to run, or no inputs were found for it.
+
+    Floats are random, or else drawn from the numbers `around` and from far on either side of them.
+    """
     sizes = scenario.sizes
     buffers = [buffer for space in Space for buffer in walk.used_buffers(kernel, space) if not buffer.absent]
     if sum(size_of(buffer.span, sizes) for buffer in buffers) > _MAX_ELEMENTS:
@@ -43,6 +56,10 @@ def replay(kernel: Kernel, device: Device, scenario: Scenario, seed: int = 0) ->
             data = _contents(buffer, sizes, scenario.inputs.get(buffer.name, {}), generator)
             if data is None:
                 return None
+            if around and buffer.dtype.is_float:
+                pool = [x for number in around for x in (number, 4 * abs(number) + 4, -4 * abs(number) - 4)]
+                drawn = generator.choice(np.array([*pool, math.nan]), min(len(data), _PERIOD))
+                data = np.resize(arith.convert(drawn, buffer.dtype), len(data))
             values[buffer.name] = data
     watcher = (PipeWatcher if kernel.model is Model.PIPES else Watcher)(kernel, device)
     try:

@@ -12,7 +12,7 @@ from tilex.ir import build, walk
 from tilex.ir.devices import APPLE7
 from tilex.ir.errors import Loc
 from tilex.ir.kernel import SIMD_WIDTH, Kernel, Space
-from tilex.ir.ops import Binary, BlockIndex, Broadcast, Cast, Const, Expr, For
+from tilex.ir.ops import Binary, BlockIndex, Broadcast, Cast, Const, Expr, For, Load
 from tilex.ir.poly import Poly
 from tilex.ir.types import INDEX
 from tilex.lift.threads import simd
@@ -26,6 +26,7 @@ _DEFAULTS: dict[int, list[Threads]] = {
 }
 _MAX_GUESSES = 4
 _MAX_TERMS = 40
+_LEAST_STRIP = 4
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ def _suggested(probe: Kernel, adapts: bool, most: int) -> list[Threads]:
     steps = {loop.counter: build.int_of(loop.step) for loop in walk.statements(probe.body) if isinstance(loop, For)}
     exact: dict[int | None, Counter[int]] = {axis: Counter() for axis in (*range(rank), None)}
     limits: dict[int | None, int] = {}
+    #: Where the last of a store's unrolled copies started, in steps of a thread.
+    starts: dict[tuple[object, ...], int] = {}
     expand = cache(lambda expr: _terms(expr, expand))
     for op in walk.memory_ops(probe.body):
         terms, buffer = expand(op.access.index[0]).terms, probe.buffers[op.access.buffer]
@@ -80,6 +83,10 @@ def _suggested(probe: Kernel, adapts: bool, most: int) -> list[Threads]:
                 if len(other := [x for x in term if x not in factors]) == 1 == len(term) - len(factors)
                 and (isinstance(other[0], BlockIndex) or other[0] in steps)
             ]
+            if rank > 1 and not isinstance(op, Load):  # `y[(ty + k) * n + tx]` for k = 0, 8, 16 has 8 rows of threads
+                start, key = terms.get(tuple(factors), 0), (op.loc, monomial)
+                spans += [step] if (step := start - starts.get(key, start)) >= _LEAST_STRIP * weight else []
+                starts[key] = start
             if counts := [span // weight * unit for span in spans if span > weight and span % weight == 0]:
                 exact[axis][min(counts)] += 1
             if buffer.space is Space.SCRATCH and buffer.shape and not factors and not buffer.private:

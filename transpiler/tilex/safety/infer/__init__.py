@@ -21,7 +21,7 @@ from tilex.safety.infer.grid import GridReader, used_axes
 from tilex.safety.infer.survey import Survey
 from tilex.safety.infer.unknowns import Names, Solver, open_count, open_in, stem
 
-__all__ = ["infer", "warnings"]
+__all__ = ["has_guessed_values", "infer", "warnings"]
 
 
 def infer(kernel: Kernel) -> Kernel:
@@ -46,6 +46,10 @@ def infer(kernel: Kernel) -> Kernel:
     if not notes and draft.assumes == kernel.assumes:
         return kernel
     return replace(draft, body=known.body, caps=kernel.caps, inferred=(*kernel.inferred, *notes))
+
+
+def has_guessed_values(kernel: Kernel, buffer: Buffer) -> bool:
+    return any(note.startswith(f"the elements of {buffer.name} are in ") for note in kernel.inferred)
 
 
 def _accessed(kernel: Kernel) -> list[Buffer]:

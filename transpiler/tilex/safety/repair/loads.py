@@ -6,9 +6,10 @@ from dataclasses import replace
 from tilex.ir import arith, build, ops, walk
 from tilex.ir.kernel import Kernel, Model
 from tilex.ir.ops import Expr, Load, Stmt
+from tilex.safety.bounds import has_no_fill, missing_mask
 from tilex.safety.prover import Prover
 from tilex.safety.repair.change import Change
-from tilex.safety.touches import Touch, all_touches, in_range
+from tilex.safety.touches import all_touches
 from tilex.safety.verdict import Finding, Repair
 
 
@@ -27,7 +28,7 @@ class LoadRepairs:
         masks: dict[Expr, Expr] = {}
         for touch in all_touches(prover):
             if isinstance(load := touch.stmt, Load) and (load.loc, load.access.buffer) == (stray.loc, name):
-                masks[load.result] = _missing_mask(prover, touch)
+                masks[load.result] = missing_mask(prover, touch)
 
         def guarded(load: Stmt) -> list[Stmt]:
             if not isinstance(load, Load) or masks.get(load.result, build.TRUE) == build.TRUE:
@@ -43,7 +44,7 @@ class LoadRepairs:
 
     def settled(self, kernel: Kernel) -> Change | None:
         """Once proved unused, the lanes that were turned off may as well have the load's own fill."""
-        fills = {result: load.fill for result, load in self._written.items() if not isinstance(load.fill, ops.Undef)}
+        fills = {result: load.fill for result, load in self._written.items() if not has_no_fill(load)}
 
         def refilled(stmt: Stmt) -> list[Stmt]:
             return [replace(stmt, fill=fills.get(stmt.result, stmt.fill)) if isinstance(stmt, Load) else stmt]
@@ -55,31 +56,13 @@ class LoadRepairs:
         if kernel.model not in (Model.PROGRAM, Model.SEQUENTIAL):
             return None
         loads = [self._written.get(op.result, op) for op in walk.memory_ops(kernel.body) if isinstance(op, Load)]
-        unfilled = {op.result: op for op in loads if op.access.mask != build.TRUE and _is_undefined(op.fill)}
+        unfilled = {op.result: op for op in loads if op.access.mask != build.TRUE and has_no_fill(op)}
         loops = [stmt for stmt in walk.statements(kernel.body) if isinstance(stmt, ops.For | ops.While)]
         neutraliser = _Neutraliser(unfilled, {item.var for loop in loops for item in loop.carried})
         body = walk.map_expressions(kernel.body, walk.Rewriter(neutraliser.node))
         text = "the lanes that this load from {} masks off have no fill; they now take no part in any reduction"
         repairs = [Repair("uninit", op.loc, text.format(op.access.buffer)) for op in neutraliser.mended]
         return Change(replace(kernel, body=body), tuple(repairs)) if repairs else None
-
-
-def _is_undefined(fill: Expr) -> bool:
-    return isinstance(fill.value if isinstance(fill, ops.Broadcast) else fill, ops.Undef)
-
-
-def _missing_mask(prover: Prover, touch: Touch) -> Expr:
-    """The tests of an access's bounds that may fail: one for each axis if it can be split so, else of its offset."""
-    buffer, access = touch.buffer, touch.access
-    if buffer.absent:
-        return build.FALSE
-    by_axis = touch.split is not None and touch.width == 1 and touch.shape == (access.shape or touch.shape)
-    limits = list(zip(touch.split or (), buffer.extents, strict=False))
-    if not by_axis or any(index.shape for index, _ in limits if not access.shape):
-        limits = [(access.index[0], build.sub(buffer.span, touch.width - 1))]
-    tests = (test for limit in limits for test in build.conjuncts(in_range(*limit)))
-    mask = touch.mask if by_axis else access.mask
-    return prover.facts.simplify(build.all_of(test for test in tests if prover.doubt(touch.site.frames, test, mask)))
 
 
 class _Neutraliser:
