@@ -211,7 +211,8 @@ class Facts:
                 a, b, slack = self.poly(if_true), self.poly(if_false), self.slack(test)
                 for op, gap in (("min", b - a), ("max", a - b)):
                     factor = math.gcd(*(gap - gap.offset).terms.values()) or 1  # which the test may have lost
-                    if slack in (gap, gap - 1) or (gap - slack * factor).constant in range(factor + 1):
+                    rest = (gap - slack * factor).constant
+                    if slack in (gap, gap - 1) or (rest is not None and 0 <= rest <= factor):
                         return self._binary(op, a, b)
         return None
 
