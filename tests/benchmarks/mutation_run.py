@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from safety import source_mutants  # noqa: E402
+from safety import source_mutants
 
 #: Mutants of each language in one round. Mojo's are few, since they are slow to build.
 ROUND = {"triton": 16, "msl": 16, "ascendc": 16, "mojo": 4}

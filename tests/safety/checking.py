@@ -67,13 +67,3 @@ def edited(path, folder, old, new, count=1):
 
 def errors(report):
     return [finding for finding in report.findings if finding.severity == "error"]
-
-
-def sound_kernels():
-    """The file, name and launch file of every kernel here that should be safe."""
-    for path in (KERNELS / "tiles.py", KERNELS / "threads.metal"):
-        launch_file = path.with_name(f"{path.name}.toml")
-        yield from ((path, name, launch_file) for name in read_launches(launch_file))
-    for path in sorted([*CASES.glob("msl/*_good.*"), *CASES.glob("triton/*_good.*")]):
-        name = path.stem.removesuffix("_good")
-        yield path, name, path.with_name(f"{name}.toml")

@@ -190,7 +190,9 @@ class _Converter:
     def plain_addends(self, sums: tuple[Expr, ...], through_division: bool) -> dict[Expr, Expr]:
         """Each wide machine integer that `sums` are polynomials in, with a value congruent to it."""
         addends = (cast for cast in _addends(sums, through_division) if cast.value.dtype.bits >= 32)
-        return {cast: self.congruent[cast.value] for cast in addends if cast.value in self.congruent}
+        # Simplifying pushes a reshape into the arithmetic under it, which then has to be read again.
+        values = {cast: cast.value if cast.value in self.congruent else self.rewrite(cast.value) for cast in addends}
+        return {cast: self.congruent[value] for cast, value in values.items() if value in self.congruent}
 
     def left_to_claim(self, access: ops.Access, value: Expr, dtype: DType) -> Expr:
         """What must yet be shown for a part of an offset to fit. The offset's own bounds are checked in any case."""
