@@ -171,7 +171,7 @@ def tickets(counter: Out[i32[1]], flags: Out[u32[4]], y: Out[i32[rows]]):
     atomic_xor(flags[arange(8) % 4], u32(arange(8) * block(0)))
 
 @kernel(grid=1, requires=[p <= 64, p >= 0])
-def below_zero(x: f32[8], y: Out[f32[8]], p: i32):
+def below_zero(x: f32[8], y: Out[f32[8]], p: u32):
     acc = x[0:8]
     for i in range(p - 7, p):
         acc += f32(i)

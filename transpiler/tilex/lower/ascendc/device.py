@@ -1,10 +1,10 @@
 """The kernel's own function: its buffers, its tensors and its statements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilex.ir import build
 from tilex.ir.schedule import Namer
-from tilex.ir.types import BOOL, U8, DType
+from tilex.ir.types import BOOL, I64, U8, U32, U64, DType
 from tilex.lower.ascendc.instructions import Instructions
 from tilex.lower.ascendc.lines import Block, Buffer, Call, For, Line, Set, braced, call
 from tilex.lower.ascendc.matrices import Matrices
@@ -41,7 +41,10 @@ class Local:
 class Device:
     def __init__(self, planned: Plan, steps: Steps, interface: Interface, namer: Namer) -> None:
         self._plan, self._namer, self._pointers = planned, namer, interface.names
-        self.spell = Speller({argument.key: argument for argument in interface.all_arguments})
+        # Unsigned sizes are made signed once, since index arithmetic goes below zero.
+        unsigned = [item for item in interface.kernel_arguments if not item.buffer and item.dtype in (U32, U64)]
+        signed = [replace(item, name=namer.fresh(f"{item.name}_s"), dtype=I64) for item in unsigned]
+        self.spell = Speller({argument.key: argument for argument in (*interface.all_arguments, *signed)})
         self._instructions = Instructions(self.spell, self._tensor, namer.fresh("c"))
         self.buffers: list[Buffer] = []
         self.globals: dict[tuple[str, DType], Global] = {}
@@ -50,7 +53,8 @@ class Device:
         self._streamed: dict[Storage, str] = {}
         self._matrices = Matrices(self.spell, namer, self.buffers, self._global)
         self._place_slots(planned.memory.slots)
-        self.lines = self._block(steps)
+        copies = [Set(f"const int64_t {new.name}", old.name) for old, new in zip(unsigned, signed, strict=True)]
+        self.lines = [*copies, *self._block(steps)]
 
     def _place_slots(self, slots: list[Slot]) -> None:
         shared: dict[str, Buffer] = {}
