@@ -34,7 +34,8 @@ from max.gpu.sync import barrier
 from std.memory import stack_allocation
 
 
-def k(x: Pointer[Float32, ImmutAnyOrigin], y: Pointer[Float32, MutAnyOrigin], ids: Pointer[Int32, ImmutAnyOrigin], n: Int32):
+def k(x: Pointer[Float32, ImmutAnyOrigin], y: Pointer[Float32, MutAnyOrigin],
+      ids: Pointer[Int32, ImmutAnyOrigin], n: Int32):
     var s = stack_allocation[64, Float32, address_space=AddressSpace.SHARED]()
     var t = thread_idx.x
     var width = Int(n)
@@ -103,7 +104,8 @@ FAULTS = {
         "k.metal race",
         WHOLE,
         "threadgroup float d[2][64]; int side = 0;"
-        "for (int j = 0; j < n; j += 64) { d[side][t] = in[j + t]; SYNC; out[j + t] = d[side][63 - t]; side ^= «0¦1»; }",
+        "for (int j = 0; j < n; j += 64) { d[side][t] = in[j + t]; SYNC; out[j + t] = d[side][63 - t];"
+        "side ^= «0¦1»; }",
     ),
     "a barrier in a loop that may not run": (
         "k.metal race",
@@ -119,7 +121,8 @@ FAULTS = {
         "k.metal race",
         WHOLE,
         "s[t] = in[t]; SYNC;"
-        "for (uint d = 1; d < 64; d <<= 1) { float v = t >= d ? s[t - d] : 0; «¦SYNC;» s[t] += v; SYNC; } out[t] = s[t];",
+        "for (uint d = 1; d < 64; d <<= 1) { float v = t >= d ? s[t - d] : 0; «¦SYNC;» s[t] += v; SYNC; }"
+        "out[t] = s[t];",
     ),
     "a sum into one cell": ("k.metal race", WHOLE, "«y[0] += in[t]¦out[t] += in[t]»;"),
     "a barrier after continue": (
@@ -164,7 +167,7 @@ FAULTS = {
     "a sum that is never started": (
         "k.metal uninit",
         "",
-        "float sum«¦ = 0»; for (int j = t; j < n; j += 64) sum += in[j]; sum = simd_sum(sum); if (t == 0) out[0] = sum;",
+        "float sum«¦ = 0»; for (int j = t; j < n; j += 64) sum += in[j];sum = simd_sum(sum); if (t == 0) out[0] = sum;",
     ),
     "arrays that are too large together": (
         "k.metal capacity",

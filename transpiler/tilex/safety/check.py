@@ -8,7 +8,7 @@ from tilex.ir import build, walk
 from tilex.ir.devices import Device
 from tilex.ir.errors import InputError
 from tilex.ir.facts import Facts
-from tilex.ir.kernel import Kernel, Model
+from tilex.ir.kernel import Kernel, Model, Space
 from tilex.ir.ops import Expr
 from tilex.ir.validate import validate
 from tilex.safety.bounds import check_bounds
@@ -41,7 +41,16 @@ _HASTE = 10
 def check(kernel: Kernel, device: Device) -> Report:
     """Prove `kernel` safe on `device` for every launch that it admits, or find a fault."""
     validate(kernel)
-    kernel = infer(kernel)
+    filled = infer(kernel)
+    shapes = [buffer.shape for space in Space for buffer in walk.used_buffers(kernel, space)]
+    # With the whole launch declared, only facts about loaded indices were guessed, and the proof may need none.
+    is_declared = filled is not kernel and kernel.grid is not None and None not in shapes
+    if is_declared and (report := _check(kernel, device)).checked():
+        return report
+    return _check(filled, device)
+
+
+def _check(kernel: Kernel, device: Device) -> Report:
     prover = _exact_prover(kernel)
     suspects = _suspects(prover, device)
     if any(suspect.kind == "overflow" or suspect.doubt.needs_wrap for suspect in suspects):

@@ -70,7 +70,7 @@ def scratch_clauses(kernel: Kernel, facts: Facts) -> Iterator[Expr]:
 
 
 def capacity_clauses(survey: Survey) -> Iterator[Expr]:
-    """Buffers that a source sizes as it runs fit the chip. Each claim counts those before it, so the last come first."""
+    """Buffers that a source sizes as it runs fit the chip. A claim counts those before it, so the last go first."""
     for claim in reversed(survey.claims):
         if claim.kind == "capacity" and all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(claim.condition)):
             yield survey.facts.simplify(claim.condition)

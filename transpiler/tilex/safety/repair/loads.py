@@ -56,7 +56,7 @@ class LoadRepairs:
         if kernel.model not in (Model.PROGRAM, Model.SEQUENTIAL):
             return None
         loads = [self._written.get(op.result, op) for op in walk.memory_ops(kernel.body) if isinstance(op, Load)]
-        unfilled = {op.result: op for op in loads if op.access.mask != build.TRUE and has_no_fill(op)}
+        unfilled: dict[Expr, Load] = {op.result: op for op in loads if op.access.mask != build.TRUE and has_no_fill(op)}
         loops = [stmt for stmt in walk.statements(kernel.body) if isinstance(stmt, ops.For | ops.While)]
         neutraliser = _Neutraliser(unfilled, {item.var for loop in loops for item in loop.carried})
         body = walk.map_expressions(kernel.body, walk.Rewriter(neutraliser.node))
