@@ -8,6 +8,7 @@ from tilex.ir.ops import Binary, Cast, Compare, Const, Expr, Select, Take
 from tilex.ir.poly import Poly
 from tilex.ir.types import BOOL, INDEX
 from tilex.rewrite import digits, nest
+from tilex.rewrite.domains import without_implied
 from tilex.rewrite.nest import Axis, Fold, NestFacts, Read, Tile
 
 _NEUTRAL_RIGHT = {"add": 0, "sub": 0, "shl": 0, "shr": 0, "mul": 1}
@@ -144,6 +145,8 @@ class _Roller:
         rows = [build.conjuncts(option) for option in options]
         shared = [part for part in rows[0] if all(part in row for row in rows)]
         rows = [[part for part in row if part not in shared] for row in rows]
+        if len({len(row) for row in rows}) > 1:
+            rows = [build.conjuncts(without_implied(build.all_of(row), self.facts)) for row in rows]
         if len({len(row) for row in rows}) == 1:
             try:
                 return build.all_of([*shared, *(self._test(column) for column in zip(*rows, strict=True))])
