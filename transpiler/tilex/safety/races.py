@@ -5,19 +5,20 @@ from functools import partial
 from itertools import combinations_with_replacement, product
 from typing import Literal
 
-from tilex.ir import build
+from tilex.ir import build, walk
 from tilex.ir.kernel import Model, Space
 from tilex.safety import smt
-from tilex.safety.collisions import Collisions, joined
+from tilex.safety.collisions import Collisions, Footprint, joined
 from tilex.safety.encoding import Coords, Encoder, Instance
 from tilex.safety.ordering import Ordering, earlier
 from tilex.safety.ownership import Owners
 from tilex.safety.prover import FIRST, SECOND, Prover, Suspect, block_of
-from tilex.safety.sites import GRID_AXES
+from tilex.safety.sites import GRID_AXES, Site
 from tilex.safety.smt import Term
 from tilex.safety.touches import Touch
 
 Scope = Literal["store", "block", "grid"]
+_FEW_PAIRS = 4
 
 
 def check_races(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
@@ -78,10 +79,12 @@ class _Races:
             for way in self._ordering.open_ways(first[0], second[-1]):
                 if way is None and first == second and len(first) == 1:
                     continue
-                prints = (joined([footprint(touch) for touch in group]) for group in (first, second))
+                one, other = (joined([footprint(touch) for touch in group]) for group in (first, second))
                 equal_loops = shared[: shared.index(way)] if way else shared
-                if not comparable or self._collisions.may_meet(next(prints), next(prints), equal_loops):
-                    return True
+                if not comparable or self._collisions.may_meet(one, other, equal_loops):
+                    is_many = comparable and way is None and len(first) * len(second) > _FEW_PAIRS
+                    if not (is_many and self._in_separate_ranges(first[0].site, one, second[0].site, other)):
+                        return True
             return False
 
         groups, other_groups = _grouped(touches, alike), _grouped(others, alike)
@@ -91,6 +94,22 @@ class _Races:
                 for a, b in product(first, second):
                     if may_meet([a], [b]):
                         yield from self._asked(a, b, "block")
+
+    def _in_separate_ranges(self, first: Site, one: Footprint, second: Site, other: Footprint) -> bool:
+        """Whether two groups of accesses stay apart on the same trips, as two stages of a ring do."""
+        prover, shared = self._prover, tuple(frame for frame in first.frames if frame in second.frames)
+        gap = prover.facts.expr(one.rests[0] - other.rests[0])
+        steady = {*GRID_AXES, *(frame.axis for frame in shared if frame.is_loop)}
+        starts = [prover.facts.expr(side.rests[0]) for side in (one, other)]
+        if any(start.shape or prover.program.axes(start) - steady for start in starts):
+            return False
+        # A variable that a branch defines is described only inside it.
+        sources = (prover.program.definitions.get(leaf) for leaf in walk.leaves(*starts))
+        if any(site and not set(site.frames) <= set(shared) for site in sources):
+            return False
+        mine, theirs = one.columns[0], other.columns[0]
+        above, below = build.gt(gap, int(theirs.max() - mine.min())), build.lt(gap, int(theirs.min() - mine.max()))
+        return prover.doubt(shared, build.or_(above, below)) is None
 
     def between_blocks(self, touches: list[Touch], others: list[Touch]) -> Iterator[Suspect]:
         if touches[0].buffer.space is not Space.GLOBAL or all(size == build.ONE for size in self._prover.kernel.blocks):
