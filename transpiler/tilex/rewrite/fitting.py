@@ -15,7 +15,7 @@ from tilex.rewrite.sizing import Sizing
 
 @dataclass(frozen=True)
 class Schedule:
-    """What suits a family of devices. docs/benchmarks.md has the measurements behind the NVIDIA figures."""
+    """What suits a family of devices. docs/performance.md has the measurements behind the NVIDIA figures."""
 
     sizing: Sizing
     #: The bytes of a loaded tile that one thread holds, and the most threads to use; 0 on a chip that has none.
