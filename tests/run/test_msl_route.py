@@ -13,7 +13,7 @@ from tilex.ir.languages import Source
 from tilex.ir.launch import read_launches
 from tilex.run import routes
 
-EXAMPLES = Path(__file__).parents[2] / "examples/ggml"
+EXAMPLES = Path(__file__).parents[2] / "corpus/ggml"
 MSL = Kernels(
     "msl",
     """#include <metal_stdlib>

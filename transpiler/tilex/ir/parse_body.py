@@ -54,7 +54,9 @@ class BodyReader(ExpressionReader):
         match node:
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
-            case ast.Assign([ast.Name(name)], ast.Call(ast.Name("scratch" | "private" | "table"), [kind, *data], []) as call):
+            case ast.Assign(
+                [ast.Name(name)], ast.Call(ast.Name("scratch" | "private" | "table"), [kind, *data], []) as call
+            ):
                 self.local_buffer(unescaped(name), kind, data, call)
             case ast.Assign([ast.Name(name)], value):
                 self.assign(unescaped(name), self.value(value))

@@ -56,6 +56,12 @@ def _with(guards: Guards, condition: Expr) -> Guards:
     return tuple(dict.fromkeys((*guards, *parts)))
 
 
+def _is_one_read(value: Expr) -> bool:
+    """Whether it is simple enough that a narrower mask on its load cannot make much be computed twice."""
+    sources = [node for node in walk.postorder([value]) if isinstance(node, Read | Fold | Take)]
+    return len(sources) == 1 and isinstance(sources[0], Read)
+
+
 def _read_in_each_trip(sweep: Sweep, looped: set[Axis]) -> list[Read]:
     """The others move out in front of the sweep's loops."""
     nodes = walk.postorder(nest.nest_inputs([sweep]))
@@ -223,6 +229,9 @@ class _Tiler(Scopes):
                 return build.cast(
                     self.lay(build.select(test, read, build.cast(fill, read.dtype)), dims, guards), fill.dtype
                 )
+            case Select(test, if_true, Const() as fill) if _is_one_read(if_true):
+                value = self.lay(if_true, dims, _with(guards, test))
+                return build.select(self.lay(test, dims, guards), value, fill)
             case Fold():
                 return self.fold(expr, dims, guards)
             case Take(value, coords) if order := self.digit_order(flatten(coords, value.shape), dims, value.shape):
