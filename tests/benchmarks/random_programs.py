@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-sys.setrecursionlimit(10_000)
 from random_runs import differences
 
 if __name__ == "__main__":
+    sys.setrecursionlimit(10_000)
     first, count, targets, tally = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:], Counter()
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(first, first + count):

@@ -96,7 +96,8 @@ VALUES = {
     "scf.yield %next : f32 } pto.texpands ins(%s) outs(%c)": 0.5 - X[0, 3] - X[0, 6],
     "%r:2 = scf.while (%n = %c21, %v = %half) : (index, f32) -> (index, f32) { %more = arith.cmpi sgt, %n, %c0 : index "
     "scf.condition(%more) %n, %v : index, f32 } do { ^bb0(%m: index, %u: f32): %less = arith.divsi %m, %c3 : index "
-    "%twice = arith.divf %u, %half : f32 scf.yield %less, %twice : index, f32 } pto.texpands ins(%r#1 : f32) outs(%c)": 4,
+    "%twice = arith.divf %u, %half : f32 scf.yield %less, %twice : index, f32 } "
+    "pto.texpands ins(%r#1 : f32) outs(%c)": 4,
     "%m = arith.constant -7 : i32 %q = arith.remsi %m, %five : i32 %u = arith.shrui %q, %five : i32 "
     "%t = arith.trunci %u : i32 to i8 %s = arith.uitofp %t : i8 to f32 pto.texpands ins(%s) outs(%c)": 255,
 }
