@@ -16,6 +16,7 @@ from tilex.ir.ops import Binary, Expr, For, Iota, Store, While
 from tilex.ir.poly import Poly
 from tilex.safety.lanes import Lanes
 from tilex.safety.prover import Prover
+from tilex.safety.rings import Rings
 from tilex.safety.sites import Frame, Frames
 from tilex.safety.touches import Touch, in_range
 
@@ -27,6 +28,7 @@ class Coverage:
         self._prover, self._facts = prover, prover.facts
         self._touches = touches
         self._indexer = Indexer()
+        self._rings = Rings(prover, touches)
         self._listed: dict[tuple[Touch, Frames], Array | None] = {}
 
     def stores(self, load: Touch) -> list[Touch]:
@@ -39,6 +41,9 @@ class Coverage:
         stores = [store for store in self.stores(load) if store.access.dtype.size >= narrowest]
         before = [store for store in stores if store.site.position < load.site.position]
         if self._all_listed(load, [s for s in before if s not in tainted], spoilers):
+            return build.TRUE
+        whole = [store for store in stores if store.access.dtype.size >= store.buffer.dtype.size]
+        if not spoilers and self._rings.is_filled(load, whole):
             return build.TRUE
         options: list[Expr] = []
         for store in reversed(stores):
