@@ -1,4 +1,4 @@
-"""Lift what `make corpus` wrote in the four source languages: `round_trip.py [LANGUAGE...]`.
+"""Lift what `make corpus` wrote in the four source languages: `round_trip.py [GLOB...]`, as in `mojo/vec_*`.
 
 Each output must be safe, and its IR, as written and as raised, must agree with the NumPy reference.
 """
@@ -37,8 +37,8 @@ def fault(path: Path) -> str:
 
 if __name__ == "__main__":
     sys.setrecursionlimit(20_000)
-    languages = sys.argv[1:] or ["msl", "mojo", "triton", "ascendc"]
-    paths = [file.with_suffix("") for name in languages for file in sorted(ROOT.glob(f"build/corpus/*/{name}/*.toml"))]
+    globs = sys.argv[1:] or ["msl/*", "mojo/*", "triton/*", "ascendc/*"]
+    paths = [file.with_suffix("") for glob in globs for file in sorted(ROOT.glob(f"build/corpus/*/{glob}.*.toml"))]
     failures = 0
     for path in paths:
         start, problem = time.process_time(), fault(path)

@@ -238,7 +238,8 @@ def _prepare_interpreter() -> None:
                 resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
             stack = _STACK_BYTES
     sys.setrecursionlimit(stack // _FRAME_BYTES)
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread a core, for small arrays
 
 
 def invoke(arguments: list[str]) -> int:
@@ -266,4 +267,5 @@ def main() -> None:
             stream.flush()
         except OSError:  # or Python would try again as it exits, and complain
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()  # so that exiting does not walk the IR
     sys.exit(status)
