@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -28,4 +29,6 @@ def test_the_lifted_text_is_what_tilex_prints(ggml_kernels):
     options = Options(launch=ROOT / "corpus/ggml/mul_mv.metal.toml")
     unit = pipeline.open_unit(ggml_kernels / "mul_mv.metal", options)
     [shown] = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    assert format_kernels([pipeline.lift_kernel(unit, "kernel_mul_mv_f16_f32_4", options).kernel]).endswith(shown)
+    assert format_kernels([pipeline.lift_kernel(unit, "kernel_mul_mv_f16_f32_4", options).kernel]).endswith(
+        indent(shown, "    ")
+    )
