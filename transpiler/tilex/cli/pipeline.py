@@ -183,9 +183,12 @@ def lift_kernel(unit: Unit, name: str, options: Options, device: Device | None =
 
 
 def _checked_forms(lifted: Result, kernel: Kernel, tuning: Tuning, device: Device) -> Iterator[Report]:
-    key = kernel, tuning, device
+    from tilex.rewrite.fitting import schedule_for
+
+    target = lifted.target or ""
+    key = kernel, tuning, device, schedule_for(device, target)
     if key not in lifted.forms:
-        forms = tuning.fit(kernel, device, lifted.verdict is not Verdict.UNKNOWN)
+        forms = tuning.fit(kernel, device, target, lifted.verdict is not Verdict.UNKNOWN)
         lifted.forms[key] = (check(form, device) for form in forms)
     lifted.forms[key], reports = tee(lifted.forms[key])
     return reports

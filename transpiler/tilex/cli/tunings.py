@@ -46,13 +46,14 @@ class Tuning:
     def choices(self) -> dict[str, int]:
         return {item.name: value for item in fields(self)[1:] if (value := getattr(self, item.name))}
 
-    def fit(self, kernel: Kernel, device: Device, may_regrid: bool) -> Iterator[Kernel]:
+    def fit(self, kernel: Kernel, device: Device, target: str, may_regrid: bool) -> Iterator[Kernel]:
         """`rewrite.fitting.fit` under these choices, if they were made for this device."""
-        from tilex.rewrite.fitting import SCHEDULES, fit
+        from tilex.rewrite.fitting import fit, schedule_for
 
+        schedule = schedule_for(device, target)
         if device.name != self.device or not self.choices:
-            return fit(kernel, device, may_regrid=may_regrid)
-        usual = SCHEDULES[device.family].sizing
+            return fit(kernel, device, schedule, may_regrid=may_regrid)
+        usual = schedule.sizing
         elements, (rows, columns, depth) = self.elements or usual.elements, usual.matrix
         sizing = replace(
             usual,
@@ -61,7 +62,7 @@ class Tuning:
             run=min(self.run or usual.run, elements),
             matrix=(self.rows or rows, self.columns or columns, self.depth or depth),
         )
-        forms = fit(kernel, device, replace(SCHEDULES[device.family], sizing=sizing), may_regrid=may_regrid)
+        forms = fit(kernel, device, replace(schedule, sizing=sizing), may_regrid=may_regrid)
         threads = (self.threads,) if self.threads else ()
         return (replace(form, threads=threads or form.threads, stages=self.stages or form.stages) for form in forms)
 

@@ -30,7 +30,14 @@ SCHEDULES = {
     "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
     "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64))),
 }
+#: Where a target wants more than its device's family does: these two reach Hopper's warp-group instructions.
+_WARP_GROUPS = replace(SCHEDULES["nvidia"], sizing=replace(SCHEDULES["nvidia"].sizing, matrix=(128, 256, 64)))
+_BY_TARGET = {("sm_90", "triton"): _WARP_GROUPS, ("sm_90", "tilelang"): _WARP_GROUPS}
 _SMALLEST_TILE = 64
+
+
+def schedule_for(device: Device, target: str = "") -> Schedule:
+    return _BY_TARGET.get((device.name, target), SCHEDULES[device.family])
 
 
 def fit(
@@ -40,7 +47,7 @@ def fit(
 
     A form with another grid is right only if the checker proves it, so a kernel that is not proved may not have one.
     """
-    schedule = schedule or SCHEDULES[device.family]
+    schedule = schedule or schedule_for(device)
     if not device.cores:
         yield from _candidates(kernel, schedule, may_regrid)
         return
