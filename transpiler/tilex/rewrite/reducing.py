@@ -1,0 +1,226 @@
+"""Lays folds over tiles: as reductions and matrix products, in a loop where they are long."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from tilex.ir import build, walk
+from tilex.ir.ops import Carried, Cast, Expr, For, Take
+from tilex.ir.types import INDEX
+from tilex.rewrite import nest
+from tilex.rewrite.domains import Domain
+from tilex.rewrite.laying import Guards, Layer, arranged, guards_for, with_guard
+from tilex.rewrite.limits import axis_range
+from tilex.rewrite.nest import (
+    Axes,
+    Axis,
+    Fold,
+    NotRewrittenError,
+    Read,
+    free_axes,
+    shape_of,
+)
+from tilex.rewrite.sizing import matrix_sides
+
+_NAMES = {"max": "largest", "min": "smallest"}
+
+
+class Reducer(Layer):
+    def canonical(self, expr: Expr, dims: Axes, guards: Guards) -> object:
+        """A key that is equal for folds that differ only in the names of their axes."""
+        rename = nest.substitution({item: nest.placeholder(k, item.extent) for k, item in enumerate(dims)})
+        return self.facts.simplify(nest.canonical(rename(expr))), frozenset(map(rename, guards))
+
+    def fold(self, fold: Fold, dims: Axes, guards: Guards) -> Expr:
+        key = self.canonical(fold, dims, guards)
+        if (known := self.recall(key)) is not None:
+            return known
+        if matrix_sides(fold):
+            sizes = self.sizing.matrix_depths(fold)
+        else:
+            sizes = self.sizing.sizes(fold.axes, dims, [fold.value])
+        domain = Domain(fold.axes, fold.guard, ())
+        if all(sizes[item] == item.extent for item in fold.axes):
+            return self.reduced(fold, *self.operand(fold, dims, guards), dims)
+        with self.hoisted([fold, *guards]):
+            self.run(
+                domain,
+                sizes,
+                [(fold, fold), *self.companions(domain, free_axes(fold), [fold], dims, guards)],
+                dims,
+                guards,
+            )
+            result = self.recall(key)
+        assert result is not None
+        return result
+
+    def companions(
+        self, domain: Domain, free: frozenset[Axis], roots: list[Expr], dims: Axes, guards: Guards = ()
+    ) -> list[tuple[Fold, Fold]]:
+        """Upcoming folds over the same points that share a read with `roots`: as they are, and over these axes."""
+        own = set(walk.postorder(roots))
+        shared = {node for node in own if isinstance(node, Read) and free_axes(node).intersection(domain.axes)}
+        extents, guard = [item.extent for item in domain.axes], self.facts.simplify(domain.guard)
+        found: dict[Fold, Fold] = {}
+        for is_now, other in [(now, node) for now, exprs in self.upcoming for node in walk.postorder(exprs)]:
+            if not isinstance(other, Fold) or other in own or other in found or free_axes(other) != free:
+                continue
+            if [item.extent for item in other.axes] != extents or self.home([other]) is None:
+                continue
+            renamed = self.facts.simplify(nest.rebound(other, domain.axes))
+            its_reads = set(nest.reads([renamed]))
+            if not isinstance(renamed, Fold) or renamed.guard != guard or its_reads.isdisjoint(shared):
+                continue
+            partners = {node for node in (*roots, *found) if isinstance(node, Fold)}
+            waits = walk.depends_on(other, partners) or any(walk.depends_on(f, {other}) for f in found)
+            is_early = not is_now and any(read.epoch is not None for read in its_reads - own)
+            if not (waits or is_early):
+                found[other] = renamed
+        return [pair for pair in found.items() if self.recall(self.canonical(pair[0], dims, guards)) is None]
+
+    def run(
+        self,
+        domain: Domain,
+        sizes: Mapping[Axis, int],
+        folds: Sequence[tuple[Fold, Fold]],
+        dims: Axes,
+        guards: Guards,
+        effect: Callable[[Domain], None] | None = None,
+    ) -> None:
+        """Loop over a domain once, for its own `effect` and for some folds, whose results are then known."""
+        parts = {item: item if sizes[item] == item.extent else nest.axis(sizes[item]) for item in domain.axes}
+        axes = tuple(part for part in parts.values() if part.size > 1)
+        count = len(domain.values)
+        frames = [self.frame(fold, dims, tuple(i for i in domain.axes if sizes[i] > 1), parts) for _, fold in folds]
+
+        def trip(part: Domain, totals: list[Expr]) -> list[Expr]:
+            self.upcoming.append((True, part.values))
+            result = []
+            for (_, fold), value, total, frame in zip(folds, part.values[count:], totals, frames, strict=True):
+                step = replace(fold, axes=axes, guard=part.guard, value=value)
+                if frame == dims:
+                    laid = self.reduced(step, *self.operand(step, dims, guards), dims)
+                else:
+                    laid = arranged(*self.operand(step, dims, guards), frame)
+                result.append(build.binary(fold.op, total, laid))
+            if effect:  # last, since the folds may read what it overwrites
+                effect(Domain(axes, part.guard, part.values[:count]))
+            self.upcoming.pop()
+            return result
+
+        inits = [
+            build.broadcast(build.named(nest.identity(fold.op, fold.dtype), fold.name), shape_of(frame))
+            for (_, fold), frame in zip(folds, frames, strict=True)
+        ]
+        whole = replace(domain, values=(*domain.values, *(fold.value for _, fold in folds)))
+        names = [old.name or _NAMES.get(old.op, "total") for old, _ in folds]
+        totals = self.strips(
+            whole, {item: part for item, part in parts.items() if item is not part}, inits, names, dims, trip
+        )
+        for (old, _), total, frame in zip(folds, totals, frames, strict=True):
+            self.remember(self.canonical(old, dims, guards), self.reduced(old, total, frame, dims))
+
+    def frame(self, fold: Fold, dims: Axes, axes: Axes, parts: Mapping[Axis, Axis]) -> Axes:
+        """The axes of a fold's running total."""
+        if not self.sizing.defers_sums or matrix_sides(fold):
+            return dims
+        return tuple(parts.get(item, item) for item in self.interleaved(dims, axes, fold.value))
+
+    def interleaved(self, dims: Axes, axes: Axes, value: Expr) -> Axes:
+        """The axes in the order of a read that has them all, so that it needs no transpose."""
+        accesses = (node for node in walk.postorder([value]) if isinstance(node, Read | Take))
+        whole = [node for node in accesses if free_axes(node).issuperset((*dims, *axes))]
+        order = self.facts.ordered((*dims, *axes), whole)
+        return order if whole and tuple(item for item in order if item in dims) == dims else (*dims, *axes)
+
+    def strips(
+        self,
+        domain: Domain,
+        parts: Mapping[Axis, Axis],
+        inits: list[Expr],
+        names: list[str],
+        dims: Axes,
+        trip: Callable[[Domain, list[Expr]], list[Expr]],
+    ) -> list[Expr]:
+        """A loop for each axis in `parts`, which steps by that part of it."""
+        if not parts:
+            return trip(domain, inits)
+        (whole, part), *others = parts.items()
+        start, stop = axis_range(whole, domain.guard, self.facts)
+        counter = build.var(INDEX, name="ij"[part.size > 1] if not dims or part.size == 1 else "k")
+        limits = [self.lay(limit, (), ()) for limit in (start, stop)]
+        self.facts.learn_loop(For(counter, start, stop, build.const(part.size), ()))
+        position = build.add(counter, part) if part.size > 1 else counter
+        inner = domain.changed(
+            {whole: position}, (part,), build.lt(position, whole.extent) if whole.extent else build.TRUE
+        )
+        inner = replace(inner, guard=self.facts.simplify(inner.guard))
+        variables = [build.var_like(init, name) for init, name in zip(inits, names, strict=True)]
+        with self.scope([counter, *variables], is_loop=True) as scope:
+            nexts = self.strips(inner, dict(others), list(variables), names, dims, trip)
+        carried = tuple(
+            Carried(v, init, build.broadcast(new, v.shape), build.var_like(v))
+            for v, init, new in zip(variables, inits, nexts, strict=True)
+        )
+        loc = next((value.loc for value in domain.values if value.loc), None)
+        self.emit(For(counter, limits[0], limits[1], build.const(part.size), tuple(scope.steps), carried, loc=loc))
+        return [item.result for item in carried]
+
+    def operand(self, fold: Fold, dims: Axes, guards: Guards) -> tuple[Expr, Axes]:
+        """The tile that a fold reduces, and its axes."""
+        if sides := matrix_sides(fold):
+            return self.product(fold, sides, dims, guards), dims
+        frame = self.interleaved(dims, fold.axes, fold.value)
+        value = self.masked(fold.value, fold.guard, nest.identity(fold.op, fold.dtype))
+        return build.broadcast(self.lay(value, frame, with_guard(guards, fold.guard)), shape_of(frame)), frame
+
+    def masked(self, value: Expr, guard: Expr, neutral: Expr) -> Expr:
+        """`value` where `guard` holds, else `neutral`. Loads give 0 outside the guard, which may be enough."""
+        needed = []
+        for part in build.conjuncts(guard):
+            hidden = [read for read in nest.reads([value]) if part in guards_for(read, with_guard((), part))]
+            left = walk.substitute(value, {read: build.const(0, read.dtype) for read in hidden})
+            if build.constant_of(left) is None or build.constant_of(left) != build.constant_of(neutral):
+                needed.append(part)
+        return build.select(build.all_of(needed), value, neutral)
+
+    def reduced(self, fold: Fold, value: Expr, frame: Axes, dims: Axes) -> Expr:
+        for position in reversed(range(len(frame))):
+            if frame[position] not in dims:
+                value = build.located(build.reduce(fold.op, value, position), fold.loc)
+        return value
+
+    def product(self, fold: Fold, sides: tuple[Expr, Expr], dims: Axes, guards: Guards) -> Expr:
+        """A sum of products as a `Dot`. The side that has the last axis of the result goes on the right."""
+        if dims[-1] in free_axes(sides[0]) and dims[-1] not in free_axes(sides[1]):
+            sides = sides[::-1]
+        narrow = [side.value if isinstance(side, Cast) else side for side in sides]
+        if narrow[0].dtype is narrow[1].dtype and narrow[0].dtype.is_float == fold.dtype.is_float:
+            sides = narrow[0], narrow[1]
+        batch = tuple(item for item in dims if all(item in free_axes(side) for side in sides))
+        rows, columns = (
+            tuple(item for item in dims if item in free_axes(side) and item not in batch) for side in sides
+        )
+        parts = build.conjuncts(fold.guard)
+        if any(
+            not free_axes(part) <= free_axes(side)
+            for part in parts
+            for side in sides
+            if free_axes(part) & set(fold.axes)
+        ):
+            raise NotRewrittenError
+        summed = build.all_of(part for part in parts if free_axes(part).intersection(fold.axes))
+        operands = []
+        for side, (first, second) in zip(sides, ((rows, fold.axes), (fold.axes, columns)), strict=True):
+            frame = (*batch, *first, *second)
+            laid = self.lay(
+                self.masked(side, summed, build.const(0, side.dtype)), frame, with_guard(guards, fold.guard)
+            )
+            matrix = math.prod(shape_of(first)), math.prod(shape_of(second))
+            operands.append(build.reshape(build.broadcast(laid, shape_of(frame)), (*shape_of(batch), *matrix)))
+        own = (*batch, *rows, *columns)
+        result = build.reshape(
+            build.located(build.dot(operands[0], operands[1], fold.unit == "tf32"), fold.loc), shape_of(own)
+        )
+        rest = build.all_of(part for part in parts if not free_axes(part).intersection(fold.axes))
+        return build.select(self.lay(rest, dims, guards), arranged(result, own, dims), 0)
