@@ -1,7 +1,8 @@
 """Running a file as it stands, by its own language's route."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, cast
@@ -84,3 +85,23 @@ def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, A
     job = resolution.job
     outcome: Outcome = Session().run(kernel_name, gpu_program(job), job) if gpu else route.run(job)
     return Outcome(resolution.restore(outcome.buffers), outcome.route)
+
+
+def repeated(source: Source, kernel_name: str, launch: Launch) -> Callable[[Mapping[str, Any]], Outcome]:
+    """`run` on a CPU, for many launches of a file that does not change. A route that can then translates it once."""
+    route = _route(source)
+    if not hasattr(route, "runner"):
+        return partial(run, source, kernel_name, launch)
+    runners: dict[object, Callable[[Job], Outcome]] = {}
+
+    def launch_once(values: Mapping[str, Any]) -> Outcome:
+        resolution = Resolution(source, kernel_name, launch, values)
+        job = resolution.job
+        scalars = tuple((name, type(value)) for name, value in job.scalars.items())
+        key = tuple(job.constants.items()), tuple(job.dtypes.items()), tuple(job.buffers), tuple(job.unfilled), scalars
+        if key not in runners:
+            runners[key] = route.runner(job)
+        outcome = runners[key](job)
+        return Outcome(resolution.restore(outcome.buffers), outcome.route)
+
+    return launch_once

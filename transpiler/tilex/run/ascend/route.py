@@ -3,9 +3,9 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -75,18 +75,31 @@ def _located(error: TilexError, job: Job) -> TilexError:
     return located
 
 
-def _execute(job: Job) -> dict[str, Array]:
-    file = File(job.source)
-    text = file.translate(job)
-    settings = {"auto_sync": int(not file.is_explicit)}
-    if not file.has_launcher(job):
+class _Built:
+    """A kernel for every job that has the first one's constants, and the names and types of its arguments."""
+
+    def __init__(self, job: Job) -> None:
+        file = File(job.source)
+        self._text, self._first = file.translate(job), job
+        self.is_explicit, self.has_launcher = file.is_explicit, file.has_launcher(job)
+
+    @cached_property
+    def path(self) -> Path:
+        flags = ["-O0", str(_machine(native.compiler()))]
+        return program.build(self._text, str(INCLUDE / "kernel_operator.h"), self._first, flags)
+
+
+def _execute(job: Job, kernel: _Built | None = None) -> dict[str, Array]:
+    kernel = kernel or _Built(job)
+    settings = {"auto_sync": int(not kernel.is_explicit)}
+    if not kernel.has_launcher:
         blocks, *others = job.required_grid()
         if math.prod(others) * blocks == 0:
             return job.buffers
         if math.prod(others) != 1:
             raise InputError("an Ascend grid has one axis", job.launch.loc or job.loc)
         settings["blocks"] = blocks
-    built = program.build(text, str(INCLUDE / "kernel_operator.h"), job, ["-O0", str(_machine(native.compiler()))])
+    built = kernel.path
     try:
         try:
             return program.run_checked(built, job, settings)
@@ -105,6 +118,11 @@ def kernel_names(source: Source) -> list[str]:
 
 def run(job: Job) -> Outcome:
     return Outcome(_execute(job), ROUTE)
+
+
+def runner(first: Job) -> Callable[[Job], Outcome]:
+    kernel = _Built(first)
+    return lambda job: Outcome(_execute(job, kernel), ROUTE)
 
 
 def measure(source: Source, name: str, launch: Launch, values: Mapping[str, Any]) -> tuple[Outcome, Counts]:

@@ -138,6 +138,7 @@ public:
         Int written = ceil_div(top * type_bits[to.type], repeat_bytes),
             taken = ceil_div(top * type_bits[from.type], repeat_bytes);
         if (distance > 7 * from.block_stride || -distance > 7 * to.block_stride) return;
+        if (!distance && to.block_stride && to.block_stride == from.block_stride && written <= taken) return;
         for (Int i = 0; i < written; i++)
             for (Int j = 0; j < taken; j++)
                 if (distance + i * to.block_stride == j * from.block_stride && (i != j || written > taken))

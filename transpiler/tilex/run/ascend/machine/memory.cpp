@@ -41,7 +41,7 @@ void Shadow::each(Int from, Int to, bool merges, Visit visit) {
 
 static Stamp stamp_now(Mode mode) { return {now.number, core->id, uint32_t(now.call.site.line), now.pipe, mode}; }
 
-static bool is_complete(const Stamp& stamp) {
+[[gnu::always_inline]] static inline bool is_complete(const Stamp& stamp) {
     if (stamp.core == core->id && stamp.number <= core->clocks[now.pipe][stamp.pipe]) return true;
     if (stamp.number <= launch_start) return true;
     return stamp.core < core->remote.size() && stamp.number <= core->remote[stamp.core][stamp.pipe];
@@ -77,7 +77,7 @@ static void resolve(const Stamp& earlier, Mode mode, Memory memory, const char* 
     }
 }
 
-static void note(Cell& cell, const Stamp& stamp) {
+[[gnu::always_inline]] static inline void note(Cell& cell, const Stamp& stamp) {
     Stamp* oldest = cell.others;
     for (Stamp& other : cell.others) {
         if (other.core == stamp.core && other.pipe == stamp.pipe && other.mode == stamp.mode)

@@ -98,7 +98,10 @@ static Int saturated(long double x, Type type) {
 
 static void convert(Type to, uint8_t* target, Type from, const uint8_t* source, Int count, RoundMode mode) {
     if (is_real(from) && is_real(to) && from != to && mode <= RoundMode::CAST_RINT) {
-        for (Int k = 0; k < count; k++) put_real(to, target, k, real_at(from, source, k));
+        if (from == F16 && to == F32)
+            for (Int k = 0; k < count; k++) put_real(F32, target, k, real_at(F16, source, k));
+        else
+            for (Int k = 0; k < count; k++) put_real(to, target, k, real_at(from, source, k));
         return;
     }
     for (Int k = 0; k < count; k++) {
