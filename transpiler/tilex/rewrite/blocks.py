@@ -6,7 +6,7 @@ longer do so: the checker, which every result goes through, finds any race that 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -238,8 +238,9 @@ def _unflattened(kernel: Kernel) -> Kernel:
 class Regridder:
     """Gives a block as much of each parallel axis as a tile has room for."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        kernel = _unflattened(kernel)
+    def __init__(self, kernel: Kernel, most: Mapping[int, int] | None = None) -> None:
+        """`most` limits how many blocks along an axis of the grid become one."""
+        kernel, self.most = _unflattened(kernel), most or {}
         parts = _parts(kernel.body)
         self.grid = _Grid(kernel, parts) if parts and isinstance(parts[0].source, Sweep) else None
         numbers = range(len(kernel.blocks))
@@ -248,9 +249,9 @@ class Regridder:
     def cut(self, sizing: Sizing) -> Kernel | None:
         if not (self.grid and self.freed):
             return None
-        shares = []
+        shares = [self.most]
         for part in self.grid.parts:
             axes = self.grid.facts.ordered(part.domain.axes, part.domain.values)
             sizes = sizing.sizes(axes, (), part.domain.values)
             shares.append({number: sizes[item] for number, item in part.spans.items()})
-        return self.grid.cut({number: min(share[number] for share in shares) for number in self.freed})
+        return self.grid.cut({number: min(own[number] for own in shares if number in own) for number in self.freed})

@@ -8,8 +8,8 @@ from tilex.ir import ops, walk
 from tilex.ir.devices import Device
 from tilex.ir.kernel import SIMD_WIDTH, Kernel
 from tilex.ir.types import next_pow2
-from tilex.rewrite.blocks import Regridder
-from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled
+from tilex.rewrite.forms import forms
+from tilex.rewrite.passes import attempts
 from tilex.rewrite.sizing import Sizing
 
 
@@ -26,14 +26,15 @@ class Schedule:
 
 
 SCHEDULES = {
-    "nvidia": Schedule(Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True), 32, 256, stages=3),
+    "nvidia": Schedule(
+        Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True, splits_products=True), 32, 256, stages=3
+    ),
     "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
     "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64))),
 }
 #: Where a target wants more than its device's family does: these two reach Hopper's warp-group instructions.
 _WARP_GROUPS = replace(SCHEDULES["nvidia"], sizing=replace(SCHEDULES["nvidia"].sizing, matrix=(128, 256, 64)))
 _BY_TARGET = {("sm_90", "triton"): _WARP_GROUPS, ("sm_90", "tilelang"): _WARP_GROUPS}
-_SMALLEST_TILE = 64
 
 
 def schedule_for(device: Device, target: str = "") -> Schedule:
@@ -61,23 +62,11 @@ def fit(
 
 def _candidates(kernel: Kernel, schedule: Schedule, may_regrid: bool) -> Iterator[Kernel]:
     seen = set()
-    for candidate in attempts(kernel, lambda pinned: _forms(nested(kernel, pinned), schedule.sizing, may_regrid)):
+    for candidate in attempts(kernel, lambda pinned: forms(kernel, pinned, schedule.sizing, may_regrid)):
         if (summary := _summary(candidate)) not in seen:
             seen.add(summary)
             yield _with_hints(candidate, schedule)
     yield _with_hints(kernel, schedule)
-
-
-def _forms(form: Kernel, sizing: Sizing, may_regrid: bool) -> Iterator[Kernel]:
-    for regrids in (True, False) if may_regrid else (False,):
-        smaller = sizing
-        try:
-            regridder = Regridder(form) if regrids else None
-            while smaller.elements >= _SMALLEST_TILE and (cut := regridder.cut(smaller) if regridder else form):
-                yield tiled(cut, smaller)
-                smaller = smaller.halved()
-        except GIVES_UP:
-            continue
 
 
 def _summary(kernel: Kernel) -> tuple[object, ...]:

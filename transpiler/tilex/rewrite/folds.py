@@ -10,6 +10,7 @@ from tilex.ir.types import BOOL, INDEX
 from tilex.rewrite import nest
 from tilex.rewrite.domains import Domain, tidy, under_conditions, united
 from tilex.rewrite.nest import Axes, Fold, NestFacts, Stack, free_axes
+from tilex.rewrite.rescaling import joined_streams
 from tilex.rewrite.rolling import address_order, roll, signature
 
 
@@ -48,6 +49,9 @@ class Normaliser:
 
     def _normal(self, expr: Expr) -> Expr:
         match expr:
+            case Fold(nest.RESCALED, axes, guard, value):
+                domain = tidy(Domain(axes, self(guard), (value,)), self.facts, self)
+                return replace(expr, axes=domain.axes, guard=domain.guard, value=domain.values[0])
             case Fold(op, axes, guard, value, unit):
                 return self._combined(op, self._folds(op, _Term(axes, self(guard), value, unit)), expr)
             case Binary(op) if op in ops.ASSOCIATIVE and expr.dtype not in (INDEX, BOOL):
@@ -158,6 +162,8 @@ class Normaliser:
         neutral = nest.identity(op, value.dtype)
         if value == neutral:
             return neutral
+        if op == "add" and (joined := joined_streams(domain.axes, domain.guard, value, self._settled)):
+            return self(joined)
         if op in ("min", "max", "and", "or"):
             domain = replace(domain, axes=tuple(item for item in domain.axes if item in used))
         again = any(
@@ -166,6 +172,9 @@ class Normaliser:
         )
         result = nest.fold(op, domain.axes, domain.guard, value, unit)
         return self(result) if again and value.dtype is not INDEX else result
+
+    def _settled(self, expr: Expr) -> Expr:
+        return self.facts.simplify(self(self.facts.simplify(expr)))
 
     def _joined(self, op: str, parts: list[Expr]) -> list[Expr]:
         """With folds of one value over neighbouring ranges as one, and without operands that change nothing."""

@@ -61,6 +61,8 @@ class Layer(Scopes, ABC):
         self.written: dict[str, int] = {}
         #: Expressions that will be needed soon, whose folds may share a loop with one that is needed now.
         self.upcoming: list[tuple[bool, Sequence[Expr]]] = []
+        #: Values that are known to lie between 0 and 1.
+        self.fractions: set[Expr] = set()
         #: The mask and the fill of each load.
         self.loads: dict[Expr, tuple[Expr, Expr]] = {}
 

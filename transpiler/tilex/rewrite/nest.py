@@ -94,6 +94,24 @@ class Fold(Expr):
         return replace(self, guard=operands[0], value=operands[1])
 
 
+#: The op of a fold whose value is `Weighted`.
+RESCALED = "rescaled"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Weighted(Expr):
+    """A term `op(exponent - peak) * factor` of a sum. The peak is the largest of its exponents and `floor`."""
+
+    ATTRIBUTES, OPERANDS = ("op", "floor"), ("exponent", "factor")
+    op: str
+    floor: float
+    exponent: Expr
+    factor: Expr
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return replace(self, exponent=operands[0], factor=operands[1])
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tile(Expr):
     """The tile whose element at `axes` is `value`."""

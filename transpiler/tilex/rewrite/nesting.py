@@ -1,6 +1,6 @@
 """Puts a sequential kernel in the nest form. Loads become reads, stores become sweeps, and loops become axes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, groupby
 from typing import TypeGuard
@@ -17,6 +17,7 @@ from tilex.rewrite.extrema import Numbers
 from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.nest import Fold, NestFacts, Read, Sweep, Tile, Write
 from tilex.rewrite.pointwise import Pointwise
+from tilex.rewrite.rescaling import Finder
 from tilex.rewrite.sweeps import Joiner, changing_reads, over
 
 _DIVISIONS = ("div", "rem", "floordiv", "mod", "cdiv")
@@ -27,9 +28,12 @@ def changing_buffers(kernel: Kernel) -> set[str]:
     return {name for name in kernel.buffers if any(kernel.may_overlap(name, other) for other in written)}
 
 
-def to_nest(kernel: Kernel, facts: NestFacts, pinned: Collection[str] = ()) -> Body:
-    """Loads from the `pinned` buffers stay statements, with their own masks and their place in the order."""
-    nester = _Nester(kernel, facts, pinned)
+def to_nest(kernel: Kernel, facts: NestFacts, pinned: Collection[str] = (), *, rescales: bool = False) -> Body:
+    """Loads from the `pinned` buffers stay statements, with their own masks and their place in the order.
+
+    If `rescales`, sums that follow a running maximum become folds too.
+    """
+    nester = _Nester(kernel, facts, pinned, rescales)
     return nester.splitter.body(nester.block(kernel.body, build.TRUE))
 
 
@@ -41,8 +45,8 @@ class _Fresh(Stmt):
 
 
 class _Nester:
-    def __init__(self, kernel: Kernel, facts: NestFacts, pinned: Collection[str]) -> None:
-        self.kernel, self.facts, self.pinned = kernel, facts, pinned
+    def __init__(self, kernel: Kernel, facts: NestFacts, pinned: Collection[str], rescales: bool) -> None:
+        self.kernel, self.facts, self.pinned, self.rescales = kernel, facts, pinned, rescales
         self.normal, self.splitter = Normaliser(facts), Splitter(facts)
         self.points = Pointwise(facts, self.normal)
         self.joiner = Joiner(facts, self.normal)
@@ -81,7 +85,7 @@ class _Nester:
                 return []
             case Store():
                 return self.sweep(stmt)
-            case Atomic() if stmt.result not in self.used:
+            case Atomic(expected=None) if stmt.result not in self.used:
                 return self.sweep(stmt)
             case If():
                 return self.branch(stmt, path)
@@ -192,12 +196,15 @@ class _Nester:
         variables = {item.var for item in loop.carried}
         if len(sweeps) < len(loop.body) or any(walk.depends_on(e, variables) for e in nest.nest_inputs(sweeps)):
             return None
-        updates = [found for item in loop.carried if (found := self._update(item, variables))]
-        roots = [*nest.nest_inputs(sweeps), *(update.value for _, update in updates)]
-        if len(updates) < len(loop.carried) or is_opaque_in(roots, loop.counter):
+        updates = {item: found for item in loop.carried if (found := self._update(item, variables))}
+        finder = Finder(loop, self.facts, self._element)
+        others = [item for item in loop.carried if item not in updates and self.rescales]
+        sums = {item: one_trip for item in others if (one_trip := finder.trip(item))}
+        steps = [*(update.value for _, update in updates.values()), *(one_trip.fold for one_trip in sums.values())]
+        if len(steps) < len(loop.carried) or is_opaque_in([*nest.nest_inputs(sweeps), *steps], loop.counter):
             return None
         written = nest.written_buffers(sweeps)
-        folded_reads = [r for r in nest.reads(update.value for _, update in updates) if (r.epoch or 0) >= entry]
+        folded_reads = [r for r in nest.reads(steps) if (r.epoch or 0) >= entry]
         # A fold may read what the loop overwrites only where a sweep does: tiling then gives them one loop.
         rewritten = [r for r in folded_reads if any(self.kernel.may_overlap(r.buffer, name) for name in written)]
         shared = {(read.buffer, read.epoch) for read in nest.reads(nest.nest_inputs(sweeps)) if read.epoch == entry}
@@ -221,11 +228,20 @@ class _Nester:
                 return None
         if not all(dependences.commute(a, b) and dependences.commute(b, a) for a, b in combinations(wider, 2)):
             return None
-        for item, (op, update) in zip(loop.carried, updates, strict=True):
+        for item, (op, update) in updates.items():
             total = nest.fold(op, (trip,), guard, in_trip(update.value))
             result = build.binary(op, item.init, nest.tile(update.axes, build.named(total, item.var.name)))
             self.points.defined[item.result] = build.named(result, item.var.name)
+
+        def widen(fold: Fold) -> Fold:
+            inner = build.and_(guard, in_trip(fold.guard))
+            return replace(fold, axes=(trip, *fold.axes), guard=inner, value=in_trip(fold.value))
+
+        self.points.defined |= {item.result: one_trip.total(widen) for item, one_trip in sums.items()}
         return wider
+
+    def _element(self, tile: Expr, coords: Sequence[Expr]) -> Expr:
+        return self.facts.simplify(self.normal(self.facts.simplify(self.points.at(tile, coords))))
 
     def _update(self, item: Carried, variables: Collection[Expr]) -> tuple[str, Tile] | None:
         """The op and the operand that each trip combines into a carried value."""

@@ -32,8 +32,8 @@ def with_body(kernel: Kernel, body: Body) -> Kernel:
     )
 
 
-def nested(kernel: Kernel, pinned: Collection[str] = ()) -> Kernel:
-    return replace(kernel, body=to_nest(kernel, NestFacts(kernel), pinned))
+def nested(kernel: Kernel, pinned: Collection[str] = (), *, rescales: bool = False) -> Kernel:
+    return replace(kernel, body=to_nest(kernel, NestFacts(kernel), pinned, rescales=rescales))
 
 
 def tiled(kernel: Kernel, sizing: Sizing) -> Kernel:

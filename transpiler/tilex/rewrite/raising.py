@@ -25,6 +25,8 @@ _AS_WRITTEN = Sizing(elements=2048, whole=1 << 15, keeps_steps=True)
 def raise_kernel(checked: Checked) -> Kernel:
     """The best form that the checker proves. The last resort is the kernel as written, read one statement at a time."""
     plain = sequential(checked.kernel)
+    if walk.swaps(plain.body):  # no access may move across a lock
+        return plain
     for raised in attempts(plain, lambda pinned: _raised(plain, pinned)):
         if check(raised, checked.device).checked():
             return raised

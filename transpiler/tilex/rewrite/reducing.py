@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Carried, Cast, Expr, For, Take
-from tilex.ir.types import INDEX
+from tilex.ir.types import BF16, F16, INDEX
 from tilex.rewrite import nest
 from tilex.rewrite.domains import Domain
+from tilex.rewrite.halves import split_product
 from tilex.rewrite.laying import Guards, Layer, arranged, guards_for, with_guard
 from tilex.rewrite.limits import axis_range
 from tilex.rewrite.nest import (
@@ -197,6 +198,10 @@ class Reducer(Layer):
         narrow = [side.value if isinstance(side, Cast) else side for side in sides]
         if narrow[0].dtype is narrow[1].dtype and narrow[0].dtype.is_float == fold.dtype.is_float:
             sides = narrow[0], narrow[1]
+        halves = [side.dtype in (F16, BF16) for side in narrow]
+        is_split = sum(halves) == 1 and fold.unit != "tf32" and self.sizing.splits(math.prod(shape_of(dims)))
+        if is_split:
+            sides = (narrow[0], sides[1]) if halves[0] else (sides[0], narrow[1])
         batch = tuple(item for item in dims if all(item in free_axes(side) for side in sides))
         rows, columns = (
             tuple(item for item in dims if item in free_axes(side) and item not in batch) for side in sides
@@ -219,8 +224,11 @@ class Reducer(Layer):
             matrix = math.prod(shape_of(first)), math.prod(shape_of(second))
             operands.append(build.reshape(build.broadcast(laid, shape_of(frame)), (*shape_of(batch), *matrix)))
         own = (*batch, *rows, *columns)
-        result = build.reshape(
-            build.located(build.dot(operands[0], operands[1], fold.unit == "tf32"), fold.loc), shape_of(own)
-        )
+        if is_split:
+            wide, half = operands[::-1] if halves[0] else operands
+            result = split_product(wide, half, wide_is_left=halves[1], is_bounded=sides[halves[0]] in self.fractions)
+        else:
+            result = build.dot(operands[0], operands[1], fold.unit == "tf32")
+        result = build.reshape(build.located(result, fold.loc), shape_of(own))
         rest = build.all_of(part for part in parts if not free_axes(part).intersection(fold.axes))
         return build.select(self.lay(rest, dims, guards), arranged(result, own, dims), 0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tilex.ir import walk
 from tilex.ir.ops import Binary, Expr
 from tilex.ir.types import F32, I32, next_pow2
-from tilex.rewrite.nest import Axes, Axis, Fold, Read, free_axes
+from tilex.rewrite.nest import RESCALED, Axes, Axis, Fold, Read, free_axes
 
 #: The least side at which a sum of products is worth a matrix unit, and the least step of a loop worth keeping.
 _LEAST_SIDE, _LEAST_STEP = 16, 32
@@ -31,6 +31,8 @@ class Sizing:
     keeps_steps: bool = False
     #: Whether a sum is kept element by element until its loop ends, as suits threads.
     defers_sums: bool = False
+    #: Whether the matrix units are much faster on 16-bit floats, so that it pays to split an f32 operand into some.
+    splits_products: bool = False
 
     def halved(self) -> Sizing:
         sides = list(self.matrix)
@@ -38,6 +40,10 @@ class Sizing:
         elements = self.elements // 2
         matrix = sides[0], sides[1], sides[2]
         return replace(self, elements=elements, whole=self.whole // 2, run=min(self.run, elements), matrix=matrix)
+
+    def splits(self, sums: int) -> bool:
+        """Whether to split a product with this many sums, which are then held once for each part."""
+        return self.splits_products and 4 * sums <= self.matrix[0] * self.matrix[1]
 
     def sizes(self, axes: Axes, outer: Axes, roots: Iterable[Expr]) -> dict[Axis, int]:
         """Each axis's share of a tile that already has the axes `outer`. The innermost is served first."""
@@ -104,6 +110,14 @@ class Sizing:
             return steps
         return Sizing(self.matrix[2], 2 * self.matrix[2]).sizes(axes, (), ())
 
+    def rescaled_steps(self, fold: Fold, outer: Axes) -> dict[Axis, int]:
+        """Every trip reduces its exponents and scales its sums, so a product with few rows takes longer ones."""
+        if not (sides := matrix_sides(fold)):
+            return self.sizes(fold.axes, outer, [fold.value])
+        rows = math.prod(item.size for item in outer if item in free_axes(sides[0]))
+        depth = self.matrix[2] * (2 if rows <= _LEAST_SIDE else 1)
+        return Sizing(depth, depth).sizes(fold.axes, (), ())
+
     def _demand(self, fold: Fold) -> int:
         """The elements that a fold needs for each point outside it."""
         inner = [
@@ -134,12 +148,14 @@ def _share(item: Axis, room: int) -> int:
 def matrix_sides(fold: Fold) -> tuple[Expr, Expr] | None:
     """The two factors, if the fold is a matrix product."""
     value = fold.value
-    if fold.op != "add" or not (isinstance(value, Binary) and value.op == "mul") or value.dtype not in (F32, I32):
+    is_product = fold.op == RESCALED or (fold.op == "add" and isinstance(value, Binary) and value.op == "mul")
+    if not is_product or value.dtype not in (F32, I32):
         return None
-    left, right = free_axes(value.left), free_axes(value.right)
+    first, second = value.operands
+    left, right = free_axes(first), free_axes(second)
     if not (left & right).issuperset(fold.axes) or not free_axes(fold.guard) <= left | right:
         return None
     sides = [math.prod(item.extent or _LEAST_SIDE for item in own) for own in (left - right, right - left, fold.axes)]
     least, middle, _ = sorted(sides)
     is_worth_it = least >= 2 if fold.unit else value.dtype is F32 and least >= 4 and middle >= _LEAST_SIDE
-    return (value.left, value.right) if is_worth_it else None
+    return (first, second) if is_worth_it else None

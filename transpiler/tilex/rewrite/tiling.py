@@ -18,7 +18,7 @@ from tilex.rewrite.nest import (
     free_axes,
     shape_of,
 )
-from tilex.rewrite.reducing import Reducer
+from tilex.rewrite.online import Rescaler
 from tilex.rewrite.sizing import Sizing
 from tilex.rewrite.sweeps import Dependences, changing_reads, domain_of, over
 
@@ -35,7 +35,7 @@ def _read_in_each_trip(sweep: Sweep, looped: set[Axis]) -> list[Read]:
     ]
 
 
-class _Tiler(Reducer):
+class _Tiler(Rescaler):
     def block(
         self, body: Body, variables: Sequence[Var] = (), ends: Sequence[Expr] = (), *, is_loop: bool
     ) -> tuple[Body, list[Expr]]:
