@@ -9,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -143,6 +144,20 @@ def cached(command: Sequence[str], text: str, key: str, loc: Loc | None, ending:
                 write_whole(product.with_suffix(".log"), said)
             output.replace(product)
     return product
+
+
+def precompiled(command: Sequence[str], header: str, key: str) -> list[str]:
+    """Options with which `command` finds `header` already parsed, which halves the build of a small kernel."""
+    if "Free Software Foundation" not in version(compiler()):
+        return []
+    text = f'#include "{header}"\n'
+    product = cached([*command, "-x", "c++-header"], text, key, None, ".h")
+    stub = product.with_suffix(".h")
+    if not stub.exists():
+        with suppress(OSError):  # g++ reads the stub itself if this is missing or does not suit
+            product.with_suffix(".h.gch").symlink_to(product.name)
+        write_whole(stub, text)
+    return ["-include", str(stub)]
 
 
 def warnings_of(product: Path) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """Building a translated kernel against the fiber runtime, and running it in ways that expose its faults."""
 
 import hashlib
+import os
 import platform
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -133,9 +135,12 @@ def build(text: str, header: str, job: Job, flags: Sequence[str] = ()) -> Path:
         "-Ulinux",
         "-Uunix",
         *_machine_flags(compiler),
-        *flags,
+        *(flag for flag in flags if flag.startswith("-")),
+        *shlex.split(os.environ.get("TILEX_CXXFLAGS", "")),
     ]
-    return native.cached([*common, *options, str(runtime)], f'#include "{header}"\n{text}', key, job.loc)
+    objects = [str(runtime), *(flag for flag in flags if not flag.startswith("-"))]
+    parsed = native.precompiled([*common, *options], header, "".join([key, *objects]))
+    return native.cached([*common, *options, *parsed, *objects], f'#include "{header}"\n{text}', key, job.loc)
 
 
 @dataclass(frozen=True)
