@@ -232,7 +232,8 @@ class _Machine:
             elif isinstance(op, Load):
                 data[mask], holes[mask] = _read(memory, places, data)
             else:
-                data[mask], holes[mask] = _update(op, memory, places, data[mask], holes[mask])
+                expected = None if op.expected is None else np.broadcast_to(self.value(op.expected).data, shape)[mask]
+                data[mask], holes[mask] = _update(op, memory, places, data[mask], holes[mask], expected)
         if not isinstance(op, Store):
             self.bind(op.result, Value.of(data, holes | ~mask if isinstance(op, Atomic) else holes))
 
@@ -266,7 +267,9 @@ def _write(memory: _Memory, places: Array, data: Array, holes: Array) -> None:
         memory.undefined[places] = holes[:, None]
 
 
-def _update(op: Atomic, memory: _Memory, places: Array, data: Array, holes: Array) -> tuple[Array, Array]:
+def _update(
+    op: Atomic, memory: _Memory, places: Array, data: Array, holes: Array, expected: Array | None
+) -> tuple[Array, Array]:
     """Apply an atomic in rounds, each to distinct addresses, and give what every element found there."""
     found, found_holes = data.copy(), holes.copy()
     waiting = np.arange(len(places))
@@ -274,6 +277,8 @@ def _update(op: Atomic, memory: _Memory, places: Array, data: Array, holes: Arra
         firsts = np.unique(places[waiting, 0], return_index=True)[1]
         now, waiting = waiting[firsts], np.delete(waiting, firsts)
         found[now], found_holes[now] = _read(memory, places[now], data)
+        if expected is not None:
+            now = now[found[now].view(f"u{data.itemsize}") == expected[now].view(f"u{data.itemsize}")]
         if op.op == "exchange":
             _write(memory, places[now], data[now], holes[now])
         else:

@@ -12,6 +12,7 @@ import tomli_w
 
 from tilex.ir.errors import InputError, Loc, read_text
 from tilex.ir.ops import Number
+from tilex.ir.shorthand import spelt_out
 
 Term = int | str
 Constant = Number | str
@@ -27,6 +28,7 @@ class Launch:
     scalars: dict[str, str] = field(default_factory=dict)
     constants: dict[str, Constant] = field(default_factory=dict)
     strides: dict[str, list[Term]] = field(default_factory=dict)
+    descriptors: dict[str, list[Term]] = field(default_factory=dict)
     bind: dict[str, Constant] = field(default_factory=dict)
     requires: list[str] = field(default_factory=list)
     assumes: list[str] = field(default_factory=list)
@@ -67,13 +69,16 @@ _FORMS: dict[str, tuple[_Test, str]] = {
     "scalars": (_table(_TEXT), '{ n = "i32" }'),
     "constants": (_table(_CONSTANT), "{ BLOCK = 1024 }"),
     "strides": (_table(_list(_TERM)), '{ x = ["x_stride", 1] }'),
+    "descriptors": (_table(_list(_TERM, 1)), '{ x = ["BLOCK_M", 64] }'),
+    "byte_strides": (_table(_list(_TERM, 1)), '{ x = ["args.nb1"] }'),
+    "like": (_TEXT, '"other_kernel"'),
     "bind": (_table(_CONSTANT), '{ "args.nb1" = "4 * n" }'),
     "contents": (_table(_list(_TERM)), '{ dims = ["n", "rows"] }'),
     "values": (_table(lambda value: _TEXT(value) or _list(_TERM, 1)(value)), '{ ids = "0..vocab" }'),
     "variants": (_table(_list(_CONSTANT, 1)), '{ T = ["f16", "bf16"] }'),
     "example": (_table(_one(bool, int, float)), '{ rows = 5, "args.eps" = 1e-5 }'),
     **dict.fromkeys(("requires", "assumes", "caps"), (_list(_TEXT), '["n % 4 == 0"]')),
-    **dict.fromkeys(("unique", "sorted", "absent"), (_list(_TEXT), '["x"]')),
+    **dict.fromkeys(("unique", "sorted", "absent", "nested"), (_list(_TEXT), '["x"]')),
     **dict.fromkeys(("aliases", "same"), (_list(_list(_TEXT, 2)), '[["x", "y"]]')),
 }
 
@@ -98,7 +103,8 @@ def read_launches(path: Path) -> dict[str, Launch]:
         place = re.search(r"line (\d+), column (\d+)", str(error))
         loc = Loc(str(path), int(place[1]), int(place[2])) if place else Loc(str(path))
         raise InputError(f"the launch file is not valid TOML: {error}", loc) from error
-    return {name: _launch(name, table, text, str(path)) for name, table in tables.items()}
+    locs = {name: _validated(name, table, text, str(path)) for name, table in tables.items()}
+    return {name: Launch(**table, loc=locs[name]) for name, table in spelt_out(tables, locs).items()}
 
 
 def _find(pattern: str, text: str, file: str, after: int = 0) -> Loc:
@@ -106,7 +112,8 @@ def _find(pattern: str, text: str, file: str, after: int = 0) -> Loc:
     return Loc(file, next((number for number, line in lines if re.match(pattern, line)), after), 1)
 
 
-def _launch(name: str, table: Any, text: str, file: str) -> Launch:
+def _validated(name: str, table: Any, text: str, file: str) -> Loc:
+    """Where a table stands. Raises unless each of its keys is known and has the right form."""
     loc = _find(rf"\s*\[\s*[\"']?{re.escape(name)}[\"']?\s*[\].]", text, file)
     if not isinstance(table, dict):
         raise InputError(f"{name} stands outside any kernel's table", loc, "put it under [kernel_name]")
@@ -117,7 +124,7 @@ def _launch(name: str, table: Any, text: str, file: str) -> Launch:
         test, sample = _FORMS[key]
         if not test(value):
             raise InputError(f"{key} in [{name}] has the wrong form", at, f"write it like {key} = {sample}")
-    return Launch(**table, loc=loc)
+    return loc
 
 
 def format_launches(launches: dict[str, Launch]) -> str:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from tilex.ir.errors import Loc
 from tilex.ir.types import DType, Shape
@@ -44,8 +44,25 @@ QUEUE_OPS = ("alloc", "enqueue", "dequeue", "free")
 SYNC = ("set", "wait", "drain", "flush", *QUEUE_OPS)
 
 
+class _Digested:
+    """Compares by `digest`. Each instance holds its own `__hash__`, a built-in: lookups then run no Python code."""
+
+    __slots__ = ("__dict__", "__hash__", "__weakref__")
+    digest: bytes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Digested) and self.digest == other.digest
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        object.__setattr__(self, "__hash__", hash(self.digest).__index__)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Expr:
+class Expr(_Digested):
     """A tile: a value with a dtype and a compile-time shape. `loc` and `name` take no part in comparison."""
 
     OPERANDS: ClassVar[tuple[str, ...]] = ()
@@ -65,8 +82,13 @@ class Expr:
             operands += operand if isinstance(operand, tuple) else (operand,)
         head = f"{type(self).__name__}{self.dtype._value_}{self.shape}{self.attributes}".encode()
         digest = blake2b(head + b"".join([operand.digest for operand in operands]), digest_size=16).digest()
-        object.__setattr__(self, "operands", tuple(operands))
-        object.__setattr__(self, "digest", digest)
+        self.__setstate__({"operands": tuple(operands), "digest": digest})
+
+    def labelled(self, name: str, loc: Loc | None) -> Self:
+        """The same value under another name and location."""
+        twin = object.__new__(type(self))
+        twin.__setstate__({**self.__dict__, "name": name, "loc": loc})
+        return twin
 
     @property
     def attributes(self) -> tuple[object, ...]:
@@ -75,12 +97,6 @@ class Expr:
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         """How `build.rebuild` remakes a node that one stage keeps for its own use, outside this closed set."""
         raise NotImplementedError
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.digest == other.digest
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
 
     def __repr__(self) -> str:
         return self._sketch(6)
@@ -318,6 +334,8 @@ class Atomic(Stmt):
     result: Var
     access: Access
     value: Expr
+    #: Makes an `exchange` a compare-and-swap: only elements that hold these bits are replaced. No emitter takes it.
+    expected: Expr | None = field(kw_only=True, default=None)
 
 
 @dataclass(frozen=True)

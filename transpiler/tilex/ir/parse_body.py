@@ -136,9 +136,11 @@ class BodyReader(ExpressionReader):
                 self.out.append(ops.Sync(words[0], words[1], words[2], self.index(operand), name, depth, row, loc=loc))
                 return row or build.ZERO
             case [place, operand] if op != function and op in ops.ATOMIC:
-                access, value = self.written(place, self.value(operand), self.keywords(node, "mask", "shape", "pipe"))
+                options = self.keywords(node, "mask", "shape", "pipe", *["expected"] * (op == "exchange"))
+                access, value = self.written(place, self.value(operand), options)
+                expected = self.stored_value(self.value(options["expected"]), access) if "expected" in options else None
                 result = build.var(access.dtype, access.shape, loc=self.loc(node))
-                self.out.append(ops.Atomic(op, result, access, value, loc=self.loc(node)))
+                self.out.append(ops.Atomic(op, result, access, value, expected=expected, loc=self.loc(node)))
                 return result
         return super().call(function, node)
 

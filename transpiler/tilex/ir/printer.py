@@ -245,6 +245,8 @@ class _BodyPrinter:
                 return [f"store({', '.join([place, stored, *options])})" if options else f"{place} = {stored}"]
             case Atomic(op, result, access, value):
                 place, options = self.place(access)
+                if step.expected is not None:
+                    options = [f"expected={self.speller.typed_by_context(step.expected)}", *options]
                 call = f"atomic_{op}({', '.join([place, self.speller.typed_by_context(value), *options])})"
                 return [f"{self.names[result]} = {call}" if self.uses[result] else call]
             case Barrier():

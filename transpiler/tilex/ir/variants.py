@@ -60,6 +60,12 @@ def _fixed(launch: Launch, key: str, value: Constant) -> tuple[Launch, bool]:
 
 
 def _picks(formula: str, value: int) -> str:
-    """The clause that the formula has this value; for a bare `next_pow2`, as bounds that are easy to use."""
-    inner = re.fullmatch(r"\s*next_pow2\(([^()]*)\)\s*", formula)
-    return f"{value // 2} < {inner[1]} <= {value}" if inner and value.bit_count() == 1 else f"({formula}) == {value}"
+    """The clause that the formula has this value; for `next_pow2`, bare or clamped, as bounds that are easy to use."""
+    match = re.fullmatch(r"\s*(?:(min|max)\((\d+),\s*)?next_pow2\(([^()]*)\)(?(1)\))\s*", formula)
+    if match and value.bit_count() == 1:
+        clamp, limit, size = match[1], int(match[2] or 0), match[3]
+        if value == limit:
+            return f"{value // 2} < {size}" if clamp == "min" else f"{size} <= {value}"
+        if not clamp or (value < limit) == (clamp == "min"):
+            return f"{value // 2} < {size} <= {value}"
+    return f"({formula}) == {value}"

@@ -30,15 +30,17 @@ MemoryOp = Load | Store | Atomic
 def postorder(roots: Iterable[Expr], skip: Container[Expr] = ()) -> Iterator[Expr]:
     """Each distinct expression under `roots` once, operands first, without entering those in `skip`."""
     seen: set[bytes] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
+    pending: list[Expr | None] = [*reversed(list(roots))]  # None lies over a node whose operands have been entered
     while pending:
-        expr, ready = pending.pop()
-        if ready:
-            yield expr
+        expr = pending.pop()
+        if expr is None:
+            yield pending.pop()  # type: ignore[misc]
         elif expr.digest not in seen and expr not in skip:
             seen.add(expr.digest)
-            pending.append((expr, True))
-            pending += [(operand, False) for operand in reversed(expr.operands)]
+            if expr.operands:
+                pending += (expr, None, *expr.operands[::-1])
+            else:
+                yield expr
 
 
 def leaves(*roots: Expr) -> list[Expr]:
@@ -58,6 +60,8 @@ class Rewriter:
 
     def __call__(self, root: Expr) -> Expr:
         done = self.done
+        if (known := done.get(root)) is not None:
+            return known
         for expr in postorder([root], done):
             rebuilt = build.rebuild(expr, [done[operand] for operand in expr.operands])
             result = self.rule(rebuilt)
@@ -93,9 +97,16 @@ def memory_ops(body: Iterable[Stmt]) -> Iterator[MemoryOp]:
     return (stmt for stmt in statements(body) if isinstance(stmt, MemoryOp))
 
 
+def swaps(body: Iterable[Stmt]) -> list[Atomic]:
+    """The compare-and-swaps, which locks are made of."""
+    return [op for op in statements(body) if isinstance(op, Atomic) and op.expected is not None]
+
+
 def inputs(stmt: Stmt) -> tuple[Expr, ...]:
     """The expressions that `stmt` holds, apart from those of nested statements."""
     match stmt:
+        case Atomic(_, _, access, value, expected=Expr() as expected):
+            return (*access.index, access.mask, expected, value)
         case Load(_, access, value) | Store(access, value) | Atomic(_, _, access, value):
             return (*access.index, access.mask, value)
         case Barrier(mask, gone):
@@ -143,6 +154,8 @@ def map_inputs(stmt: Stmt, f: Mapper) -> Stmt:
     match stmt:
         case Load():
             return replace(stmt, access=map_access(stmt.access, f), fill=f(stmt.fill))
+        case Atomic(expected=Expr() as expected):
+            return replace(stmt, access=map_access(stmt.access, f), value=f(stmt.value), expected=f(expected))
         case Store() | Atomic():
             return replace(stmt, access=map_access(stmt.access, f), value=f(stmt.value))
         case Barrier():

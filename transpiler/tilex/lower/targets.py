@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from importlib import import_module
 
-from tilex.ir.errors import CapacityError
+from tilex.ir import walk
+from tilex.ir.errors import CapacityError, UnsupportedError
 from tilex.lower.output import Emitted
 from tilex.safety.capacity import check_tiles
 from tilex.safety.verdict import Checked
@@ -22,6 +23,8 @@ PLACED_BY_OTHERS = ("triton", "tilelang")
 
 
 def emit(checked: Checked, target: str) -> Emitted:
+    for swap in walk.swaps(checked.kernel.body):
+        raise UnsupportedError("a compare-and-swap in an output", swap.loc, "use an atomic sum in place of the lock")
     if target in PLACED_BY_OTHERS and checked.device.family == "ascend":
         for finding in check_tiles(checked.kernel, checked.device):
             raise CapacityError(finding.message, finding.loc, finding.remedy)

@@ -103,7 +103,8 @@ def source_launch(written: Kernel, given: Launch) -> Launch:
     """The user's table, with what the lifter and the checker inferred."""
     notes = filter(None, map(_ASSUMED_CONSTANT.fullmatch, written.inferred))
     assumed = {note[1]: note[3] or ast.literal_eval(note[2]) for note in notes}
-    return replace(launch_of(written), constants=assumed | given.constants, loc=given.loc)
+    constants = assumed | given.constants
+    return replace(launch_of(written), constants=constants, descriptors=given.descriptors, loc=given.loc)
 
 
 class Trial:

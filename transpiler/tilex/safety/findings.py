@@ -42,7 +42,11 @@ def judge(prover: Prover, device: Device, suspects: Sequence[Suspect]) -> list[F
         if guess := guesses.behind(fault):
             message = f"{finding.message}, if the guess {guess} is right"
             finding = replace(finding, severity="unknown", message=message, remedy="state it in the launch file")
-        (unknowns if guess else errors).setdefault((finding.kind, finding.loc), finding)
+        elif fault.kind == "race" and "blocks" in fault.details and (swaps := walk.swaps(prover.kernel.body)):
+            lock = swaps[0].access.buffer
+            message = f"{finding.message}, unless the lock in {lock} does"
+            finding = replace(finding, severity="unknown", message=message, remedy="use an atomic in place of the lock")
+        (errors if finding.severity == "error" else unknowns).setdefault((finding.kind, finding.loc), finding)
 
     for suspect in suspects:
         if (suspect.kind, suspect.site.stmt.loc) in errors:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement, islice, product
 from typing import Literal
 
 from tilex.ir import build, walk
 from tilex.ir.kernel import Model, Space
+from tilex.ir.ops import Reduce
 from tilex.safety import smt
 from tilex.safety.collisions import Collisions, Footprint, joined
 from tilex.safety.encoding import Coords, Encoder, Instance
@@ -36,6 +37,14 @@ def check_races(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
                     yield first
 
 
+def check_overwrites(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
+    """Stores of a Triton program that may overtake an earlier access, where Triton lays the two tiles out unalike."""
+    races = _Races(prover, overwrites=True)
+    for group in _grouped(touches, lambda touch: touch.buffer.name):
+        if len(group) > 1 and any(touch.value is not None for touch in group):
+            yield from islice(races.within_block(group, group), 1)
+
+
 def _grouped(touches: Iterable[Touch], key: Callable[[Touch], Hashable]) -> list[list[Touch]]:
     groups: dict[Hashable, list[Touch]] = {}
     for touch in touches:
@@ -51,8 +60,8 @@ def _by_axis(*touches: Touch) -> bool:
 class _Races:
     """Each method takes the touches of one buffer twice, or those of two buffers that may be the same memory."""
 
-    def __init__(self, prover: Prover) -> None:
-        self._prover = prover
+    def __init__(self, prover: Prover, overwrites: bool = False) -> None:
+        self._prover, self._overwrites = prover, overwrites
         self._model = prover.kernel.model
         self._collisions = Collisions(prover)
         self._ordering = Ordering(prover)
@@ -90,10 +99,21 @@ class _Races:
         groups, other_groups = _grouped(touches, alike), _grouped(others, alike)
         pairs = [*product(groups, other_groups), *(product(other_groups, groups) if touches is not others else ())]
         for first, second in pairs:
-            if first[0].conflicts_with(second[0]) and may_meet(first, second):
+            if self._matters(first[0], second[0]) and may_meet(first, second):
                 for a, b in product(first, second):
-                    if may_meet([a], [b]):
+                    if not (self._overwrites and self._reduces_between(a.site, b.site)) and may_meet([a], [b]):
                         yield from self._asked(a, b, "block")
+
+    def _matters(self, first: Touch, second: Touch) -> bool:
+        if self._model is not Model.PROGRAM:
+            return first.conflicts_with(second)
+        return first.conflicts_with(second) and (second.value is not None) == self._overwrites
+
+    def _reduces_between(self, first: Site, second: Site) -> bool:
+        """Whether a reduction, at which a program's threads meet, is needed on the way from one site to another."""
+        passed = (site.stmt for site in self._prover.program.sites if first.position < site.position <= second.position)
+        roots = [expr for stmt in passed for expr in walk.inputs(stmt)]
+        return any(isinstance(node, Reduce) for node in walk.postorder(roots))
 
     def _in_separate_ranges(self, first: Site, one: Footprint, second: Site, other: Footprint) -> bool:
         """Whether two groups of accesses stay apart on the same trips, as two stages of a ring do."""

@@ -160,6 +160,8 @@ class Watcher(Observer):
             a.access.buffer, b.access.buffer
         ):
             return
+        if self._kernel.model is Model.PROGRAM and first.block == second.block and isinstance(b, Store):
+            return
         self._comparisons += 30
         starts = np.searchsorted(first.places, second.places, "left")
         stops = np.searchsorted(first.places, second.places, "right")

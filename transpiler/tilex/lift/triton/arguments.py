@@ -14,7 +14,7 @@ from tilex.lift.triton.arithmetic import weak
 from tilex.lift.triton.guesses import POINTER_NAME, TILE_LENGTH, TILE_SIDE, Guesses
 from tilex.lift.triton.statements import Interpreter
 from tilex.lift.triton.tuning import Tuning
-from tilex.lift.triton.values import TL_DTYPES, External, Pointer, PointerType, Value, Weak, describe
+from tilex.lift.triton.values import TL_DTYPES, External, Pointer, PointerType, Value, Weak, Window, describe
 
 _NAME = re.compile(r"[^\W\d]\w*")
 _FUNCTIONS = {"min", "max", "cdiv", "next_pow2", "and", "or", "not"}
@@ -64,6 +64,7 @@ class Arguments:
         self._parameters, self._given, self._tuning, self._guesses = parameters, launch, tuning, guesses
         self.inferred: list[str] = []
         self._sizes = _sizes_named(launch)
+        guesses.sizes = self._sizes | launch.scalars.keys()
         self._pointers: dict[str, DType | None] = {}
         self._scalars: dict[str, DType] = {}
         self._constants: dict[str, Value] = {}
@@ -71,6 +72,7 @@ class Arguments:
         grouped = [name for group in (*launch.same, *launch.aliases) for name in group]
         self._declared = {
             *launch.buffers,
+            *launch.descriptors,
             *launch.absent,
             *launch.values,
             *launch.contents,
@@ -135,7 +137,7 @@ class Arguments:
             dtype = F32 if isinstance(sample, float) else BOOL
         else:
             dtype = I32 if name in self._sizes else self._guesses.scalars.setdefault(name, I32)
-        if not parameter.constexpr:
+        if not parameter.constexpr and not (dtype is I32 and name in launch.bind):
             self.inferred.append(f"{name} is {dtype}")
         return dtype
 
@@ -192,7 +194,17 @@ class Arguments:
         for name, rule in self._tuning.heuristics.items():
             if name not in self._given.constants:
                 values[name] = on_host[name] = self._heuristic(reader, name, rule, on_host)
-        return values
+        return values | {name: self._descriptor(reader, name, values) for name in self._given.descriptors}
+
+    def _descriptor(self, reader: Interpreter, name: str, values: dict[str, Value]) -> Window:
+        """A tensor descriptor that the host made of a whole buffer."""
+        launch, terms = self._given, self._given.descriptors[name]
+        buffer = self._buffer(name) if isinstance(values.get(name), Pointer) else None
+        if buffer is None or len(buffer.shape or ()) != len(terms):
+            problem = f"the descriptor {name} needs a shape under buffers, with one axis for each of its block's"
+            raise InputError(problem, launch.loc)
+        extents = (values[term] if term in values else weak(self.contract.parse(term)) for term in map(str, terms))
+        return Window(values[name], buffer.extents, buffer.element_strides, reader.shape(tuple(extents)), None, "zero")
 
     def _heuristic(self, reader: Interpreter, name: str, rule: Value, on_host: dict[str, Value]) -> Value:
         try:

@@ -32,7 +32,6 @@ OPERATORS = {
 }
 _KEYWORDS = {"True": True, "False": False, "None": None}
 _REMEDIES = {
-    "tl.atomic_cas": "use tl.atomic_add, min, max or xchg; locks between programs are not lifted",
     "tl.device_print": "remove it",
     "print": "remove it",
     "tl.inline_asm_elementwise": "write the operation with tl functions",

@@ -14,6 +14,7 @@ from libcst.helpers import get_full_name_for_node
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from tilex.ir.errors import InputError, Loc, read_text
+from tilex.ir.reads import is_file, is_folder
 
 MAX_NESTING = 150
 _LAYOUT = ("whitespace", "lpar", "rpar", "comma", "leading_lines", "trailing_", "header", "footer", "semicolon")
@@ -179,7 +180,7 @@ class Project:
     def __init__(self, path: Path, include_dirs: Sequence[Path]) -> None:
         self._files: dict[Path, PythonFile] = {}
         above = list(path.absolute().parents)
-        packages = [folder for folder in above if (folder / "__init__.py").is_file()]
+        packages = [folder for folder in above if is_file(folder / "__init__.py")]
         self._roots = [*include_dirs, *(folder for folder in above if folder not in packages), *packages[:1]]
         self.main = self.file(path)
 
@@ -198,9 +199,6 @@ class Project:
 
 def submodule(folder: Path, dotted: str) -> Path | None:
     path = folder.joinpath(*dotted.split("."))
-    try:
-        if dotted and not (path / "__init__.py").is_file() and path.with_suffix(".py").is_file():
-            return path.with_suffix(".py")
-        return path if path.is_dir() else None
-    except OSError:
-        return None
+    if dotted and not is_file(path / "__init__.py") and is_file(path.with_suffix(".py")):
+        return path.with_suffix(".py")
+    return path if is_folder(path) else None

@@ -43,13 +43,18 @@ class Guesses:
     split: set[int] = field(default_factory=set)
     #: The most trips of an unrolled loop.
     unrolled: int = 0
+    #: What the launch file treats as problem sizes.
+    sizes: set[str] = field(default_factory=set)
+    #: Whether a static range over a problem size may become a loop, and whether one has.
+    may_roll: bool = True
+    has_rolled: bool = False
     changed: bool = False
     #: For this pass: the buffer that each load read, and what flows into each variable of a loop or branch.
     loaded: dict[Expr, str] = field(default_factory=dict)
     flows: dict[Expr, list[Expr]] = field(default_factory=dict)
 
     def begin(self) -> None:
-        self.changed, self.loaded, self.flows = False, {}, {}
+        self.changed, self.has_rolled, self.loaded, self.flows = False, False, {}, {}
 
     def pin(self, name: str, value: Value) -> None:
         self.pinned[name] = value

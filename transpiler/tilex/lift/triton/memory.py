@@ -118,6 +118,18 @@ def _atomic(
     return result
 
 
+@library("tl.atomic_cas")
+def _swap(trace: Trace, pointer: Value, cmp: Value, val: Value, sem: Value = None, scope: Value = None) -> Expr:
+    target = as_pointer(trace, pointer)
+    if not tensor(val).dtype.is_float:
+        trace.guesses.settle(target.buffer, tensor(val).dtype)
+    access, value = _written(trace, target, val, None)
+    expected = build.spread(convert(cmp, access.dtype), access.shape)
+    result = build.var(access.dtype, access.shape, loc=trace.loc)
+    trace.body.append(Atomic("exchange", result, access, value, expected=expected, loc=trace.loc))
+    return result
+
+
 @library("tl.debug_barrier")
 def _barrier(trace: Trace) -> None:
     trace.body.append(Barrier(build.TRUE, build.FALSE, loc=trace.loc))
@@ -157,7 +169,7 @@ def _advance(trace: Trace, base: Value, offsets: Value) -> Window:
 
 def _descriptor_block(trace: Trace, desc: Value, offsets: Value) -> tuple[Pointer, Expr]:
     if not isinstance(desc, Window) or desc.offsets is not None:
-        remedy = "pass a pointer, and call tl.make_tensor_descriptor in the kernel"
+        remedy = "give its tensor under buffers, and its block shape under descriptors, in the launch file"
         raise UnsupportedError("a tensor descriptor that the host made", remedy=remedy)
     placed = replace(desc, offsets=_per_axis(offsets, len(desc.block), "the offsets"))
     return _addresses(trace, placed, tuple(range(len(desc.block))))

@@ -112,6 +112,9 @@ class TritonModule:
                     guesses.retype(error.value, error.wanted)
                 if guesses.changed:
                     continue
+                if guesses.has_rolled:
+                    guesses.may_roll = False
+                    continue
                 if error.loc and not isinstance(error, TypeMismatchError):
                     raise
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else InputError

@@ -296,11 +296,12 @@ class Interpreter(Expressions):
         self.place(stmt, frame)
         if stmt.orelse:
             raise UnsupportedError("else after a loop")
-        if not isinstance(span, Range) or span.unrolled or frame.host:
+        if not isinstance(span, Range) or frame.host or (span.unrolled and not self._rolls(span)):
             steps: list[_Step] = []
             for item in items_of(self, span):
                 steps += [(stmt.target, item), *statements_of(stmt.body)]
             return steps
+        span = replace(span, step=self.refreshed(span.step))
         given = span.start, span.stop, span.step
         dtype = reduce(
             arithmetic.promoted_integer, [arithmetic.integer(item, "a loop's bound").dtype for item in given]
@@ -316,12 +317,26 @@ class Interpreter(Expressions):
             start, stop, step = build.ZERO, build.sub(start, stop), build.const(-span.step)
         self.guesses.flows[counter] = [start]
         inner, starts = self._entered(stmt, frame, name)
-        inner.variables[name] = build.named(build.cast(position, dtype), name)
+        inner.variables[name] = Weak(position) if span.unrolled else build.named(build.cast(position, dtype), name)
         with self.nested() as statements:
             self.run(statements_of(stmt.body), inner)
         self.loc = loc
         self.body.append(For(counter, start, stop, step, tuple(statements), self._left(frame, inner, starts), loc=loc))
+        if span.unrolled:  # unrolling would have left these defined
+            lost = InputError("a variable of a loop is used after it")
+            frame.variables |= {key: Clash(lost, stmt, None) for key in {name, *assigned_names(stmt.body)} - {*starts}}
         return []
+
+    def _rolls(self, span: Range) -> bool:
+        """Whether a static range covers a problem size, so that only a loop serves every launch."""
+        bounds = [bound.expr for bound in map(self.refreshed, (span.start, span.stop)) if isinstance(bound, Weak)]
+        names = {symbol.key for symbol in walk.symbols(bounds)}
+        is_tiled = isinstance(span.step, int) and span.step > 1
+        has_counter = any(isinstance(leaf, Var) for leaf in walk.leaves(*bounds))
+        is_sized = has_counter or (bool(names) and (is_tiled or not names.isdisjoint(self.guesses.sizes)))
+        rolls = self.guesses.may_roll and is_sized and isinstance(self.refreshed(span.step), int)
+        self.guesses.has_rolled |= rolls
+        return rolls
 
     def _while(self, stmt: cst.While, frame: Frame) -> None:
         if stmt.orelse or frame.host:

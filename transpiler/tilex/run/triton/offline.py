@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import autotuner, driver, jit
@@ -13,19 +14,34 @@ from tilex.ir.devices import SM_90
 from tilex.ir.errors import InputError
 from tilex.run.job import Compiled
 
+#: The multiprocessors of the GPU that is stood in for, an H100.
+PROCESSORS = 132
 _compiled: list[Any] = []
 
 
+def install_driver() -> None:
+    """Stand in for an sm_90 GPU, for modules that ask about their device as they are imported."""
+    limits = {"multiprocessor_count": PROCESSORS, "max_num_regs": 65536, "max_shared_mem": SM_90.scratch_bytes}
+    driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda _: 0,
+            get_current_target=lambda: GPUTarget("cuda", 90, 32),
+            get_active_torch_device=lambda: torch.device("cpu"),
+            utils=SimpleNamespace(get_device_properties=lambda _: limits | {"warpSize": 32}),
+        )
+    )
+    torch.cuda.get_device_capability = lambda device=None: (9, 0)
+
+
 def install() -> None:
-    target, run = GPUTarget("cuda", 90, 32), jit.JITFunction.run
+    run = jit.JITFunction.run
 
     def compile_only(self: Any, *args: Any, warmup: bool, **kwargs: Any) -> Any:
         _compiled.append(run(self, *args, warmup=True, **kwargs))
         return _compiled[-1]
 
-    driver.set_active(
-        SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)
-    )
+    install_driver()
     jit.JITFunction.run = compile_only
     autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
 

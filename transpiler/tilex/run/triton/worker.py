@@ -1,10 +1,7 @@
 """The process that imports a Triton file and launches its kernels. Its argument is a connection's descriptor."""
 
 import contextlib
-import hashlib
-import importlib.machinery
 import inspect
-import linecache
 import mmap
 import os
 import sys
@@ -12,7 +9,6 @@ import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
 from multiprocessing.connection import Connection
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,39 +23,16 @@ from tilex.run.gpu.driver import Memory
 from tilex.run.gpu.programs import Work
 from tilex.run.job import Array, Job, Layout, Outcome, find_name, lookup
 from tilex.run.sizes import Sizes
-from tilex.run.triton import offline, patches
+from tilex.run.triton import loading, offline, patches
 from tilex.run.workers import described
 
 _GAP_BYTES = 64 << 20
 _KINDS = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}
-_modules: dict[str, ModuleType] = {}
 
 
 def _long_name(dtype: DType) -> str:
     """The name that PyTorch and Triton share."""
     return "bool" if dtype is DType.BOOL else f"{_KINDS[dtype.value[0]]}{dtype.bits}"
-
-
-def _load(job: Job) -> ModuleType:
-    path = job.source.path.absolute()
-    name = "tilex_kernel_" + hashlib.sha256(os.fsencode(path) + path.read_bytes()).hexdigest()[:16]
-    if name not in _modules:
-        linecache.clearcache()
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        module.__loader__ = importlib.machinery.SourceFileLoader(name, str(path))
-        folders = [str(folder.absolute()) for folder in (path.parent, *job.source.include_dirs)]
-        before, sys.path = sys.path, [*sys.path, *folders]
-        try:
-            exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
-        finally:
-            sys.path = before
-            # Another file may have neighbours of the same names.
-            for key, other in list(sys.modules.items()):
-                if key != name and os.path.dirname(vars(other).get("__file__") or "") in folders:
-                    del sys.modules[key]
-        _modules[name] = module
-    return _modules[name]
 
 
 class _Arguments:
@@ -91,11 +64,9 @@ class _Arguments:
 
     def _scalar(self, name: str, value: Any) -> Any:
         if isinstance(value, str):
-            return (
-                getattr(tl, _long_name(STORED_DTYPES[value]).replace("bool", "int1"))
-                if value in STORED_DTYPES
-                else value
-            )
+            if value in STORED_DTYPES:
+                return getattr(tl, _long_name(STORED_DTYPES[value]).replace("bool", "int1"))
+            return None if value == "None" else getattr(tl, value[3:], value) if value.startswith("tl.") else value
         dtype = STORED_DTYPES.get(lookup(self.job.launch.scalars, name) or "")
         if dtype and dtype.is_int and not (float(value).is_integer() and dtype.wrap(int(value)) == value):
             raise InputError(f"{name} is {value}, which no {dtype} can be")
@@ -141,6 +112,14 @@ def _bound_launcher(launcher: Callable[..., Any], arguments: _Arguments) -> Work
     return partial(launcher, **values)
 
 
+def _descriptor(name: str, tensor: Any, block: tuple[int, ...] | None) -> Any:
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    if block is None or not isinstance(tensor, torch.Tensor):
+        raise InputError(f"the inputs do not settle the descriptor {name}")
+    return TensorDescriptor.from_tensor(tensor, list(block))
+
+
 def _bound_kernel(kernel: Any, arguments: _Arguments) -> Work:
     job, wrappers = arguments.job, []
     while hasattr(kernel, "configs") or hasattr(kernel, "values"):
@@ -171,13 +150,15 @@ def _bound_kernel(kernel: Any, arguments: _Arguments) -> Work:
     sizes.solve()
     if problem := sizes.broken():
         raise InputError(problem)
+    for name, block in job.launch.descriptors.items():
+        values[name] = _descriptor(name, values.get(name), sizes.integers(block))
     grid = sizes.integers(job.launch.grid or []) or job.required_grid()
     return partial(kernel[grid], **(options | values)) if min(grid) else lambda: None
 
 
 def _bound(arguments: _Arguments) -> Work:
     job = arguments.job
-    items = vars(_load(job))
+    items = vars(loading.load(job.source, job.name))
     names = [key for key, item in items.items() if inspect.isfunction(item) or isinstance(item, triton.KernelInterface)]
     name = find_name(job.name, names)
     if name is None:
@@ -237,6 +218,7 @@ def main() -> None:
     mode = os.environ["TILEX_TRITON_MODE"]
     if mode == "interpret":
         torch.set_num_threads(1)
+        offline.install_driver()
         patches.install()
     elif mode == "compile":
         offline.install()
