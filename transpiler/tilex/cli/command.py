@@ -36,7 +36,7 @@ class Command(ABC):
         self.statuses: list[int] = []
         #: Fields of the JSON that belong to no kernel.
         self.extras: Record = {}
-        self._kernels: list[Record] = []
+        self.kernels: list[Record] = []
         self._errors: list[Record] = []
         self._cleanup = ExitStack()
 
@@ -54,7 +54,7 @@ class Command(ABC):
                 self.fail(as_tilex_error(error, None))
             if self.as_json:
                 try:
-                    self.console.json(self._kernels, self._errors, **self.extras)
+                    self.console.json(self.kernels, self._errors, **self.extras)
                 except TilexError as error:
                     self.fail(error)
         return overall_status(self.statuses)
@@ -70,7 +70,7 @@ class Command(ABC):
         if result.error:
             self.fail(result.error, result.name)
         if self.as_json:
-            self._kernels.append({**kernel_record(result), **more})
+            self.kernels.append({**kernel_record(result), **more})
 
     def source_path(self, file: Path) -> Path:
         """`file`, or a copy of standard input if it is `-`. That holds .tile text unless `--from` says otherwise."""

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tilex.ir.devices import DEVICES
 from tilex.ir.languages import LANGUAGES
+
+if TYPE_CHECKING:
+    from tilex.cli.batch.library import Settings
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path, readable=False)
@@ -54,7 +57,7 @@ def _common_options(command: _F) -> _F:
     folder = click.Path(path_type=Path, exists=True, file_okay=False)
     options = [
         click.option("-k", "--kernel", "kernels", multiple=True, metavar="NAME", help="A name or glob; repeatable."),
-        click.option("--launch", type=_PATH, metavar="FILE", help="The launch file, if not FILE.toml."),
+        click.option("--launch", type=_PATH, help="The launch file, if not FILE.toml; or a folder of them."),
         click.option("--from", "language", type=click.Choice(list(LANGUAGES)), help="Overrides the file's ending."),
         click.option("-I", "include_dirs", multiple=True, type=folder, metavar="DIR", help="A folder of headers."),
         click.option("-D", "defines", multiple=True, callback=_macros, metavar="NAME=VALUE", help="A macro."),
@@ -65,6 +68,30 @@ def _common_options(command: _F) -> _F:
     for option in reversed(options):
         command = option(command)
     return command
+
+
+def _batch_options(command: _F) -> _F:
+    seconds = click.FloatRange(0.001, 1e6)
+    options = [
+        click.option("--exclude", "excluded", multiple=True, metavar="GLOB", help="Files or folders to pass over."),
+        click.option("-j", "--jobs", type=click.IntRange(0, 1024), metavar="N", help="Workers; one a core by default."),
+        click.option(
+            "--timeout", type=seconds, default=120, metavar="S", help="Processor seconds for a kernel's step."
+        ),
+        click.option("--cache/--no-cache", default=True, help="Whether to use and keep earlier results."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _settings(common: dict[str, Any]) -> "Settings":
+    """Take the values of `_batch_options` out of `common`."""
+    from tilex.cli.batch.library import Settings
+    from tilex.cli.batch.pool import available_cores
+
+    jobs, timeout, cache, excluded = (common.pop(key) for key in ("jobs", "timeout", "cache", "excluded"))
+    return Settings(available_cores() if jobs is None else jobs, timeout, cache, excluded, progress=True)
 
 
 _gpu_option = click.option("--gpu", is_flag=True, help="Run Triton, CUDA, Mojo and TileLang on an NVIDIA GPU.")
@@ -215,6 +242,24 @@ def tune(
     from tilex.cli.measure import TuneCommand
 
     return TuneCommand(common, as_json).execute(file, target, sizes, rounds, budget)
+
+
+@tilex.command()
+@click.argument("paths", type=_PATH, nargs=-1, required=True, metavar="PATH...")
+@click.option("-t", "--target", "targets", type=_TARGETS, multiple=True, help="Those that must agree; repeatable.")
+@click.option("--up-to", type=click.Choice(["check", "lift", "convert"]), default="convert", help="Where to stop.")
+@click.option("--keep", type=click.Choice(["passes", "all"]), help="Use these results of an earlier tilex too.")
+@_json_option
+@_batch_options
+@_common_options
+def coverage(
+    paths: tuple[Path, ...], targets: tuple[str, ...], up_to: str, keep: str | None, as_json: bool, **common: Any
+) -> int:
+    """Report which of a library's kernels lift and convert, and what blocks the rest."""
+    from tilex.cli.coverage.command import CoverageCommand
+
+    settings = _settings(common)
+    return CoverageCommand(common, as_json).execute(paths, targets, up_to, keep, settings)
 
 
 @tilex.command()

@@ -51,11 +51,12 @@ class Unit:
             yield replace(kernel, name=name) if name in self.variants else kernel
 
 
-def _parsed(path: Path, options: Options) -> Unit:
+def unit_of(source: Source, options: Options, module: Module | None = None) -> Unit:
+    """With every kernel of the file, which is parsed unless `module` is given."""
+    path = source.path
     try:
-        source = source_of(path, options)
-        launches = launches_of(source, options)
-        module = open_module(source)
+        launches = launches_of(source)
+        module = module or open_module(source)
         names = module.kernel_names()
         varied = [name for name in names if name in launches and launches[name].variants]
         variants = {variant.name: variant for name in varied for variant in variants_of(name, launches[name])}
@@ -63,7 +64,7 @@ def _parsed(path: Path, options: Options) -> Unit:
         raise as_tilex_error(error, Loc(str(path))) from None
     if not names:
         raise InputError("the file holds no kernel", Loc(str(path)), f"it was read as {source.language}")
-    if not options.launch:
+    if not options.shares_launch:
         require_known_tables(launches, names, path.name)
     for name in variants.keys() & names:
         raise InputError(f"a variant would have the name of the kernel {name}", variants[name].launch.loc)
@@ -79,23 +80,25 @@ def _asked_for(unit: Unit, patterns: Sequence[str]) -> list[str]:
 
 
 def open_units(paths: Sequence[Path], options: Options) -> tuple[list[Unit], list[TilexError]]:
-    """The files that can be read, each with the kernels asked for, and the faults of the rest.
-
-    `--launch` and `-k` serve all the files together, so each name in them need only be found in one.
-    """
+    """The files that can be read, each with the kernels asked for, and the faults of the rest."""
     units, errors = [], []
     for path in paths:
         try:
-            units.append(_parsed(path, options))
+            units.append(unit_of(source_of(path, options), options))
         except TilexError as error:
             errors.append(error)
-    if not errors:
+    return narrowed(units, paths, options, are_all=not errors), errors
+
+
+def narrowed(units: Sequence[Unit], paths: Sequence[Path], options: Options, *, are_all: bool) -> list[Unit]:
+    """With only the kernels asked for. A name in `--launch` or `-k` need only be found in one of all the files."""
+    if are_all and units:
         names = [name for unit in units for name in unit.names]
-        if options.launch:
+        if options.shares_launch:
             require_known_tables(units[0].launches, names, ", ".join(path.name for path in paths))
         names += [name for unit in units for name in unit.variants]
         require_matches(options.kernels, names, Loc(str(paths[0])) if len(paths) == 1 else None)
-    return [replace(unit, names=_asked_for(unit, options.kernels)) for unit in units], errors
+    return [replace(unit, names=_asked_for(unit, options.kernels)) for unit in units]
 
 
 def open_unit(path: Path, options: Options) -> Unit:
@@ -168,9 +171,12 @@ def check_kernel(unit: Unit, name: str, options: Options, device: Device | None 
 
 def lift_kernel(unit: Unit, name: str, options: Options, device: Device | None = None) -> Result:
     """The kernel checked and, if it passed, raised."""
+    return with_kernel_raised(check_kernel(unit, name, options, device))
+
+
+def with_kernel_raised(result: Result) -> Result:
     from tilex.rewrite.raising import raise_kernel
 
-    result = check_kernel(unit, name, options, device)
     if result.checked is None:
         return result
     try:

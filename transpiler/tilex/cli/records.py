@@ -19,7 +19,7 @@ def finite(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _place(loc: Loc | None) -> Record:
+def place_record(loc: Loc | None) -> Record:
     return {"file": loc and loc.file, "line": loc.line if loc else 0, "column": loc.column if loc else 0}
 
 
@@ -27,11 +27,11 @@ def finding_record(finding: Finding, fallback: Loc) -> Record:
     return {
         "kind": finding.kind,
         "severity": finding.severity,
-        **_place(finding.loc or fallback),
+        **place_record(finding.loc or fallback),
         "message": finding.message,
         "remedy": finding.remedy,
         "witness": finite(finding.witness),
-        "other": finding.other and _place(finding.other),
+        "other": finding.other and place_record(finding.other),
     }
 
 
@@ -45,10 +45,10 @@ def kernel_record(result: Result) -> Record:
         "verdict": result.verdict and result.verdict.value,
         "assumed": result.assumed,
         "caps": result.caps,
-        "repairs": [{"kind": r.kind, **_place(r.loc or fallback), "message": r.message} for r in result.repairs],
+        "repairs": [{"kind": r.kind, **place_record(r.loc or fallback), "message": r.message} for r in result.repairs],
         "findings": [finding_record(finding, fallback) for finding in result.findings],
     }
 
 
 def error_record(error: TilexError, kernel_name: str | None = None) -> Record:
-    return {"kernel": kernel_name, **_place(error.loc), "message": error.message, "remedy": error.remedy}
+    return {"kernel": kernel_name, **place_record(error.loc), "message": error.message, "remedy": error.remedy}

@@ -57,7 +57,7 @@ def format_arrays(arrays: Arrays) -> bytes:
 def run_file(path: Path, values: Arrays, options: Options, gpu: bool = False) -> tuple[str, Outcome]:
     """The name of the one kernel that the options pick, and what it left in its buffers."""
     source, loc = source_of(path, options), Loc(str(path))
-    launches, names = launches_of(source, options), routes.kernel_names(source)
+    launches, names = launches_of(source), routes.kernel_names(source)
     if not names:
         raise InputError("the file holds no kernel", loc, f"it was read as {source.language}")
     require_known_tables(launches, names, path.name)
@@ -137,7 +137,8 @@ def saved_output(result: Result) -> Output:
 
 def subject_of(unit: pipeline.Unit, lifted: Result, lowered: Iterable[Result]) -> Subject:
     """A kernel that `pipeline.lift_kernel` passed and its conversions, ready for `run.verify`."""
-    assert lifted.checked
+    written = lifted.checked.kernel if lifted.checked else lifted.kernel
+    assert written
     name, launch = unit.source_name(lifted.name), unit.launch(lifted.name)
     # A lifter that guesses constants can say which it took.
     launch = unit.module.completed(name, launch) if hasattr(unit.module, "completed") else launch
@@ -145,7 +146,7 @@ def subject_of(unit: pipeline.Unit, lifted: Result, lowered: Iterable[Result]) -
     source = unit.source
     if lifted.repairs:  # the file has its faults still, so the kernel as repaired stands in for it
         source = replace(source, language="tile")
-    return Subject(lifted.checked.kernel, source, launch, lifted.kernel, outputs, source_name=name)
+    return Subject(written, source, launch, lifted.kernel, outputs, source_name=name)
 
 
 def verify_kernels(

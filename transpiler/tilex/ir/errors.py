@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilex.ir import reads
+
 MAX_FILE_BYTES = 8 << 20
 
 
@@ -29,6 +31,13 @@ class TilexError(Exception):
         self.message = message
         self.loc = loc
         self.remedy = remedy
+
+    def portable(self) -> "TilexError":
+        """The same error as one of the classes here, which another process can rebuild."""
+        kinds = (InputError, ToolchainError, UnsupportedError, CapacityError, TilexError)
+        error = next(kind for kind in kinds if isinstance(self, kind))(self.message, self.loc, self.remedy)
+        error.exit_status = self.exit_status
+        return error
 
 
 class InputError(TilexError):
@@ -64,6 +73,7 @@ class RunError(TilexError):
 def read_text(path: Path) -> str:
     """Read a user's file as UTF-8, with any BOM dropped and line ends made uniform."""
     loc = Loc(str(path))
+    reads.kind_of(path)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", loc)
@@ -74,4 +84,6 @@ def read_text(path: Path) -> str:
         raise InputError(f"the file is not UTF-8 text (byte {error.start})", loc, "save it as UTF-8") from error
     if "\0" in text:
         raise InputError("the file is not UTF-8 text: it holds NUL bytes", loc, "save it as UTF-8")
+    for watcher in reads.text_watchers:
+        watcher(path, text)
     return text

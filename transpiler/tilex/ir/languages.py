@@ -37,3 +37,5 @@ class Source:
     language: str
     include_dirs: tuple[Path, ...] = ()
     defines: tuple[tuple[str, str], ...] = ()
+    #: The launch file, where it is not the one beside the source.
+    launch: Path | None = None

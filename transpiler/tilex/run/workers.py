@@ -80,6 +80,7 @@ class _Worker:
 
 _workers: dict[Service, _Worker] = {}
 _turn = threading.Lock()
+os.register_at_fork(after_in_child=_workers.clear)  # they are the parent's
 
 
 @atexit.register

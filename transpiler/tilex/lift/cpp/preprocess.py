@@ -11,6 +11,7 @@ import pcpp
 
 from tilex.ir.errors import InputError, Loc, read_text
 from tilex.ir.languages import Source
+from tilex.ir.reads import is_file
 
 MAX_INCLUDE_DEPTH, MAX_INCLUDES = 64, 2_000
 #: Tokens that one use of a macro, and one whole file, may expand through.
@@ -128,7 +129,7 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         if spelling.startswith('"'):
             above = [folder for base in (here, here.resolve()) for folder in (base / "..", base / "../..")]
             folders = [here, *folders, *above]
-        return next((path for folder in folders if _is_file(path := folder / spelling[1:-1])), None)
+        return next((path for folder in folders if is_file(path := folder / spelling[1:-1])), None)
 
     def include(self, tokens: list[Token], _: list[Token]) -> Iterator[Token]:
         spelling = "".join(token.value for token in tokens).strip()
@@ -182,13 +183,6 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
         if directive.value not in ("pragma", "warning", "line") or text.startswith("pack"):
             raise InputError(f"tilex does not know the directive #{directive.value} {text}", directive.loc)
         return True
-
-
-def _is_file(path: Path) -> bool:
-    try:
-        return path.is_file()
-    except OSError:
-        return False
 
 
 def _statements(tokens: list[Token]) -> Iterator[list[Token]]:

@@ -15,7 +15,7 @@ class MojoModule:
     def __init__(self, source: Source) -> None:
         self._loc = Loc(str(source.path))
         self._files = Files(source)
-        self._host = Host(self._files.read(source.path))
+        self._host = Host(self._files.read(source.path), source.launch)
 
     def kernel_names(self) -> list[str]:
         if not self._host.kernels:

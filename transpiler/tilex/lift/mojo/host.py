@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 from tilex.ir.errors import TilexError, UnsupportedError
 from tilex.ir.launch import launch_path, read_launches
@@ -64,8 +65,9 @@ def _before(node: Node) -> Iterator[tuple[Node, list[Node]]]:
 
 
 class Host:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, launch: Path | None = None) -> None:
         self.file = file
+        self._launch_file = launch or launch_path(file.path)
         self._launched: dict[tuple[Node, Evaluator], dict[str, object]] = {}
         self.dated = any(_DATED.match(node.text) for node in file.statements)
         self._functions = [inner for node in file.statements for inner in _functions_in(node)]
@@ -141,7 +143,7 @@ class Host:
     def kernels(self) -> dict[str, Node]:
         launched = {site.function for site in self.launches}
         with suppress(TilexError):  # the command reports a launch file's faults
-            tables = read_launches(launch_path(self.file.path))
+            tables = read_launches(self._launch_file)
             launched |= {node for node in self._functions if node.word("name") in tables and not _is_host(node)}
         named = {word for node in self._functions if not _is_host(node) for word in node["body"].words}
         kernels: dict[str, Node] = {}

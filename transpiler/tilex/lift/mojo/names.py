@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.languages import Source
+from tilex.ir.reads import is_file
 from tilex.lift.mojo import library
 from tilex.lift.mojo.context import Context
 from tilex.lift.mojo.syntax import File, Node
@@ -35,7 +36,7 @@ class Files:
         for folder in above[dots - 1 : dots] if dots else [*above, *self.source.include_dirs]:
             stem = folder.joinpath(*parts)
             for path in (stem.parent / f"{stem.name}.mojo", stem / "__init__.mojo"):
-                if path.is_file():
+                if is_file(path):
                     return path
         return None
 
@@ -153,7 +154,7 @@ def _is_library(path: str, importer: Node) -> bool:
     """A file beside the importer comes before a library module of the same name."""
     root = path.split(".")[0]
     beside = Path(importer.file).with_name(f"{root}.mojo")
-    return root in library.PACKAGES and not (beside.is_file() and beside != Path(importer.file))
+    return root in library.PACKAGES and not (is_file(beside) and beside != Path(importer.file))
 
 
 def _dotted(path: Node) -> str:

@@ -38,6 +38,14 @@ class MetalModule:
     def kernel_names(self) -> list[str]:
         return list(self._entries)
 
+    def definition(self, name: str) -> tuple[str, Loc]:
+        """The function or template that the entry point `name` is made from."""
+        declared = self._entries[name].naming
+        found = declared.scope.lookup(declared.name) if declared.node.kind == "template_instantiation" else None
+        if isinstance(found, list):
+            declared = next((item for item in found if item.parameters and item.node.get("body")), declared)
+        return declared.name, declared.node.loc
+
     def lift(self, name: str, launch: Launch) -> Iterator[Kernel]:
         if name not in self._entries:
             raise InputError(f"the file has no kernel {name}", self._loc, suggestion(name, self._entries))
