@@ -5,9 +5,9 @@ location of its first operand that has one; `located` and `named` set their own.
 """
 
 import math
+import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from functools import reduce as fold
 from typing import TypeVar
 
@@ -28,16 +28,19 @@ class TypeMismatchError(InputError):
 
 
 def _loc(*operands: Expr) -> Loc | None:
-    return next((operand.loc for operand in operands if operand.loc), None)
+    for operand in operands:
+        if operand.loc:
+            return operand.loc
+    return None
 
 
 def located(value: _E, loc: Loc | None) -> _E:
-    return value if loc is None or value.loc == loc else replace(value, loc=loc)
+    return value if loc is None or value.loc == loc else value.labelled(value.name, loc)
 
 
 def named(value: _E, name: str) -> _E:
     """`value` under the source's name for it, unless it has one already."""
-    return value if value.name or not name else replace(value, name=name)
+    return value if value.name or not name else value.labelled(name, value.loc)
 
 
 def const(value: Number, dtype: DType = INDEX) -> Const:
@@ -109,9 +112,14 @@ def _checked(shape: Shape) -> Shape:
 
 
 def common_shape(*shapes: Shape) -> Shape:
+    return _common_shape(shapes) if any(shapes) else ()
+
+
+@lru_cache(maxsize=1 << 12)
+def _common_shape(shapes: tuple[Shape, ...]) -> Shape:
     distinct = set(shapes) - {()}
-    if len(distinct) <= 1:
-        return distinct.pop() if distinct else ()
+    if len(distinct) == 1:
+        return distinct.pop()
     try:
         return _checked(np.broadcast_shapes(*distinct))
     except ValueError:
@@ -183,6 +191,11 @@ def binary(op: str, left: Operand, right: Operand) -> Expr:
     return broadcast(result, shape)
 
 
+@cache
+def _neutral_and_absorbing(op: str, dtype: DType) -> tuple[Number, Number | None]:
+    return const(arith.identity(op, dtype), dtype).value, {"mul": 0, "and": 0, "or": const(-1, dtype).value}.get(op)
+
+
 def _folded(op: str, a: Expr, b: Expr) -> Expr | None:
     dtype = a.dtype
     x, y = constant_of(a), constant_of(b)
@@ -195,8 +208,7 @@ def _folded(op: str, a: Expr, b: Expr) -> Expr | None:
     if x is not None and y is not None:
         return const(arith.INT_OPS[op](int(x), int(y)), dtype)
     if (x is not None or y is not None) and op in ("add", "mul", "and", "or", "xor"):
-        neutral = const(arith.identity(op, dtype), dtype).value
-        absorbing = {"mul": 0, "and": 0, "or": const(-1, dtype).value}.get(op)
+        neutral, absorbing = _neutral_and_absorbing(op, dtype)
         for known, number, other in ((a, x, b), (b, y, a)):
             if number is not None and number in (neutral, absorbing):
                 return other if number == neutral else known
@@ -428,7 +440,7 @@ def spread(value: Expr, shape: Shape) -> Expr:
 
 def rebuild(expr: Expr, operands: Sequence[Expr]) -> Expr:
     """The same op over other operands, keeping its name and location."""
-    if all(new is old for new, old in zip(operands, expr.operands, strict=True)):
+    if len(operands) == len(expr.operands) and all(map(operator.is_, operands, expr.operands)):
         return expr
     return inherit(_applied(expr, operands), expr)
 
@@ -437,7 +449,7 @@ def inherit(new: Expr, old: Expr) -> Expr:
     """`new`, which replaces `old`, under its name and location."""
     if not new.operands or (new.name == (old.name or new.name) and new.loc is (old.loc or new.loc)):
         return new
-    return replace(new, name=old.name or new.name, loc=old.loc or new.loc)
+    return new.labelled(old.name or new.name, old.loc or new.loc)
 
 
 def _applied(expr: Expr, operands: Sequence[Expr]) -> Expr:

@@ -33,6 +33,7 @@ class DType(Enum):
         return self.value
 
     __repr__ = __str__
+    __hash__ = object.__hash__  # Enum's own is written in Python
 
     @property
     def limits(self) -> tuple[int, int]:
