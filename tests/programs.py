@@ -26,12 +26,12 @@ _SHAPES = [(5,), (32,), (48,), (128,), (300,), (3, 8), (8, 32), (16, 16), (4, 40
 _HEIGHT = 8
 
 
-def _coords(shape):
+def coords_of(shape):
     rank = range(len(shape))
     return [f"arange({n})[{', '.join(':' if j == k else 'None' for j in rank)}]" for k, n in enumerate(shape)]
 
 
-class _Writer:
+class Writer:
     def __init__(self, seed, without):
         self.choose = choose = random.Random(seed)
         self.features = [feature for feature in FEATURES if feature not in without]
@@ -123,7 +123,7 @@ class _Writer:
 
     def take(self):
         name, dtype, shape = self.tile()
-        coords, axis = _coords(shape), self.choose.randrange(len(shape))
+        coords, axis = coords_of(shape), self.choose.randrange(len(shape))
         by_data = f"index({self.converted(name, dtype, 'i32')})"
         moved = self.choose.choice([f"{coords[axis]} ^ 1", f"{coords[axis]} * 5 + p", f"{coords[axis]} + 1", by_data])
         coords[axis] = f"({moved}) % {shape[axis]}"
@@ -247,9 +247,9 @@ class _Writer:
             self.store(name, *self.values[name])
 
 
-def program(seed, without=(), length=8):
+def program(seed, without=(), length=8, kind=Writer):
     """The .tile text of kernel `random_SEED`. `without` names dtypes and `FEATURES` to leave out."""
-    writer = _Writer(seed, without)
+    writer = kind(seed, without)
     writer.line("row = block(0)")
     writer.load()
     writer.statements(length)
@@ -297,10 +297,10 @@ def kernel(text):
     return found
 
 
-def inputs(kernel, sizes=SIZES, *, exact=None):
+def inputs(kernel, sizes=SIZES, *, exact=None, seed=1):
     """`sizes` and a flat array for each buffer: if `exact`, as for random programs, else ordinary numbers."""
     exact = kernel.name.startswith("random_") if exact is None else exact
-    generator, values = np.random.default_rng(1), dict(sizes)
+    generator, values = np.random.default_rng(seed), dict(sizes)
     written = walk.written_buffers(kernel.body)
     for buffer in walk.used_buffers(kernel):
         count, dtype = evaluate(buffer.span, values), buffer.dtype

@@ -1,24 +1,76 @@
-"""A long run of random programs: `random_programs.py FIRST COUNT [TARGET...]`. Each goes to one target, by turns."""
+"""A long run of random programs: `random_programs.py LOG [COUNT]`.
 
+It takes seeds in order until COUNT programs have been proved safe and run, with a line in LOG for each. Started
+again, it goes on from the log, and first repeats the seeds that differed.
+"""
+
+import gc
+import json
+import os
 import sys
 import tempfile
+import time
+import traceback
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from random_runs import differences
+from random_runs import FAMILIES, QUICK_TARGETS, TOPICS, Trial, trial
+
+#: Their compilers take seconds, so each gets one program in `_ROUND`, which shares no factor with the families' turns.
+_SLOW_TARGETS, _ROUND = ("mojo", "tilelang"), 101
+
+
+def targets_of(seed):
+    turn = seed % len(QUICK_TARGETS)
+    slow = _SLOW_TARGETS[seed % _ROUND :][:1]
+    return (*slow, *QUICK_TARGETS[turn:], *QUICK_TARGETS[:turn])
+
+
+def record(seed, folder):
+    start = time.process_time() + sum(os.times()[2:4])
+    try:
+        found = trial(seed, folder, targets_of(seed))
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        found = Trial(seed, FAMILIES[seed % len(FAMILIES)], differences=[f"{where.name}: {error!r:.300}"])
+    return {**asdict(found), "seconds": round(time.process_time() + sum(os.times()[2:4]) - start, 2)}
+
+
+def report(records):
+    ran = [item for item in records if not item["skipped"]]
+    differing = [item for item in records if item["differences"]]
+    for item in differing:
+        print(item["seed"], item["family"], *item["differences"][:3], sep="; ")
+    print(f"{len(ran)} programs ran, as {sum(item['forms'] for item in ran)} forms of IR; {len(differing)} differ")
+    print(f"{len(records) - len(ran)} more were not proved safe or not emitted")
+    print("refusals:", dict(Counter(text.split(":")[0] for item in ran for text in item["refused"])))
+    for family in dict.fromkeys(FAMILIES):
+        own = [item for item in ran if item["family"] == family]
+        topics = Counter(topic for item in own for topic in item["topics"])
+        print(f"{family}: {len(own)}, {sum(item['seconds'] for item in own):.0f} s")
+        print("  by target:", dict(sorted(Counter(item["target"] for item in own).items())))
+        print("  by topic:", {topic: topics[topic] for topic in TOPICS})
+    return bool(differing)
+
+
+def main(log, count):
+    records = {item["seed"]: item for item in map(json.loads, log.read_text().splitlines() if log.exists() else ())}
+    again = [seed for seed, item in records.items() if item["differences"] and count]
+    with tempfile.TemporaryDirectory() as folder, log.open("a", buffering=1) as stream:
+        while again or sum(not item["skipped"] for item in records.values()) < count:
+            seed = again.pop() if again else max(records, default=-1) + 1
+            records[seed] = record(seed, Path(folder))
+            print(json.dumps(records[seed]), file=stream)
+            # Collect one program's garbage, and never look again at what outlives it.
+            gc.collect()
+            gc.freeze()
+    return report(list(records.values()))
+
 
 if __name__ == "__main__":
     sys.setrecursionlimit(10_000)
-    first, count, targets, tally = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:], Counter()
-    with tempfile.TemporaryDirectory() as folder:
-        for seed in range(first, first + count):
-            try:
-                found = differences(seed, Path(folder), targets[seed // 2 % len(targets) :][:1] if targets else ())
-            except Exception as error:
-                found = [repr(error)[:300]]
-            tally["not proved" if found is None else "differ" if found else "agree"] += 1
-            if found or seed % 50 == 49:
-                print(seed, *dict.fromkeys(found or ()), dict(tally), sep="; ", flush=True)
-    print(dict(tally))
-    sys.exit(bool(tally["differ"]))
+    gc.disable()
+    os.environ.setdefault("TILEX_CXXFLAGS", "-O0")
+    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 5000))

@@ -2,11 +2,11 @@
 
 import pytest
 
-from random_runs import differences
+from random_runs import trial
 
 TARGETS = ["cuda", "ascendc", "msl", "pto"]
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_every_form_agrees(seed, tmp_path):
-    assert differences(seed, tmp_path, [TARGETS[seed // 2 % len(TARGETS)]]) == []
+    assert trial(seed, tmp_path, [TARGETS[seed // 2 % len(TARGETS)]]).differences == []
