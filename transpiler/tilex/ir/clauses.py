@@ -56,6 +56,13 @@ def parse_buffer(text: str, resolve: Resolver = build.symbol, loc: Loc | None = 
     )
 
 
+def buffer_terms(text: str) -> list[str]:
+    """The extents of a well-formed buffer type, as text."""
+    tree = _tree(text, None)
+    assert isinstance(tree, ast.Subscript)
+    return [ast.unparse(item) for item in getattr(tree.slice, "elts", [tree.slice])]
+
+
 def _checked(node: ast.expr, text: str, resolve: Resolver, loc: Loc | None) -> Expr:
     try:
         return _expression(node, resolve)

@@ -40,6 +40,7 @@ class Launch:
     aliases: list[list[str]] = field(default_factory=list)
     same: list[list[str]] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
+    workspace: list[str] = field(default_factory=list)
     variants: dict[str, list[Constant]] = field(default_factory=dict)
     example: dict[str, Number] = field(default_factory=dict)
     loc: Loc | None = field(default=None, compare=False)
@@ -78,7 +79,7 @@ _FORMS: dict[str, tuple[_Test, str]] = {
     "variants": (_table(_list(_CONSTANT, 1)), '{ T = ["f16", "bf16"] }'),
     "example": (_table(_one(bool, int, float)), '{ rows = 5, "args.eps" = 1e-5 }'),
     **dict.fromkeys(("requires", "assumes", "caps"), (_list(_TEXT), '["n % 4 == 0"]')),
-    **dict.fromkeys(("unique", "sorted", "absent", "nested"), (_list(_TEXT), '["x"]')),
+    **dict.fromkeys(("unique", "sorted", "absent", "workspace", "nested"), (_list(_TEXT), '["x"]')),
     **dict.fromkeys(("aliases", "same"), (_list(_list(_TEXT, 2)), '[["x", "y"]]')),
 }
 

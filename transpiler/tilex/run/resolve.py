@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tilex.ir.clauses import parse_buffer
+from tilex.ir.clauses import buffer_terms, parse_buffer
 from tilex.ir.errors import InputError, Loc
 from tilex.ir.languages import Source
 from tilex.ir.launch import Constant, Launch, Term
 from tilex.ir.ops import Number
 from tilex.ir.types import BF16, I32, STORED_DTYPES, DType
 from tilex.run.job import Array, Job, Layout, Triple, find_name, lookup, storage_dtype
-from tilex.run.sizes import Sizes, buffer_terms
+from tilex.run.sizes import Sizes
 
 MAX_THREADS = 1024
 _BY_STORAGE = {storage_dtype(dtype): dtype for dtype in STORED_DTYPES.values() if dtype is not BF16}

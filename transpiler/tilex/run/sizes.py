@@ -36,13 +36,6 @@ def _equalities(node: ast.expr) -> Iterator[tuple[str, str]]:
                     yield ast.unparse(left), ast.unparse(right)
 
 
-def buffer_terms(text: str) -> list[str]:
-    """The extents of a well-formed buffer type, as text."""
-    tree = ast.parse(text.strip(), mode="eval").body
-    assert isinstance(tree, ast.Subscript)
-    return [ast.unparse(item) for item in getattr(tree.slice, "elts", [tree.slice])]
-
-
 class Sizes:
     """Known numbers by name, and the equations that yield more."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilex.ir.arith import NUMPY_DTYPES
+from tilex.ir.clauses import buffer_terms
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.types import BF16, BOOL, I64, STORED_DTYPES, U64, DType
 from tilex.run.job import Job, Layout, find_name, lookup
@@ -13,7 +14,7 @@ from tilex.run.mojo.outline import Function, Item, Outline
 from tilex.run.ptx.launch import Arguments, bytes_read
 from tilex.run.ptx.syntax import Function as Entry
 from tilex.run.ptx.translate import parameter_offsets
-from tilex.run.sizes import Sizes, buffer_terms
+from tilex.run.sizes import Sizes
 
 _KINDS = {"i": "Int", "u": "UInt", "f": "Float"}
 _SCALARS = {"Bool": BOOL, "BFloat16": BF16, "Int": I64, "UInt": U64} | {
