@@ -16,6 +16,7 @@ from tilex.run.gpu.resident import Resident
 from tilex.run.verify import Output
 
 CORPUS = Path(__file__).parent.parent
+SOURCES = ("msl", "mojo", "triton", "ascendc", "tile")
 Arguments = torch.Tensor | float
 
 

@@ -6,7 +6,7 @@ import sys
 import torch
 import transformers
 from checkpoint import checkpoint_of
-from conversions import Conversions
+from conversions import SOURCES, Conversions
 from engine import Engine
 
 from tilex.cli.tunings import GPU_TARGETS
@@ -18,7 +18,7 @@ def parsed(words: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a name on the model hub, or a folder")
     parser.add_argument("prompt")
-    parser.add_argument("-s", "--source", choices=("msl", "mojo", "triton", "ascendc", "tile"), default="msl")
+    parser.add_argument("-s", "--source", choices=SOURCES, default="msl")
     parser.add_argument("-t", "--target", choices=list(TARGETS), default="ascendc")
     parser.add_argument("-n", "--tokens", type=int, default=16, help="the most to add")
     parser.add_argument("--chat", action="store_true", help="put the prompt in the model's chat template")

@@ -27,7 +27,7 @@ class Engine:
         (vocab, width), inner = model.embedding.shape, len(model.layers[0].gate)
         self._hidden, self._normed, self._delta = (torch.zeros(width, device=device) for _ in range(3))
         self._inner, self.logits = torch.zeros(inner, device=device), torch.zeros(vocab, device=device)
-        # A row for each head: queries, keys, then values. One launch rotates the first two, and one copy takes the last two.
+        # A row a head: queries, keys, then values. One launch rotates the first two; the cache takes the last two.
         self._turning = torch.zeros(model.heads + model.kv_heads, model.dim, device=device)
         self._heads = torch.zeros(model.heads + 2 * model.kv_heads, model.dim, device=device)
         self._attended = torch.zeros(model.heads, model.dim, device=device)
