@@ -28,6 +28,7 @@ from tilex.ir.ops import (
     Reduce,
     Reshape,
     Select,
+    Symbol,
     Take,
     Transpose,
     Unary,
@@ -52,6 +53,8 @@ class Facts:
         self._true: set[Expr] = set()
         #: The numerator and denominator of each atom that is a quotient or a remainder.
         self._divisions: dict[Expr, tuple[Poly, Poly]] = {}
+        #: Byte strides, each as a multiple of the element stride that a buffer makes of it.
+        self._byte_strides: dict[Poly, tuple[int, Poly]] = {}
         self._forget()
         if kernel is not None:
             self._learn_launch(kernel)
@@ -74,7 +77,11 @@ class Facts:
         for scalar in kernel.scalars.values():
             if scalar.bound is not None and scalar.dtype.is_int:
                 conditions.append(build.le(scalar.bound, scalar.dtype.limits[1]))
-        for condition in conditions * 2:  # again, since each can narrow the atoms of those before it
+        for condition in conditions:
+            self._assume(condition)
+        for stride in (stride for buffer in kernel.buffers.values() for stride in buffer.strides or ()):
+            self._count_in_elements(stride)
+        for condition in conditions:  # again, since each can narrow the atoms of those before it
             self._assume(condition)
         for axis in range(3):
             if kernel.grid is None:
@@ -85,6 +92,15 @@ class Facts:
                 self._equal[build.grid_size(axis)] = size
             self._define_range(build.block_index(axis), Poly(0), size)
         self._forget()
+
+    def _count_in_elements(self, stride: Expr) -> None:
+        """Where a stride is `nb // 4` exactly, write `nb` as 4 such strides, so that offsets split by it."""
+        match stride:
+            case Binary("floordiv", Symbol() as pitch, Const(int(size))) if size > 1 and pitch not in self._equal:
+                if self.ranges.divisors.get(pitch, 1) % size == 0:
+                    elements = self._division_atom("floordiv", Poly.of(pitch), Poly(size))
+                    self._byte_strides[Poly.of(pitch)], self._equal[pitch] = (size, elements), elements * size
+                    self._forget()
 
     def learn(self, body: Body, buffers: dict[str, Buffer] | None = None) -> None:
         """Note the range of each loop counter in `body`, and of each value loaded from a buffer that has one."""
@@ -363,7 +379,11 @@ class Facts:
             if partner and all(poly.terms.get(m) == k for m, k in partner.terms.items()):
                 return (poly - term - partner + others * top,)
         elif (size := bottom.constant) and self.ranges.divisor(top) % size == 0 and (g := math.gcd(c, size)) > 1:
-            part = top if g == size else self._division_atom("floordiv", top, Poly(size // g))
+            unit, elements = self._byte_strides.get(top, (1, top))
+            if size == unit:
+                return None
+            is_whole = unit % (size // g) == 0
+            part = elements * (unit * g // size) if is_whole else self._division_atom("floordiv", top, Poly(size // g))
             return (poly - term + others.divide((), g)[0] * part,)
         return None
 
@@ -482,6 +502,8 @@ class Facts:
             for form in (poly, poly := self._without_low_digit(self._without_lane_quotient(poly))):
                 if self.ranges.nonnegative(form) or self.ranges.nonnegative(-form - 1):
                     return build.const(self.ranges.nonnegative(form), BOOL)
+        if choice := _choice_tested(op, poly):
+            return choice
         lead = max(poly.terms, key=lambda monomial: [order(atom) for atom in monomial])
         if poly.terms[lead] < 0:
             op, poly = ("lt", -poly - 1) if op == "ge" else (op, -poly)
@@ -553,6 +575,15 @@ def _at_corners(atom: Expr) -> tuple[int, ...]:
             if op in ("add", "sub", "mul") or all(b > 0 for _, b in pairs):
                 return tuple(INT_OPS[op](a, b) for a, b in pairs)
     return ()
+
+
+def _choice_tested(op: str, poly: Poly) -> Expr | None:
+    """`(16 if inside else 0) >= 2` as `inside`. `op` compares `poly` with 0."""
+    match poly.atoms:
+        case [Select(condition, Const(a), Const(b)) as atom] if linear := poly.linear_in(atom):
+            first, second = (build.compare(op, linear[0] * int(x) + linear[1].offset, 0) for x in (a, b))
+            return first if first == second else condition if first == build.TRUE else build.not_(condition)
+    return None
 
 
 def _is(expr: Expr, op: str) -> bool:

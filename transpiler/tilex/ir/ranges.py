@@ -4,18 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tilex.ir.counterexample import UNBOUNDED, Interval, has_counterexample, times
 from tilex.ir.ops import Expr
 from tilex.ir.poly import LAUNCH, Monomial, Poly, level, without
 
-Interval = tuple[float, float]
-UNBOUNDED: Interval = (-math.inf, math.inf)
+__all__ = ["UNBOUNDED", "Interval", "Ranges"]
+
 #: Goals that one proof may visit. A count, not a clock, so that answers repeat.
 _SEARCH_STEPS = 300
-
-
-def _times(a: Interval, b: Interval) -> Interval:
-    corners = [x * y if x and y else 0 for x in a for y in b]
-    return min(corners), max(corners)
+#: After this many, the goal is more likely false than hard, and a counterexample is cheaper than the rest.
+_FIRST_STEPS = 8
 
 
 @dataclass
@@ -77,15 +75,15 @@ class Ranges:
         low: float = 0
         high: float = 0
         for monomial, c in poly.terms.items():
-            least, most = _times(self._monomial_bounds(monomial), (c, c))
-            low, high = low + least, high + most
+            least, most = self._monomial_bounds(monomial) if monomial else (1, 1)
+            low, high = (low + c * least, high + c * most) if c > 0 else (low + c * most, high + c * least)
         return low, high
 
     def _monomial_bounds(self, monomial: Monomial) -> Interval:
-        low, high = 1, 1  # type: float, float
-        for atom in monomial:
-            low, high = _times((low, high), self.intervals.get(atom, UNBOUNDED))
-        if monomial and level(monomial) == LAUNCH and low >= 0:
+        low, high = self.intervals.get(monomial[0], UNBOUNDED)
+        for atom in monomial[1:]:
+            low, high = times((low, high), self.intervals.get(atom, UNBOUNDED))
+        if self.product_limits and low >= 0 and level(monomial) == LAUNCH:
             for product, limit in self.product_limits.items():
                 rest = without(product, monomial)
                 if rest is not None and all(self.intervals.get(atom, UNBOUNDED)[0] >= 1 for atom in rest):
@@ -95,9 +93,17 @@ class Ranges:
     def nonnegative(self, goal: Poly) -> bool:
         """True only if `goal >= 0` always. False means no more than that no proof was found."""
         if goal not in self._answers:
-            self._steps = _SEARCH_STEPS
-            self._answers[goal] = self._search(goal, self._facts_near(goal))
+            low, high = self.bounds(goal)
+            self._answers[goal] = low >= 0 or (high >= 0 and self._proved(goal, self._facts_near(goal)))
         return self._answers[goal]
+
+    def _proved(self, goal: Poly, facts: list[Poly]) -> bool:
+        self._steps = _FIRST_STEPS
+        found = self._search(goal, facts)
+        if found or self._steps >= 0 or has_counterexample(goal, facts, self.intervals, self.divisors):
+            return found
+        self._steps = _SEARCH_STEPS
+        return self._search(goal, facts)
 
     def _facts_near(self, goal: Poly) -> list[Poly]:
         """What is known, then the definitions of every atom that it or the goal leads to."""

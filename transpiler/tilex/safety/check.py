@@ -25,9 +25,10 @@ from tilex.safety.obligations import (
     scratch_buffers,
     scratch_bytes,
 )
+from tilex.safety.paths import paths
 from tilex.safety.precision import check_precision
 from tilex.safety.prover import Prover, Suspect
-from tilex.safety.races import check_races
+from tilex.safety.races import check_overwrites, check_races
 from tilex.safety.replay import size_of
 from tilex.safety.sites import GRID_AXES
 from tilex.safety.touches import all_touches
@@ -80,6 +81,8 @@ def _suspects(prover: Prover, device: Device) -> list[Suspect]:
         from tilex.safety.pipes.rules import check_pipes
 
         return check_pipes(prover, device, lambda sequential: _suspects(sequential, device))
+    if sides := [prover.narrowed(path) for path in paths(prover.kernel)]:
+        return [suspect for side in sides if _has_a_launch(side) for suspect in _suspects(side, device)]
     touches = all_touches(prover)
     found = chain(
         check_steps(prover),
@@ -148,3 +151,8 @@ def _warnings(prover: Prover) -> Iterator[Finding]:
     for suspect in islice(check_claims(prover, "warning"), _MAX_SUSPECTS):
         found.setdefault(suspect.fault, Finding(suspect.kind, "warning", suspect.site.stmt.loc, suspect.fault))
     yield from found.values()
+    for suspect in check_overwrites(prover, all_touches(prover)) if prover.kernel.model is Model.PROGRAM else ():
+        line = f" on line {suspect.other.line}" if suspect.other else ""
+        message = f"on a GPU this store may overtake the access{line}, which has another index tile"
+        remedy = "put tl.debug_barrier() between them; outputs keep the order written"
+        yield Finding("race", "warning", suspect.site.stmt.loc, message, remedy, other=suspect.other)

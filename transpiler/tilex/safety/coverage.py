@@ -26,13 +26,17 @@ _MAX_LISTED = 1 << 20
 class Coverage:
     def __init__(self, prover: Prover, touches: list[Touch]) -> None:
         self._prover, self._facts = prover, prover.facts
-        self._touches = touches
+        self._stores: dict[str, list[Touch]] = {}
+        for touch in touches:
+            if isinstance(touch.stmt, Store):
+                self._stores.setdefault(touch.buffer.name, []).append(touch)
         self._indexer = Indexer()
         self._rings = Rings(prover, touches)
         self._listed: dict[tuple[Touch, Frames], Array | None] = {}
+        self._unions: dict[tuple[Frames, tuple[Touch, ...]], Array] = {}
 
     def stores(self, load: Touch) -> list[Touch]:
-        return [t for t in self._touches if t.buffer is load.buffer and isinstance(t.stmt, Store)]
+        return self._stores.get(load.buffer.name, [])
 
     def written(self, load: Touch, tainted: Collection[Touch], shadow_of: Callable[[Expr], Expr]) -> Expr:
         """The elements of `load` that are defined. Only `tainted` stores may write undefined values."""
@@ -80,11 +84,15 @@ class Coverage:
         needed = self._possible_places(load)
         if needed is None:
             return False
-        found = [self._sure_places(store, load) for store in stores]
         spoilt = [self._possible_places(store) for store in spoilers]
         if any(places is None or np.isin(needed, places).any() for places in spoilt):
             return False
-        return bool(np.isin(needed, np.concatenate([[], *(p for p in found if p is not None)])).all())
+        key = load.site.frames, tuple(stores)
+        if key not in self._unions:
+            found = (self._sure_places(store, load) for store in stores)
+            self._unions[key] = np.unique(np.concatenate([np.zeros(0, int), *(p for p in found if p is not None)]))
+        sure = self._unions[key]
+        return bool(np.all(np.searchsorted(sure, needed, "left") < np.searchsorted(sure, needed, "right")))
 
     def _trips(self, touch: Touch, frames: Frames) -> dict[Expr, Array]:
         """Every value of the counters of the fixed loops among `frames`, each along an axis of its own."""

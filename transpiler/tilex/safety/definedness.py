@@ -80,6 +80,7 @@ class _Shadows:
     def _reset(self) -> None:
         self._shadows: dict[Expr, Expr] = {}
         self._relied_on: list[ops.Carried | Touch] = []
+        self._noted: set[int] = set()
 
     def check(self, uses: list[_Use]) -> Iterator[Suspect]:
         self._uses = uses
@@ -95,7 +96,8 @@ class _Shadows:
                 yield Suspect("uninit", site, fault, doubt)
 
     def _rely_on(self, hope: ops.Carried | Touch) -> None:
-        if not any(hope is known for known in self._relied_on):
+        if id(hope) not in self._noted:
+            self._noted.add(id(hope))
             self._relied_on.append(hope)
 
     def _holds(self, frames: Frames, shadow: Expr, given: Expr) -> bool:
@@ -279,6 +281,7 @@ class _Shadows:
         return self._chosen(build.lt(stmt.start, stmt.stop), last, first)
 
     def _written(self, load: Touch) -> Expr:
-        for store in self._coverage.stores(load):
+        stores = self._coverage.stores(load)
+        for store in stores if stores and id(stores[-1]) not in self._noted else ():
             self._rely_on(store)
         return self._coverage.written(load, self._tainted, self.of)

@@ -14,6 +14,7 @@ from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
 from tilex.ir.poly import LAUNCH, Poly, level, order
 from tilex.ir.types import I64, INDEX, U64, DType
+from tilex.safety.paths import is_fork, where
 from tilex.safety.shares import Share, share_of
 
 #: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
@@ -101,6 +102,7 @@ class _Converter:
         self.guards: list[Expr] = []
         self.guarded = 0
         self._under: dict[Expr, Facts] = {}
+        self._learnt: list[Stmt] = []
         self.body = self.block(kernel.body)
 
     @property
@@ -121,8 +123,9 @@ class _Converter:
             self._under.clear()
         if isinstance(stmt, ops.If):
             test = self.finished(stmt.condition)
-            then = self.branch(stmt.then, test)
-            stmt = replace(stmt, then=then, otherwise=self.branch(stmt.otherwise, build.not_(test)))
+            is_top = not self.trusting and any(stmt is top for top in self.kernel.body)
+            side = self.path if is_top and is_fork(stmt, test, self.kernel) else self.branch
+            stmt = replace(stmt, then=side(stmt.then, test), otherwise=side(stmt.otherwise, build.not_(test)))
         else:
             stmt = walk.map_bodies(stmt, self.block)
         stmt = walk.map_inputs(stmt, self.finished)
@@ -132,6 +135,7 @@ class _Converter:
             self.note_claim(stmt.condition)
         if isinstance(stmt, Load) and stmt.access.buffer in self.inputs and self.inputs[stmt.access.buffer].values:
             self.facts.learn((stmt,), self.inputs)
+            self._learnt.append(stmt)
             self._under.clear()
         return self.with_plain_address(stmt) if isinstance(stmt, walk.MemoryOp) else [stmt]
 
@@ -150,6 +154,16 @@ class _Converter:
         if self.guarded > guarded:
             self.rewrite.done, self.congruent = done, congruent
         self.guards = guards
+        return body
+
+    def path(self, body: Body, test: Expr) -> Body:
+        """One side of a fork, with its test as a clause. What rests on that is forgotten afterwards."""
+        facts, done, congruent = self.facts, self.rewrite.done, self.congruent
+        self.facts = Facts(replace(where(self.kernel, test), body=()))
+        self.facts.learn(tuple(self._learnt), self.inputs)
+        self.rewrite.done, self.congruent, self._under = {}, {}, {}
+        body = self.block(body)
+        self.facts, self.rewrite.done, self.congruent, self._under = facts, done, congruent, {}
         return body
 
     def in_branch(self, value: Expr) -> Facts:

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 
 from tilex.ir import build
-from tilex.ir.facts import Facts
 from tilex.ir.ops import Binary, Expr
 from tilex.ir.poly import ELEMENT, LAUNCH, Monomial, Poly, level, without
+from tilex.ir.ranges import Ranges
 from tilex.safety.prover import Prover
 from tilex.safety.sites import GRID_AXES
 from tilex.safety.touches import Touch
@@ -35,16 +35,17 @@ class Owners:
 
     def signature(self, touch: Touch) -> tuple[Digit, ...]:
         """The digits of a touch's address that say something of its block."""
-        local = self._prover.facts_at(touch.site.frames, touch.mask)
         layout = touch.buffer.dtype.size, touch.buffer.extents, touch.buffer.strides
         roots = list(enumerate(touch.indices)) if touch.indices else [(-1, touch.offset)]
-        digits = (d for axis, index in roots for d in self._digits(self._facts.poly(index), (layout, axis), local))
+        polys = [(axis, self._facts.poly(index)) for axis, index in roots]
+        local = self._prover.ranges_at(touch.site.frames, touch.mask)
+        digits = (digit for axis, poly in polys for digit in self._digits(poly, (layout, axis), local))
         return tuple(digit for digit in digits if all(level(monomial) < ELEMENT for monomial in digit[1].terms))
 
     def _varies_with_block(self, poly: Poly) -> bool:
         return any(not self._prover.program.axes(atom).isdisjoint(GRID_AXES) for atom in poly.atoms)
 
-    def _digits(self, poly: Poly, place: tuple[object, ...], facts: Facts) -> Iterator[Digit]:
+    def _digits(self, poly: Poly, place: tuple[object, ...], ranges: Ranges) -> Iterator[Digit]:
         if not self._varies_with_block(poly):
             return
         yield place, poly
@@ -55,10 +56,10 @@ class Owners:
                 high, low = self._parted(shifted, radix)
                 size = Poly({radix[0]: radix[1]})
                 narrows = bool(low) or _without_factor(high, radix) != high
-                if narrows and facts.ranges.nonnegative(low) and facts.ranges.nonnegative(size - 1 - low):
+                if narrows and ranges.nonnegative(low) and ranges.nonnegative(size - 1 - low):
                     for side, part in enumerate((high, low)):
                         reduced = _without_factor(part, radix) if part is high else part
-                        yield from self._digits(reduced, (*place, poly - shifted, radix, side, reduced == part), facts)
+                        yield from self._digits(reduced, (*place, poly - shifted, radix, side, reduced == part), ranges)
                     return
 
     def _radix(self, monomial: Monomial, c: int) -> _Radix:
@@ -110,7 +111,7 @@ class Owners:
             for atom in known:
                 for whole in self._implied(atom):
                     if all(map(is_known, whole[1:])) and (poly := self._facts.poly(whole[0])) not in equal:
-                        equal += [poly, *(digit for _, digit in self._digits(poly, (), self._facts))]
+                        equal += [poly, *(digit for _, digit in self._digits(poly, (), self._facts.ranges))]
                         progress = True
         grid = self._prover.kernel.blocks
         return all(is_known(atom) for k in range(len(grid)) for atom in self._facts.poly(build.block_index(k)).atoms)

@@ -120,12 +120,35 @@ class Prover:
         self._ranges: dict[tuple[Compare, ...], Ranges] = {}
         self._answers: dict[tuple[Frames, Expr, Expr], Doubt | None] = {}
 
+    def narrowed(self, path: Kernel) -> "Prover":
+        """A prover for a part of the kernel, whose witnesses give all the sizes of the whole."""
+        part = Prover(path)
+        part.launches.symbols = self.launches.symbols
+        return part
+
     def facts_at(self, frames: Frames, given: Expr = build.TRUE) -> Facts:
         """The facts inside `frames`, for the elements where the pointwise tile `given` holds."""
         key = _comparisons(frames, given)
         if key not in self._local:
             self._local[key] = self.facts.assuming(build.all_of(key))
         return self._local[key]
+
+    def ranges_at(self, frames: Frames, given: Expr) -> Ranges:
+        """The same for polynomials of `facts` that have been made already. Orderings need no new normal forms."""
+        known = _comparisons(frames, given)
+        if all(test.op in _ORDERINGS for test in known):
+            return self._ranges_under(known)
+        return self.facts_at(frames, given).ranges
+
+    def _ranges_under(self, known: tuple[Compare, ...]) -> Ranges:
+        slacks, ranges = [self.facts.slack(test) for test in known if test.op in _ORDERINGS], self.facts.ranges
+        if not slacks:
+            return ranges
+        if known not in self._ranges or len(ranges.definitions) > len(self._ranges[known].definitions):
+            self._ranges[known] = ranges.copy()
+            for slack in slacks:
+                self._ranges[known].assume(slack)
+        return self._ranges[known]
 
     def plainly_holds(self, frames: Frames, goal: Expr, given: Expr = build.TRUE, depth: int = 0) -> bool:
         """Whether `given` implies `goal` for every element, without the solver. Both are pointwise."""
@@ -162,11 +185,7 @@ class Prover:
             slacks = [facts.slack(test) for test in known if test.op in _ORDERINGS]
             if any(facts.ranges.bounds(slack - other)[0] >= 0 for other in (Poly(0), *slacks)):
                 return True
-            if known not in self._ranges or len(facts.ranges.definitions) > len(self._ranges[known].definitions):
-                self._ranges[known] = facts.ranges.copy()
-                for other in slacks:
-                    self._ranges[known].assume(other)
-            if self._ranges[known].nonnegative(slack):
+            if facts.simplify(goal) in known or self._ranges_under(known).nonnegative(slack):
                 return True
         elif known and facts.proves(goal):
             return True

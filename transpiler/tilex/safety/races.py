@@ -5,6 +5,8 @@ from functools import partial
 from itertools import combinations_with_replacement, islice, product
 from typing import Literal
 
+import numpy as np
+
 from tilex.ir import build, walk
 from tilex.ir.kernel import Model, Space
 from tilex.ir.ops import Reduce
@@ -20,6 +22,7 @@ from tilex.safety.touches import Touch
 
 Scope = Literal["store", "block", "grid"]
 _FEW_PAIRS = 4
+_FEW_GAPS = 32
 
 
 def check_races(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
@@ -128,6 +131,11 @@ class _Races:
         if any(site and not set(site.frames) <= set(shared) for site in sources):
             return False
         mine, theirs = one.columns[0], other.columns[0]
+        (low, high), step = prover.facts.bounds(gap), prover.facts.divisor(gap) or 1
+        if high - low <= _FEW_GAPS * step:
+            gaps = range(-(-int(low) // step) * step, int(high) + 1, step)
+            meeting = (value for value in gaps if np.isin(mine + value, theirs).any())
+            return prover.doubt(shared, build.all_of(build.ne(gap, value) for value in meeting)) is None
         above, below = build.gt(gap, int(theirs.max() - mine.min())), build.lt(gap, int(theirs.min() - mine.max()))
         return prover.doubt(shared, build.or_(above, below)) is None
 
