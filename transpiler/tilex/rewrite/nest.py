@@ -21,7 +21,7 @@ from tilex.ir.ranges import Interval
 from tilex.ir.types import BOOL, INDEX, DType, Shape
 
 #: The nodes that one rewrite may simplify. A count, not a clock, so that outputs repeat.
-_MOST_WORK = 400_000
+_MOST_WORK = 120_000
 
 
 class NotRewrittenError(Exception):

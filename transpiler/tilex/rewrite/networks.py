@@ -144,14 +144,15 @@ class Networks:
             sets = sets.moved(lambda table: table[np.ix_(*box)])
         if sets.repeats.any() or sets.undefined.any():
             return None
-        members = {leaf: _members(bits) for leaf, bits in sets.inputs.items() if (bits != 0).any()}
-        if not any(table is not None and table.shape[-1] > 1 for table in members.values()):
+        counts = {leaf: set(map(int.bit_count, bits.flat)) for leaf, bits in sets.inputs.items()}
+        if any(len(own) > 1 for own in counts.values()) or max(map(max, counts.values()), default=0) < 2:
             return None
         result = None
-        for leaf, table in members.items():
-            along = axis(0 if table is None else table.shape[-1])
-            position = None if table is None else digits.fit_expression(table, [*axes, along])
-            if position is None:
+        for leaf, bits in sets.inputs.items():
+            if counts[leaf] == {0}:
+                continue
+            along = axis(*counts[leaf])
+            if (position := digits.fit_expression(_members(bits), [*axes, along])) is None:
                 return None
             part = fold(self.op, (along,), build.TRUE, at(leaf, unflatten(position, leaf.shape)))
             result = part if result is None else build.binary(self.op, result, part)
@@ -166,9 +167,11 @@ def _gathered(sets: _Sets, coords: list[Array]) -> _Sets:
     return _Sets(moved.inputs, moved.repeats, moved.undefined | outside)
 
 
-def _members(bits: Array) -> Array | None:
-    """The set bits of each element along a last axis, if all have equally many."""
-    distinct = {number: [k for k, bit in enumerate(bin(number)[:1:-1]) if bit == "1"] for number in set(bits.flat)}
-    if len({len(positions) for positions in distinct.values()}) > 1:
-        return None
+def _members(bits: Array) -> Array:
+    """The set bits of each element, along a last axis. All have equally many."""
+    distinct = {number: np.flatnonzero(np.unpackbits(_bytes(number), bitorder="little")) for number in set(bits.flat)}
     return np.array([distinct[number] for number in bits.flat]).reshape(*bits.shape, -1)
+
+
+def _bytes(number: int) -> Array:
+    return np.frombuffer(number.to_bytes(number.bit_length() // 8 + 1, "little"), np.uint8)

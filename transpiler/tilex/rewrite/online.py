@@ -15,6 +15,7 @@ from tilex.rewrite.rescaling import weighted
 
 #: A peak starts no lower, so that the difference of two is never NaN.
 _LOWEST = float(np.finfo(np.float32).min)
+_DEEPEST = 256
 
 
 def _own_axes(fold: Fold) -> Axes:
@@ -48,6 +49,13 @@ class Rescaler(Reducer):
             and self.key(_peak(node)) == self.key(peak)
         ]
 
+    def exponents(self, exponent: Expr, frame: Axes, guard: Expr) -> Expr:
+        """A product in them is taken whole, since it is the step that gives way where room is short."""
+        usual, self.sizing = self.sizing, replace(self.sizing, matrix=(*self.sizing.matrix[:2], _DEEPEST // 2))
+        laid = self.lay(exponent, frame, with_guard((), guard))
+        self.sizing = usual
+        return build.broadcast(laid, shape_of(frame))
+
     def run_together(self, wanted: Fold) -> None:
         """Compute a sum or a peak, with all the sums that share that peak."""
         peak = _peak(wanted) if wanted.op == RESCALED else wanted
@@ -64,7 +72,7 @@ class Rescaler(Reducer):
         def trip(part: Domain, carried: list[Expr]) -> list[Expr]:
             (exponent, *factors), (old, largest, *totals) = part.values, carried
             frame = (*rows, *axes)
-            exponents = build.broadcast(self.lay(exponent, frame, with_guard((), part.guard)), shape_of(frame))
+            exponents = self.exponents(exponent, frame, part.guard)
             inside = build.select(self.lay(part.guard, frame, ()), exponents, -np.inf)
             top = self.reduced(peak, inside, frame, rows)
             higher = build.named(build.maximum(old, top), "higher")
