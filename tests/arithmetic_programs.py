@@ -107,7 +107,7 @@ class TileWriter(programs.Writer):
 
 
 def tile_program(seed):
-    return programs.program(seed, length=random.Random(-seed).randint(2, 7), kind=TileWriter)
+    return programs.program(seed, length=random.Random(f"length {seed}").choice([1, 2, 2, 3, 3, 4, 7]), kind=TileWriter)
 
 
 _METAL = dict(zip(INTEGERS, ("char", "short", "int", "long", "uchar", "ushort", "uint", "ulong"), strict=True))
@@ -235,7 +235,7 @@ def thread_program(seed):
     """The text of an MSL kernel named `random_kernel`, and of its launch file."""
     writer = _ThreadWriter(seed)
     threads, grid = writer.pick([32, 64]), '"rows"'
-    body = [writer.statement() for _ in range(writer.random.randint(1, 3))]
+    body = [writer.statement() for _ in range(writer.pick([1, 1, 2]))]
     body += [f"{writer.output(dtype, 'rows, n')}[row * n + i] = {name};" for name, dtype in writer.values.items()]
     if writer.random.random() < 0.65:
         grid += f', "cdiv(n, {threads})"'
