@@ -1,17 +1,27 @@
-"""Time the Triton that `make ggml` wrote against cuBLAS and PyTorch. Needs only PyTorch, Triton and an NVIDIA GPU."""
+"""Time the Triton that `make ggml` wrote against cuBLAS and PyTorch, on an NVIDIA GPU."""
 
 import runpy
+from functools import partial
 from pathlib import Path
 
 import torch
 import triton
-from timing import compare
+
+from tilex.run import timing
+from tilex.run.gpu import driver
+from tilex.run.gpu.programs import Work
 
 OUTPUTS = Path(__file__).parents[2] / "build" / "ggml" / "triton"
 
 
 def launcher(name: str):
     return runpy.run_path(str(OUTPUTS / f"{name}.py"))[name]
+
+
+def compare(title: str, ours: Work, baseline: Work) -> None:
+    ratio = timing.paired(partial(driver.seconds, ours), partial(driver.seconds, baseline))
+    times = f"{ratio.seconds * 1e6:.1f} us against {ratio.baseline_seconds * 1e6:.1f} us"
+    print(f"{title}: {times}, {ratio.median:.3f}x (spread {ratio.spread:.3f}) {ratio.outcome}")
 
 
 def require_close(got: torch.Tensor, wanted: torch.Tensor) -> None:
@@ -41,6 +51,6 @@ def norm(rows: int = 16_384, n: int = 1536, eps: float = 1e-5) -> None:
 
 
 if __name__ == "__main__":
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}")
+    print(f"{driver.start()}, PyTorch {torch.__version__}, Triton {triton.__version__}")
     matvec()
     norm()

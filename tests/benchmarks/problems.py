@@ -125,9 +125,10 @@ def measured(problems: list[Callable[[], Problem]], jobs: int) -> list[dict]:
     return [row for _ in range(count) for row in shared[2].get()]
 
 
-def add_shared_options(parser: ArgumentParser) -> None:
+def add_shared_options(parser: ArgumentParser, jobs_a_core: int = 1) -> None:
+    jobs = min(os.cpu_count() or 1, 16) * jobs_a_core
     parser.add_argument("--json", type=Path, help="write every figure here")
-    parser.add_argument("-j", "--jobs", type=int, default=min(os.cpu_count() or 1, 16), help="each takes up to 3 GB")
+    parser.add_argument("-j", "--jobs", type=int, default=jobs, help="each takes up to 3 GB")
 
 
 def report(rows: list[dict], summary: Iterable[str], json_path: Path | None) -> None:

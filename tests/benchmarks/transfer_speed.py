@@ -94,7 +94,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-t", "--target", action="append", choices=GPU_TARGETS, help="default: all")
     parser.add_argument("-k", "--optimisation", default="", help="only those with this in their name")
-    add_shared_options(parser)
+    add_shared_options(parser, jobs_a_core=2)  # so that no slow build waits behind another
     arguments = parser.parse_args()
     chosen = [index for index, pair in enumerate(PAIRS) if arguments.optimisation in pair.optimisation]
     if not chosen:
