@@ -34,7 +34,7 @@ class Contract:
         if launch.variants:
             raise UnsupportedError("launch-file variants", launch.loc, "give one value under constants")
         mentioned = [*launch.buffers, *launch.strides, *launch.contents, *launch.values, *launch.unique, *launch.sorted]
-        groups = [name for group in (launch.absent, *launch.aliases, *launch.same) for name in group]
+        groups = [name for group in (launch.absent, launch.workspace, *launch.aliases, *launch.same) for name in group]
         self._require_known([*mentioned, *groups], pointers, "buffer")
         self._require_known([*launch.bind, *launch.scalars], scalars, "scalar")
         for name, term in launch.bind.items():

@@ -41,7 +41,17 @@ ATOMIC = frozenset({"add", "min", "max", "and", "or", "xor", "exchange"})
 # An Ascend core's pipes: scalar, vector, matrix, and the four that copy.
 PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
 QUEUE_OPS = ("alloc", "enqueue", "dequeue", "free")
-SYNC = ("set", "wait", "drain", "flush", *QUEUE_OPS)
+CROSS_CORE_OPS = ("signal", "await")
+SYNC = ("set", "wait", "drain", "flush", *QUEUE_OPS, *CROSS_CORE_OPS)
+#: Where a block has several cores, the pipes of its cube core and of its second vector core have these prefixes.
+CUBE_CORE, SECOND_CORE = "AIC_", "AIV1_"
+BLOCK_PIPES = tuple(core + pipe for core in ("", CUBE_CORE, SECOND_CORE) for pipe in PIPES)
+
+
+def split_pipe(pipe: str) -> tuple[str, str]:
+    """Its core's prefix, and its name on that core."""
+    core, joint, name = pipe.rpartition("_")
+    return core + joint, name
 
 
 class _Digested:
@@ -360,6 +370,9 @@ class Sync(Stmt):
     be "ALL", and `flush` writes the scalar cache back: all of it, unless `value` is 1. The others work a `queue` from
     `source` to `target`: a scratch buffer with a row for each tensor. `alloc` and `dequeue` give a row as `result`,
     which `alloc` leaves undefined; `enqueue`, of which `depth` may be outstanding, and `free` take one as `value`.
+
+    `signal` and `await` pass a counted flag between two cores of a block, from the core of `source` to that of
+    `target`. The signal waits for `source`, and the whole of the other core waits for the signal.
     """
 
     op: str

@@ -73,8 +73,8 @@ class _Validator:
     def sync(self, sync: ops.Sync) -> None:
         _require(self.kernel.model is Model.PIPES, sync, 'sync needs model="pipes"')
         _require(sync.op in ops.SYNC, sync, f"there is no sync operation {sync.op}")
-        pipes = {sync.source, sync.target} - ({"ALL"} if sync.op == "drain" else set())
-        _require(pipes.issubset(ops.PIPES), sync, f"the pipes are {', '.join(ops.PIPES)}")
+        pipes = {pipe.replace("ALL", "S") if sync.op == "drain" else pipe for pipe in (sync.source, sync.target)}
+        _require(pipes.issubset(ops.BLOCK_PIPES), sync, f"the pipes are {', '.join(ops.PIPES)}")
         _require(bool(sync.result) == (sync.op in ("alloc", "dequeue")), sync, "alloc and dequeue have a result")
         for value in (sync.value, *walk.results(sync)):
             _expect(value, INDEX, (), sync, "a flag or a tensor's row")
@@ -111,7 +111,7 @@ class _Validator:
         _require(access.flat or access.dtype is buffer.dtype, op, f"{buffer.name} holds {buffer.dtype}")
         _require(isinstance(op, Load) or buffer.space is not Space.CONSTANT, op, f"{buffer.name} is read-only")
         _require(not isinstance(op, Atomic) or op.op in ATOMIC, op, "there is no such atomic operation")
-        _require(access.pipe in ops.PIPES, op, f"there is no pipe {access.pipe}")
+        _require(access.pipe in ops.BLOCK_PIPES, op, f"there is no pipe {access.pipe}")
         value = op.fill if isinstance(op, Load) else op.value
         operands = [*((index, INDEX) for index in access.index), (access.mask, BOOL), (value, access.dtype)]
         for operand, dtype in operands:

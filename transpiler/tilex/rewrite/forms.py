@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import takewhile, tee
 
 from tilex.ir import ops, walk
 from tilex.ir.kernel import Kernel
 from tilex.rewrite import nest
+from tilex.rewrite.bands import in_bands
 from tilex.rewrite.blocks import Regridder
 from tilex.rewrite.passes import GIVES_UP, nested, tiled, with_body
 from tilex.rewrite.sharing import digits_of
@@ -26,7 +27,12 @@ def forms(kernel: Kernel, pinned: Collection[str], sizing: Sizing, may_regrid: b
             yield from takewhile(_has_products, _loading_once(_with_sharers(restepped, sizing), kernel))
         for each in (form, restepped):
             yield from _loading_once(_sized(each, sizing, may_regrid), kernel)
-    yield from _sized(form, sizing, may_regrid)
+    sized, again = tee(_sized(form, sizing, may_regrid))
+    if may_regrid and _may_rescale(form) and _has_products(kernel):
+        yield from _loading_once(again, kernel)
+        yield from in_bands(kernel)
+    yield from sized
+    yield from in_bands(kernel) if may_regrid else ()
 
 
 def _sized(form: Kernel, sizing: Sizing, may_regrid: bool) -> Iterator[Kernel]:

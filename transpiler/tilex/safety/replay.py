@@ -16,6 +16,7 @@ from tilex.ir.ops import Claim, Compare, Expr, For, Number, Stmt, While
 from tilex.ir.types import BOOL
 from tilex.safety.exact import steering
 from tilex.safety.launches import Sizes
+from tilex.safety.pipes.stalls import StallError, endless_waits
 from tilex.safety.pipes.watching import PipeWatcher
 from tilex.safety.prover import Scenario
 from tilex.safety.verdict import Kind
@@ -67,6 +68,8 @@ def replay(
     except Trap as trap:
         trapped = Fault(cast(Kind, trap.kind), trap.stmt, trap.message, watcher.where(trap.element))
         return [*watcher.faults.values(), trapped]
+    except StallError as stall:
+        return [*watcher.faults.values(), *endless_waits(kernel, device, values, stall.block)]
     except TooLongError:
         return list(watcher.faults.values()) or None
     return list(watcher.faults.values())

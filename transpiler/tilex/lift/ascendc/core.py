@@ -15,6 +15,7 @@ from tilex.ir.poly import Poly
 from tilex.ir.types import BOOL, I64, INDEX, U8, U64, DType
 from tilex.lift.ascendc.extents import Estimator
 from tilex.lift.ascendc.library import EVENTS, PARAMS, TYPES
+from tilex.lift.ascendc.workspace import Workspaces
 from tilex.lift.cpp import conversions, objects
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import SCALARS, CType, PointerTo, Scalar, Struct, bare
@@ -117,12 +118,23 @@ def is_set(field: Expr) -> Expr:
     return field.value if isinstance(field, Cast) and field.value.dtype is BOOL else build.ne(field, 0)
 
 
+@dataclass(frozen=True)
+class Role:
+    """Which core of its block a core is: the cube core, or the `part`-th of `parts` vector cores."""
+
+    is_cube: bool
+    part: int = 0
+    parts: int = 1
+
+
 class Core:
     """`dtypes` are the areas' element types that earlier attempts found; `is_stale` asks for another attempt."""
 
-    def __init__(self, cx: Context, estimator: Estimator, dtypes: dict[str, DType], is_cube: bool) -> None:
+    def __init__(
+        self, cx: Context, estimator: Estimator, dtypes: dict[str, DType], role: Role, workspaces: Workspaces
+    ) -> None:
         self.cx, self.b, self.estimator = cx, cx.b, estimator
-        self.dtypes, self.is_cube = dtypes, is_cube
+        self.dtypes, self.role, self.workspaces = dtypes, role, workspaces
         self.is_stale = self.asked_kind = False
         self.areas: dict[object, Area] = {}
         #: The name of the `TBuf` or queue that each `InitBuffer` is given, by its file and line.

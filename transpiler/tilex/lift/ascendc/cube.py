@@ -52,6 +52,29 @@ def _load_data(call: Call) -> Operand:
     return NOTHING
 
 
+def _load_transposed(call: Call) -> Operand:
+    """Each square of 16 by 16 is one fractal, or two of f32 side by side."""
+    target, source = call.tensor(0, "L0A", "L0B"), call.tensor(1, "L1")
+    params, width, instruction = (
+        call.params(2, "LoadData2dTransposeParams"),
+        target.per_block,
+        Instruction(call, "MTE1"),
+    )
+    if width > _SIDE:
+        raise call.refused("on values of 8 bits", "keep the matrix transposed in global memory")
+    size, area, repeats = _SIDE * width, _SIDE * _SIDE, params["repeatTimes"]
+    count = call.core.extent(repeats, MAX_REPEATS, target.room // area, what=f"the repeats of this {call.name}")
+    square, row, column = (build.iota(extent, axis, 3) for axis, extent in enumerate((count, _SIDE, _SIDE)))
+    step = build.mul(params["srcStride"], -1 if call.constant(params["addrMode"], "addrMode") else 1)
+    read = build.mul(build.add(params["startIndex"], build.mul(square, step)), area)
+    read = build.add(read, _fractal_place(column, row, width, build.ZERO, build.const(size)))
+    value = instruction.load(instruction.aligned(source), read, mask := below(square, repeats))
+    apart, between = (build.mul(build.add(params[gap], 1), size) for gap in ("dstGap", "dstFracGap"))
+    written = build.add(build.mul(square, apart), _fractal_place(row, column, width, build.ZERO, between))
+    instruction.store(instruction.aligned(target, _FRACTAL_BYTES), written, mask, value)
+    return NOTHING
+
+
 def _fill(call: Call) -> Operand:
     target, params = call.tensor(0, "L1", "L0A", "L0B"), call.params(1, "InitConstValueParams")
     instruction = Instruction(call, "MTE2" if target.bank == "L1" else "MTE1")
@@ -130,6 +153,7 @@ def _fixpipe(call: Call) -> Operand:
 
 FUNCTIONS: dict[str, Function] = {
     "LoadData": _load_data,
+    "LoadDataWithTranspose": _load_transposed,
     **dict.fromkeys(("InitConstValue", "Fill"), _fill),
     "Mmad": _mmad,
     "Fixpipe": _fixpipe,

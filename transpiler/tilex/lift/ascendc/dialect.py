@@ -21,7 +21,7 @@ from tilex.lift.threads import bits
 #: Calls that change no result: printing, checks for debugging, and hints to the caches.
 _IGNORED = frozenset(
     {"printf", "PRINTF", "DumpTensor", "assert", "ASSERT", "ascendc_assert", "ASCENDC_ASSERT", "InitSocState"}
-    | {"SetL2CacheHint", "ICachePreLoad", "DataCachePreload", "SetSysWorkspace", "SetShapeInfo"}
+    | {"SetL2CacheHint", "ICachePreLoad", "DataCachePreload", "SetSysWorkspace", "SetShapeInfo", "__task_type"}
 )
 
 

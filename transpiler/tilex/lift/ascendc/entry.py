@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tilex.ir import build, cleanup, walk
 from tilex.ir.contract import Contract
@@ -12,13 +12,15 @@ from tilex.ir.errors import UnsupportedError
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Model, Space
 from tilex.ir.launch import Launch
-from tilex.ir.ops import Body, Sync
+from tilex.ir.ops import CUBE_CORE, SECOND_CORE, Body, Sync
 from tilex.ir.types import I64, STORED_DTYPES, U8, DType
 from tilex.lift.ascendc import library
-from tilex.lift.ascendc.core import BANKS, Core
+from tilex.lift.ascendc.core import BANKS, Core, Role
 from tilex.lift.ascendc.dialect import AscendC
 from tilex.lift.ascendc.extents import Estimator
 from tilex.lift.ascendc.tiling import SizeTable, buffer_names, tiling_struct, undeclared_tiling
+from tilex.lift.ascendc.weaving import crossings, woven
+from tilex.lift.ascendc.workspace import SharedError, Workspaces
 from tilex.lift.cpp import calls, objects, overloads, templates
 from tilex.lift.cpp.context import Context, guarded
 from tilex.lift.cpp.ctype import SCALARS, VOID, CType, PointerTo, Scalar, bare, split
@@ -31,6 +33,19 @@ from tilex.lift.threads.pointers import NULL, Pointer
 from tilex.lift.threads.private import Private, SeveralError
 
 _CUBE_PIPES = {"M", "MTE1", "FIX"}
+_ONE_KIND = "put each kind's work under if ASCEND_IS_AIC or if ASCEND_IS_AIV"
+
+
+@dataclass
+class _Block:
+    """What the cores of a block share while they are lifted, one after another."""
+
+    is_mixed: bool
+    workspaces: Workspaces = field(default_factory=lambda: Workspaces({}))
+    #: Their own buffers, the global ones whose types their accesses decide, and all that they access.
+    names: set[str] = field(default_factory=set)
+    guessed: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
 
 
 def _fields(name: str, ctype: CType) -> dict[str, DType]:
@@ -46,33 +61,51 @@ class Lifting:
         self._dtypes: dict[str, DType] = {}
         self._arrays: set[str] = set()
         self._guesses: list[str] = []
+        #: The workspaces that blocks do not use part by part.
+        self._shared: set[str] = set()
 
     def kernel(self) -> Kernel:
-        """A file may hold code for both kinds of core, so long as only one kind has any work."""
-        mixed = UnsupportedError(
-            "a kernel for both cube and vector cores", self._declared.node.loc, "split it into one for each"
-        )
-        kernel, asked_kind = self._settled(is_cube=False)
-        if asked_kind:
-            other = self._settled(is_cube=True)[0]
-            if walk.written_buffers(kernel.body) and walk.written_buffers(other.body):
-                raise mixed
+        """Unless the kernel states its cores, a block has those that have work: if both kinds, two vector cores."""
+        node = self._declared.node
+        shape = next((library.SHAPES[word] for word in (*node.specifiers, *node.words) if word in library.SHAPES), None)
+        if shape and all(shape):
+            return self._mixed(shape[1])
+        [kernel], asked_kind = self._settled([Role(is_cube=shape == (1, 0))])
+        if asked_kind and not shape:
+            [other], _ = self._settled([Role(is_cube=True)])
+            if all(walk.written_buffers(side.body) or crossings(side.body) for side in (kernel, other)):
+                return self._mixed(2)
             kernel = kernel if walk.written_buffers(kernel.body) else other
+        for sync in crossings(kernel.body):
+            construct = f"CrossCore{'Set' if sync.op == 'signal' else 'Wait'}Flag in a kernel for one kind of core"
+            raise UnsupportedError(construct, sync.loc, "split the kernel in two at this point")
         pipes = {op.access.pipe for op in walk.memory_ops(kernel.body)}
-        if "__mixed_kernel" in self._declared.node.specifiers or ("V" in pipes and pipes & _CUBE_PIPES):
-            raise mixed
+        if "V" in pipes and pipes & _CUBE_PIPES:
+            raise UnsupportedError("cube and vector instructions on one core", node.loc, _ONE_KIND)
         return kernel
 
-    def _settled(self, is_cube: bool) -> tuple[Kernel, bool]:
+    def _mixed(self, vectors: int) -> Kernel:
+        roles = [Role(is_cube=True), *(Role(False, part, vectors) for part in range(vectors))]
+        sides = self._settled(roles)[0]
+        return woven(dict(zip((CUBE_CORE, "", SECOND_CORE), sides, strict=False)))
+
+    def _settled(self, roles: list[Role]) -> tuple[list[Kernel], bool]:
+        """The kernel as each core runs it, and whether the last asked what kind it is."""
         while True:
             try:
-                kernel, core = self._attempt(is_cube)
-                if not core.is_stale:
-                    return kernel, core.asked_kind
+                block, before = _Block(len(roles) > 1), dict(self._dtypes)
+                kernels, cores = zip(*(self._attempt(role, block) for role in roles), strict=True)
+                have_agreed = not block.is_mixed or all(
+                    before.get(name) is self._dtypes[name] for name in block.guessed
+                )
+                if have_agreed and not any(core.is_stale for core in cores):
+                    return list(kernels), cores[-1].asked_kind
             except RetypedError as change:
                 self._dtypes[change.name] = change.dtype
             except SeveralError as error:
                 self._arrays.add(error.name)
+            except SharedError as error:
+                self._shared.add(error.name)
 
     def _overlaps(self, first: str, second: str) -> bool:
         return first == second or any(first in group and second in group for group in self._launch.aliases)
@@ -98,7 +131,7 @@ class Lifting:
         self._declared.node.require_valid()
         return overloads.instantiate(cx, self._declared, (), given)
 
-    def _attempt(self, is_cube: bool) -> tuple[Kernel, Core]:
+    def _attempt(self, role: Role, block: _Block) -> tuple[Kernel, Core]:
         declared = self._declared
         with self._context() as (cx, dialect):
             function = self._function(cx)
@@ -125,9 +158,16 @@ class Lifting:
                 )
 
             bare_kernel = finished((), [])
-            core = dialect.core = Core(cx, Estimator(Facts(bare_kernel)), self._dtypes, is_cube)
+            block.workspaces.spans = {
+                buffer.name: build.mul(buffer.span, buffer.dtype.size)
+                for buffer in map(bare_kernel.buffers.__getitem__, set(self._launch.workspace) - self._shared)
+                if buffer.shape
+                and not any(self._overlaps(buffer.name, name) for name in memories.keys() - {buffer.name})
+            }
+            core = dialect.core = Core(cx, Estimator(Facts(bare_kernel)), self._dtypes, role, block.workspaces)
             core.names, core.taken = buffer_names(declared.node.tree), {item.name for item in parameters}
             core.taken |= {size.key for size in walk.symbols(walk.launch_expressions(bare_kernel))}
+            core.taken |= block.names
             cx.reserve([*core.taken, *(name for found in core.names.values() for _, name in found)])
             scope = Scope(function.scope)
             for item in parameters:
@@ -141,7 +181,15 @@ class Lifting:
                 raise UnsupportedError(
                     f"a store to {name}, which holds sizes", self._launch.loc, "leave it out of contents"
                 )
-        kernel = finished(body, [*_used_areas(core, body), *cx.locals])
+        own = [*_used_areas(core, body, block.is_mixed), *cx.locals]
+        block.names |= {buffer.name for buffer in own}
+        used = {op.access.buffer for op in walk.memory_ops(body)}
+        for name in used & memories.keys() if block.is_mixed else ():
+            if (dtype := memories[name].dtype) and not memories[name].fixed:
+                block.guessed.add(name)
+                self._dtypes.setdefault(name, dtype)
+        block.used |= used
+        kernel = finished(body, [*own, *block.workspaces.buffers(block.used, core.taken | block.names)])
         return replace(
             kernel, stages=core.stages, inferred=tuple(self._guesses), explicit_sync=self._explicit_sync
         ), core
@@ -188,7 +236,7 @@ class Lifting:
             return Value(
                 ctype, (NULL if name in self._launch.absent else Pointer((memories[contract.target_of(name)],)),)
             )
-        values = tuple(contract.value(field) for field in _fields(name, held))
+        values = tuple(contract.value(key) for key in _fields(name, held))
         if not _is_pointer(parameter):
             return Value(ctype, values)
         target = Private(cx.b, name, held.size, [(s.position, "", v) for s, v in zip(held.slots, values, strict=True)])
@@ -200,13 +248,15 @@ def _is_pointer(parameter: Parameter) -> bool:
     return isinstance(bare(parameter.type), PointerTo)
 
 
-def _used_areas(core: Core, body: Body) -> list[Buffer]:
+def _used_areas(core: Core, body: Body, is_mixed: bool) -> list[Buffer]:
     used = {op.access.buffer for op in walk.memory_ops(body)}
     used |= {stmt.queue for stmt in walk.statements(body) if isinstance(stmt, Sync)}
     areas = {key: area for key, area in core.areas.items() if area.name in used}
     for key, area in areas.items():
         if area.refusal:
             raise area.refusal
+        if is_mixed and (area.bank == "UB") == core.role.is_cube:
+            raise UnsupportedError(f"{area.name} on a core that has no {area.bank}", area.loc, _ONE_KIND)
         if key not in BANKS and area.bank in areas:
             construct = f"tensors placed by hand in {area.bank}, beside those of a TPipe"
             raise UnsupportedError(construct, area.loc, "use one or the other")

@@ -20,9 +20,12 @@ class Estimator:
         self._ideal: dict[Expr, Expr] = {}
 
     def bounds(self, count: Expr) -> Interval:
+        return tight_bounds(self.ideal(count), self._facts, floor=0)
+
+    def ideal(self, count: Expr) -> Expr:
         for node in walk.postorder([count], self._ideal):
             self._ideal[node] = self._idealised(node, [self._ideal[operand] for operand in node.operands])
-        return tight_bounds(self._ideal[count], self._facts, floor=0)
+        return self._ideal[count]
 
     def _idealised(self, node: Expr, operands: list[Expr]) -> Expr:
         if isinstance(node, Compare) and node.left.dtype.is_int:

@@ -57,15 +57,15 @@ constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return (a + b - 1) / b * b;
 constexpr int16_t GetDataBlockSizeInBytes() { return 32; }
 template <typename T> float ToFloat(const T &value) { return (float)value; }
 bfloat16_t ToBfloat16(float value) { return (bfloat16_t)value; }
-int64_t GetSubBlockIdx() { return 0; }
-int64_t GetSubBlockNum() { return 1; }
-int64_t GetTaskRation() { return 1; }
+int64_t GetTaskRatio() { return GetSubBlockNum(); }
+int64_t GetTaskRation() { return GetSubBlockNum(); }
+int64_t GetBlockIdx() { return get_block_idx() * GetSubBlockNum() + GetSubBlockIdx(); }
 
 template <typename T> struct GlobalTensor {
     using PrimType = T;
     T *data;
     uint64_t size;
-    void SetGlobalBuffer(T *start, uint64_t count = 0) { data = start; size = count; __whole_bytes(*this); }
+    void SetGlobalBuffer(T *start, uint64_t count = 0) { data = __part(start, count); size = count; __whole_bytes(*this); }
     GlobalTensor operator[](int64_t offset) const { return {data + offset, size - offset}; }
     T &operator()(int64_t offset) const { return data[offset]; }
     T GetValue(int64_t offset) const { return data[offset]; }

@@ -32,11 +32,11 @@ MACROS = dict.fromkeys(_NOTHING.split(), "") | {
     "__CCE__": "1",
     "__cplusplus": "201703L",
     "GM_ADDR": "uint8_t *",
-    "__mix__(...)": "__mixed_kernel",
+    "__mix__(cubes, vectors)": "__mix_##cubes##_##vectors",
     "ASCEND_IS_AIV": "constexpr (!__is_cube())",
     "ASCEND_IS_AIC": "constexpr (__is_cube())",
     "g_coreType": "(__is_cube() ? AIC : AIV)",
-    "KERNEL_TASK_TYPE_DEFAULT(type)": "",
+    "KERNEL_TASK_TYPE_DEFAULT(type)": "__task_type(type)",
     "TILING_KEY_IS(key)": "(TILING_KEY_VAR == (key))",
     "REGISTER_TILING_DEFAULT(type)": f"using {REGISTERED_TILING} = type",
     "GET_TILING_DATA(name, address)": f"{TILING_TYPE} name = *({TILING_TYPE} *)(address)",
@@ -62,6 +62,10 @@ MACROS = dict.fromkeys(_NOTHING.split(), "") | {
     "UINT32_MAX": "4294967295u",
     "UINT64_MAX": "18446744073709551615ul",
 }
+#: The words that state how many cube and vector cores a block has.
+SHAPES = {"KERNEL_TYPE_AIC_ONLY": (1, 0), "KERNEL_TYPE_AIV_ONLY": (0, 1), "KERNEL_TYPE_MIX_AIV_1_0": (0, 1)}
+SHAPES |= {word.format(n): (1, n) for n in range(3) for word in ("__mix_1_{}", "KERNEL_TYPE_MIX_AIC_1_{}")}
+SHAPES["__mix_0_1"] = 0, 1
 EVENTS = [(source, target) for source in PIPES for target in PIPES]
 
 
@@ -111,6 +115,11 @@ PARAMS = {
         "uint16_t ndNum, uint16_t nValue, uint16_t dValue, uint16_t srcNdMatrixStride, uint16_t srcDValue,"
         "uint16_t dstNzC0Stride, uint16_t dstNzNStride, uint16_t dstNzMatrixStride",
         (8,),
+    ),
+    "LoadData2dTransposeParams": Params(
+        "uint16_t startIndex, uint8_t repeatTimes, uint16_t srcStride, uint16_t dstGap, uint16_t dstFracGap,"
+        "uint8_t addrMode",
+        (5, 6),
     ),
     "LoadData2DParams": Params(
         "uint16_t startIndex, uint8_t repeatTimes, uint16_t srcStride, uint8_t sid, uint16_t dstGap,"
@@ -162,7 +171,9 @@ def _is_type(name: str) -> bool:
 
 
 def parse(tokens: Sequence[Token]) -> Tree:
-    return Tree(tokens, dict.fromkeys(("__global__", "__mixed_kernel"), "inline"), _is_type)
+    return Tree(
+        tokens, dict.fromkeys(("__global__", *(word for word in SHAPES if word.startswith("__"))), "inline"), _is_type
+    )
 
 
 @cache

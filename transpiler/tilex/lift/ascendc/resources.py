@@ -20,7 +20,7 @@ from tilex.lift.ascendc.core import (
 )
 from tilex.lift.ascendc.library import EVENTS
 from tilex.lift.cpp import objects
-from tilex.lift.cpp.ctype import SCALARS, CType, PointerTo, bare
+from tilex.lift.cpp.ctype import SCALARS, CType, PointerTo, Scalar, bare
 from tilex.lift.cpp.operands import NOTHING, Operand, Value, scalar
 from tilex.lift.threads import memory
 from tilex.lift.threads.pointers import Leaf, Pointer, Target, as_poly
@@ -37,7 +37,9 @@ _ROLES = {
     "VECCALC": ("UB", "V", "V"),
 }
 ATOMICS = ("", "add", "max", "min")
-_MAX_FLAG, _MAX_BUFFERS, _MAX_AT_POSITION = 7, 64, 8
+_MAX_FLAG, _MAX_CROSS_FLAG, _MAX_BUFFERS, _MAX_AT_POSITION = 7, 15, 64, 8
+#: The mode of a flag between a cube core and its vector cores.
+_PAIR_MODE = 2
 
 
 def _roles(call: Call, first: int, second: int) -> tuple[str, str, str]:
@@ -200,6 +202,29 @@ def _flag(op: str, call: Call) -> Operand:
     return NOTHING
 
 
+def _cross_flag(op: str, call: Call) -> Operand:
+    pipe, flag = (*PIPES, "S")[call.template(1)] if op == "signal" else "S", call.integer(0)
+    if op == "signal" and call.template(0) != _PAIR_MODE:
+        raise call.refused(
+            f"in mode {call.template(0)}", "only mode 2, between a cube core and its vector cores, lifts"
+        )
+    call.b.claim(build.const(op == "await" or pipe != "S", DType.BOOL), "sync", "this pipe cannot set such a flag")
+    inside = build.and_(build.ge(flag, 0), build.le(flag, _MAX_CROSS_FLAG))
+    call.b.claim(inside, "sync", f"a flag's number is outside 0 to {_MAX_CROSS_FLAG}")
+    call.b.emit(Sync(op, pipe, "S", build.mod(flag, _MAX_CROSS_FLAG + 1), loc=call.b.loc))
+    return NOTHING
+
+
+def _part(call: Call) -> Operand:
+    value, core = objects.load(call.cx, call.arguments[0]), call.core
+    element = getattr(bare(value.type), "to", None)
+    if not isinstance(element, Scalar):
+        return value
+    return Value(
+        value.type, (core.workspaces.part_at(call.b, core.estimator, value.pointer, element.dtype, call.integer(1)),)
+    )
+
+
 def _drain(call: Call) -> Operand:
     pipe = (*PIPES, "ALL")[call.choice(0, "the pipe") if len(call) else call.template(0)]
     call.b.claim(build.const(pipe != "S", DType.BOOL), "sync", "the scalar pipe has no barrier")
@@ -250,7 +275,7 @@ def _whole_bytes(call: Call) -> Operand:
 
 def _is_cube(call: Call) -> Operand:
     call.core.asked_kind = True
-    return scalar(build.TRUE if call.core.is_cube else build.FALSE)
+    return scalar(build.TRUE if call.core.role.is_cube else build.FALSE)
 
 
 def _refused(construct: str, remedy: str, call: Call) -> Operand:
@@ -272,7 +297,7 @@ FUNCTIONS: dict[str, Function] = {
     "__is_cube": _is_cube,
     "__reset": partial(_refused, "a TPipe that is reset or destroyed", "use one set of buffers throughout"),
     **dict.fromkeys(
-        ("SyncAll", "CrossCoreSetFlag", "CrossCoreWaitFlag", "IBSet", "IBWait"),
+        ("SyncAll", "IBSet", "IBWait"),
         partial(_refused, "", "split the kernel in two at this point"),
     ),
     **dict.fromkeys(("SetFlag", "set_flag"), partial(_flag, "set")),
@@ -286,6 +311,11 @@ FUNCTIONS: dict[str, Function] = {
     "SetMaskNorm": partial(_mask_mode, False),
     "SetVectorMask": _set_vector_mask,
     "ResetMask": lambda call: set_mask(call, build.const(128)),
-    **dict.fromkeys(("GetBlockIdx", "get_block_idx"), lambda _: scalar(build.cast(build.block_index(0), I64))),
+    **dict.fromkeys(("GetSubBlockIdx", "get_subblockid"), lambda call: scalar(build.const(call.core.role.part, I64))),
+    "GetSubBlockNum": lambda call: scalar(build.const(call.core.role.parts, I64)),
+    "get_block_idx": lambda _: scalar(build.cast(build.block_index(0), I64)),
+    "CrossCoreSetFlag": partial(_cross_flag, "signal"),
+    "CrossCoreWaitFlag": partial(_cross_flag, "await"),
+    "__part": _part,
     **dict.fromkeys(("GetBlockNum", "get_block_num"), lambda _: scalar(build.cast(build.grid_size(0), I64))),
 }

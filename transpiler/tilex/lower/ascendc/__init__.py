@@ -1,4 +1,4 @@
-"""Ascend C for the vector cores of Atlas A2."""
+"""Ascend C for the Atlas A2."""
 
 from tilex.lower.ascendc.emitter import emit
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilex.ir import build
+from tilex.ir.ops import Expr
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, I64, U8, U32, U64, DType
 from tilex.lower.ascendc.instructions import Instructions
@@ -11,20 +12,26 @@ from tilex.lower.ascendc.matrices import Matrices
 from tilex.lower.ascendc.spelling import SUM, Speller, type_name
 from tilex.lower.interface import Interface
 from tilex.lower.pipes import plan
+from tilex.lower.pipes.cores import Plan, Side
 from tilex.lower.pipes.plan import BLOCK, Step, Steps, Storage, Tile
-from tilex.lower.pipes.planner import Plan
 from tilex.lower.pipes.storage import Slot
+from tilex.lower.pipes.sync import add_handovers, synchronised
 
 #: A kernel has at most 64 buffers, and its queues take up to 16. Slots past these share a buffer a position.
 _MOST_PLAIN_BUFFERS = 44
+#: The mode of a flag between a cube core and its vector cores.
+_PAIR_MODE = 2
 _STEMS = {"VECIN": "in", "VECOUT": "out", "VECCALC": "calc"}
 
 
 @dataclass(frozen=True)
 class Global:
+    """`count` is 0 if it has no stated length."""
+
     name: str
     type: str
     pointer: str
+    count: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,43 +46,69 @@ class Local:
 
 
 class Device:
-    def __init__(self, planned: Plan, steps: Steps, interface: Interface, namer: Namer) -> None:
-        self._plan, self._namer, self._pointers = planned, namer, interface.names
+    """What the cores share, and a `Core` for each kind that has work."""
+
+    def __init__(self, planned: Plan, interface: Interface, namer: Namer, workspace: str) -> None:
+        self.namer, self._pointers = namer, interface.names
         # Unsigned sizes are made signed once, since index arithmetic goes below zero.
         unsigned = [item for item in interface.kernel_arguments if not item.buffer and item.dtype in (U32, U64)]
         signed = [replace(item, name=namer.fresh(f"{item.name}_s"), dtype=I64) for item in unsigned]
         self.spell = Speller({argument.key: argument for argument in (*interface.all_arguments, *signed)})
-        self._instructions = Instructions(self.spell, self._tensor, namer.fresh("c"))
-        self.buffers: list[Buffer] = []
+        self.lines = [Set(f"const int64_t {new.name}", old.name) for old, new in zip(unsigned, signed, strict=True)]
         self.globals: dict[tuple[str, DType], Global] = {}
+        for channel in planned.channels:
+            start = f"({workspace} + GetBlockIdx() * {planned.share}{f' + {channel.start}' * bool(channel.start)})"
+            tensor = Global(channel.name, type_name(channel.dtype), start, channel.count)
+            self.globals[channel.name, channel.dtype] = tensor
+        add_handovers(planned.cube.memory)
+        steps = synchronised(planned.vector.steps, planned.vector.memory, planned.kernel, planned.cores)
+        sides = {"AIC": planned.cube, "AIV": replace(planned.vector, steps=steps)}
+        self.cores = {kind: Core(self, side) for kind, side in sides.items() if side.steps}
+        self.cores = self.cores or {"AIV": Core(self, planned.vector)}
+
+    def tensor(self, buffer: str, dtype: DType, offset: Expr = build.ZERO) -> str:
+        if (buffer, dtype) not in self.globals:
+            pointer = self._pointers[buffer]
+            self.globals[buffer, dtype] = Global(
+                self.namer.fresh(f"{pointer}_gm"), type_name(U8 if dtype is BOOL else dtype), pointer
+            )
+        return self.globals[buffer, dtype].name + ("" if offset == build.ZERO else f"[{self.spell(offset)}]")
+
+
+class Core:
+    def __init__(self, device: Device, side: Side) -> None:
+        self._memory, self._namer, self._global, self.spell = side.memory, device.namer, device.tensor, device.spell
+        self._instructions = Instructions(self.spell, self._tensor, self._namer.fresh("c"))
+        self.buffers: list[Buffer] = []
         self.locals: dict[tuple[Slot, DType, str], Local] = {}
         self._homes: dict[Slot, tuple[Buffer, int | None]] = {}
         self._streamed: dict[Storage, str] = {}
-        self._matrices = Matrices(self.spell, namer, self.buffers, self._global)
-        self._place_slots(planned.memory.slots)
-        copies = [Set(f"const int64_t {new.name}", old.name) for old, new in zip(unsigned, signed, strict=True)]
-        self.lines = [*copies, *self._block(steps)]
+        self._matrices = Matrices(self.spell, self._namer, self._tensor, self._global)
+        self._place_slots(side.memory.slots)
+        self.lines = self._block(side.steps)
 
     def _place_slots(self, slots: list[Slot]) -> None:
         shared: dict[str, Buffer] = {}
         for slot in sorted(slots, key=lambda slot: (not slot.buffers, slot.position)):
             is_surplus = not slot.buffers and sum(not item.count for item in self.buffers) >= _MOST_PLAIN_BUFFERS
             if not (is_surplus and slot.position in shared):
-                name = self._namer.fresh(f"{_STEMS[slot.position]}_{'queue' if slot.buffers else 'buf'}")
+                name = self._namer.fresh(
+                    f"{_STEMS.get(slot.position, slot.position.lower())}_{'queue' if slot.buffers else 'buf'}"
+                )
                 self.buffers.append(Buffer(name, slot.position, slot.buffers, 0))
             buffer = shared.setdefault(slot.position, self.buffers[-1]) if is_surplus else self.buffers[-1]
             self._homes[slot] = buffer, buffer.size if is_surplus else None
             buffer.size += slot.size
 
     def _name(self, storage: Storage) -> str:
-        slot = self._plan.memory.slot_of[storage]
+        slot = self._memory.slot_of[storage]
         if slot.buffers:
             return self._streamed[storage]
         key = slot, storage.dtype, storage.label
         if key not in self.locals:
             (buffer, start), name = (
                 self._homes[slot],
-                self._namer.fresh(storage.label or ("mask" if self._plan.memory.lives[storage].is_mask else "t")),
+                self._namer.fresh(storage.label or ("mask" if self._memory.lives[storage].is_mask else "t")),
             )
             count = 0 if start is None else slot.size // storage.dtype.size
             self.locals[key] = Local(name, type_name(storage.dtype), buffer.name, count, start or 0)
@@ -85,14 +118,6 @@ class Device:
         text = self._name(tile.storage)
         text += "" if tile.dtype is tile.storage.dtype else f".ReinterpretCast<{type_name(tile.dtype)}>()"
         return text if tile.offset == build.ZERO else f"{text}[{self.spell(tile.offset)}]"
-
-    def _global(self, buffer: str, dtype: DType) -> str:
-        if (buffer, dtype) not in self.globals:
-            pointer = self._pointers[buffer]
-            self.globals[buffer, dtype] = Global(
-                self._namer.fresh(f"{pointer}_gm"), type_name(U8 if dtype is BOOL else dtype), pointer
-            )
-        return self.globals[buffer, dtype].name
 
     def _block(self, steps: Steps) -> list[Line]:
         return [line for step in steps for line in self._lines(step)]
@@ -126,12 +151,16 @@ class Device:
             case plan.Wait(worker, waiter):
                 spell.helpers.add("Await")
                 return [call(f"Await<HardEvent::{worker}_{waiter}>")]
+            case plan.Signal(_, flag, pipe):
+                return [call(f"CrossCoreSetFlag<{_PAIR_MODE}, PIPE_{pipe}>", flag)]
+            case plan.Await(_, flag):
+                return [call("CrossCoreWaitFlag", flag)]
             case plan.Handover(action, storage):
                 return self._handover(action, storage)
         return self._matrices.lines(step)
 
     def _handover(self, action: str, storage: Storage) -> list[Line]:
-        queue, kind = self._homes[self._plan.memory.slot_of[storage]][0].name, type_name(storage.dtype)
+        queue, kind = self._homes[self._memory.slot_of[storage]][0].name, type_name(storage.dtype)
         if action == "taken":
             name = self._streamed[storage] = self._namer.fresh(storage.label or "t")
             return [Call(f"{queue}.AllocTensor<{kind}>", (), f"LocalTensor<{kind}> {name}")]
@@ -150,7 +179,7 @@ class Device:
         gaps = (far_gap, near_gap) if copy.is_load else (near_gap, far_gap)
         counts = (spell.exactly(item, "uint32_t") for item in (build.mul(copy.cols, size), *gaps))
         shape = braced(spell.exactly(copy.rows, "uint16_t"), *counts, 0, kind="DataCopyExtParams")
-        far = self._global(copy.buffer, dtype) + ("" if copy.offset == build.ZERO else f"[{spell(copy.offset)}]")
+        far = self._global(copy.buffer, dtype, copy.offset)
         if not copy.is_load:
             store = call("DataCopyPad", far, self._tensor(copy.tile), shape)
             return (

@@ -11,12 +11,11 @@ from tilex.lower.ascendc.instructions import work_needed
 from tilex.lower.ascendc.spelling import COMPARISON, Speller, type_name
 from tilex.lower.interface import Argument, Interface, plan_interface
 from tilex.lower.output import Emitted, templates
-from tilex.lower.pipes.cube import plan_on_cube
+from tilex.lower.pipes.cores import plan
 from tilex.lower.pipes.launching import WIDTH, header, launch_on_cores
 from tilex.lower.pipes.plan import Dialect
-from tilex.lower.pipes.planner import Thrift, plan, prepared
+from tilex.lower.pipes.planner import Thrift, prepared
 from tilex.lower.pipes.scalars import simplest
-from tilex.lower.pipes.sync import synchronised
 from tilex.lower.pipes.traits import traits_of
 from tilex.lower.pipes.words import C_LIBRARY, CPP_KEYWORDS
 from tilex.safety.verdict import Checked
@@ -27,6 +26,7 @@ DIALECT = Dialect(
     has_tile_types=False,
     counts_unsigned=False,
     atomics=frozenset({"add", "min", "max"}),
+    mixes_cores=True,
     work=work_needed,
 )
 _THRIFTS = (
@@ -45,7 +45,8 @@ _RESERVED = CPP_KEYWORDS | frozenset(
     Compare CompareScalar Select Gather Brcb Copy Duplicate CreateVecIndex ReduceSum ReduceMax ReduceMin WholeReduceSum
     WholeReduceMax WholeReduceMin SetAtomicAdd SetAtomicMin SetAtomicMax SetAtomicNone ToFloat ToBfloat16 Await BitCast
     Mmad MmadParams LoadData LoadData2DParams Nd2NzParams InitConstValue InitConstValueParams Fixpipe FixpipeParamsV220
-    QuantMode_t PIPE_M PIPE_FIX
+    QuantMode_t PIPE_M PIPE_FIX LoadDataWithTranspose LoadData2dTransposeParams CrossCoreSetFlag CrossCoreWaitFlag
+    ASCEND_IS_AIC ASCEND_IS_AIV AIC AIV g_coreType
     """.split()  # noqa: SIM905
 )
 
@@ -89,32 +90,38 @@ class _Launcher:
 
 def emit(checked: Checked) -> Emitted:
     kernel, known = prepared(checked.kernel, DIALECT)
-    reserved = {*_RESERVED, f"launch_{kernel.name}", *(C_LIBRARY & {kernel.name})}
+    reserved = {*_RESERVED, f"launch_{kernel.name}", f"workspace_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
-    planned = plan_on_cube(kernel, known, checked.device, namer) or plan(kernel, known, checked.device, namer, _THRIFTS)
+    planned = plan(kernel, known, checked.device, namer, _THRIFTS)
     interface = planned.interface(known, reserved)
-    steps = synchronised(planned.steps, planned.memory, kernel, planned.cores)
-    device = Device(planned, steps, interface, namer)
+    workspace = namer.fresh("workspace") if planned.channels else ""
+    spaces = [workspace] if workspace else []
+    device = Device(planned, interface, namer, workspace)
     helpers = templates().get_template("ascendc/helpers.cpp.j2")
     text = (
         templates()
         .get_template("ascendc/kernel.cpp.j2")
         .render(
             name=interface.name,
-            header=header(checked, planned, interface),
-            parameters=[_parameter(item, "GM_ADDR ") for item in interface.kernel_arguments],
+            header=header(checked, planned, interface, workspace),
+            parameters=[_parameter(item, "GM_ADDR ") for item in interface.kernel_arguments]
+            + [f"GM_ADDR {name}" for name in spaces],
             device=device,
             launcher=_Launcher(planned.kernel, interface),
             launcher_parameters=[
                 _parameter(item, "void *" if item.written else "const void *") for item in interface.launcher_arguments
-            ],
-            passed=[f"(uint8_t *){item.name}" if item.buffer else item.name for item in interface.kernel_arguments],
+            ]
+            + [f"void *{name}" for name in spaces],
+            passed=[f"(uint8_t *){item.name}" if item.buffer else item.name for item in interface.kernel_arguments]
+            + [f"(uint8_t *){name}" for name in spaces],
             cores=planned.cores,
-            is_on_cube=planned.is_on_cube,
+            workspace_bytes=planned.cores * planned.share,
             bracketed=_bracketed,
         )
     )
     prelude = tuple(
         helpers.render(helper=name) for name in ("includes", *(h for h in _HELPERS if h in device.spell.helpers))
     )
-    return Emitted(interface.name, prelude, text, launch_on_cores(planned, interface), traits_of(planned, DIALECT))
+    return Emitted(
+        interface.name, prelude, text, launch_on_cores(planned, interface, workspace), traits_of(planned, DIALECT)
+    )

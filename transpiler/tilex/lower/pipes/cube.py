@@ -1,189 +1,312 @@
-"""A plan for the cube cores, for a kernel whose only tiles are the operands and the sum of one matrix product.
+"""Plans matrix products for a cube core, among the steps of the vector core that it is paired with.
 
-Those cores have no UB and no vector unit, and reach the vector cores only through global memory.
+A cube core has no UB and no vector unit. It copies plain operands from global memory and stores plain sums there;
+all else passes through a channel, a place in the pair's workspace. The steps are planned as one program, in which
+whatever is put in a channel is taken out at once, so the two cores that share them out cannot wait for each other.
 """
 
-from dataclasses import dataclass
-from itertools import pairwise
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import reduce
 
-from tilex.ir import build, views, walk
-from tilex.ir.devices import Device
-from tilex.ir.kernel import Kernel, Space
-from tilex.ir.ops import Access, Atomic, Binary, Body, Cast, Dot, Expr, For, Load, Stmt, Store, Transpose
+from tilex.ir import build, walk
+from tilex.ir.elements import iotas, unflatten
+from tilex.ir.kernel import Kernel
+from tilex.ir.ops import Binary, Carried, Cast, Dot, Expr, For, Load, Stmt, Store, Transpose, While
 from tilex.ir.schedule import Namer
-from tilex.ir.types import BF16, F16, F32, I32, INDEX, DType, Shape
-from tilex.lower.pipes.native import Knowledge
-from tilex.lower.pipes.plan import Loop, Step, all_touches
-from tilex.lower.pipes.planner import Plan, Planner, Thrift
-from tilex.lower.pipes.runs import least
-from tilex.lower.pipes.storage import Memory
-from tilex.lower.pipes.tidy import tidy
+from tilex.ir.types import BF16, F16, F32, DType, Shape
+from tilex.lower.pipes.native import ByRows, Knowledge, Native, size_of
+from tilex.lower.pipes.plan import (
+    SIDE,
+    Await,
+    Branch,
+    Channel,
+    Copy,
+    Drain,
+    Feed,
+    Fetch,
+    Multiply,
+    Signal,
+    Storage,
+    Tile,
+    Vector,
+    Window,
+    is_aligned,
+    round_up,
+)
+from tilex.lower.pipes.planner import Planner, Thrift
+from tilex.lower.pipes.windows import loaded_window, window_of
 
-#: The side of a fractal, the unit in which the cube holds a matrix.
-SIDE = 16
-#: Bytes of L0A, and of L0B; bytes of L0C.
-OPERAND_ROOM, SUM_ROOM = 64 << 10, 128 << 10
-#: The longest row, in elements, that one copy into fractals can step over.
-LONGEST_STRIDE = 65_535
+#: A product with fewer multiplications than one fractal's, or a side shorter than this, stays on the vector unit.
+FEWEST_PRODUCTS, _SHORTEST_SIDE = SIDE**3, 2
+#: Channels in one direction take turns at this many pairs of flags, which keeps clear of those that SyncAll uses.
+_FLAG_PAIRS = 2
+#: Channels start on a line of the L2 cache.
+_CHANNEL_ALIGNMENT = 512
+
+
+def suits_cube(expr: Expr) -> bool:
+    if not (isinstance(expr, Dot) and expr.dtype is F32):
+        return False
+    sides = (*expr.shape[-2:], expr.left.shape[-1])
+    has_whole_parts = math.prod(expr.shape[:-2]) == 1 or is_aligned(math.prod(expr.shape[-2:]), F32)
+    return math.prod(sides) >= FEWEST_PRODUCTS and min(sides) >= _SHORTEST_SIDE and has_whole_parts
+
+
+def _matrices(dot: Expr, position: Expr = build.ZERO) -> tuple[Expr, Expr]:
+    """The operands of one product of a batch, in the narrowest type that holds them."""
+    left, right = dot.operands
+    if isinstance(left, Cast) and isinstance(right, Cast) and left.value.dtype is right.value.dtype in (F16, BF16):
+        left, right = left.value, right.value
+    if batch := dot.shape[:-2]:
+        left, right = (build.take(x, [*unflatten(position, batch), *iotas(x.shape[-2:])]) for x in (left, right))
+    return left, right
+
+
+def _padded(shape: Shape) -> Shape:
+    return tuple(round_up(side, SIDE) for side in shape)
 
 
 @dataclass(frozen=True)
-class Window(Step):
-    """The valid `rows` and `cols` of a tile of `shape`, in global memory."""
+class Reach:
+    """What the cube core does for itself."""
 
-    buffer: str
-    dtype: DType
+    #: Whether it copies to and from the kernel's own buffers, and so must work out their addresses.
+    addresses_buffers: bool = True
+    #: Whether an operand stays in L1 for as long as products use it.
+    keeps_operands: bool = True
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """Products that are added up in L0C. `has_terms` is false after a loop of no trips."""
+
+    tile: Tile
     shape: Shape
-    offset: Expr
-    rows: Expr
-    cols: Expr
-    stride: Expr
+    has_terms: Expr = build.TRUE
 
 
 @dataclass(frozen=True)
-class Operand(Window):
-    """Bring a window, with zeros round it, through L1 to the cube's left or right input."""
-
-    is_left: bool = True
-    #: Whether memory holds the operand's transpose.
-    is_turned: bool = False
-    #: Whether the rows may be too far apart for one copy.
-    may_need_rows: bool = False
-
-
-@dataclass(frozen=True)
-class Result(Window):
-    """Store the sum, and give up its room."""
-
-
-@dataclass(frozen=True)
-class Begin(Step):
-    """Take room for a sum."""
-
-    shape: Shape
-
-
-@dataclass(frozen=True)
-class Multiply(Step):
-    m: int
-    n: int
-    k: int
+class _Accumulate(Stmt):
+    total: _Sum
+    dots: list[Expr]
     is_first: Expr
 
 
-@dataclass(frozen=True)
-class _Product:
-    loop: For
-    #: The left and the right operand, each with whether it is transposed.
-    operands: tuple[tuple[Load, bool], ...]
-    store: Store
+class CubePlanner(Planner):
+    def __init__(self, kernel: Kernel, known: Knowledge, namer: Namer, thrift: Thrift, reach: Reach) -> None:
+        roots = list(walk.all_inputs(kernel.body))
+        nodes = list(walk.postorder(roots))
+        self._reach, self._uses = reach, Counter([*roots, *(item for node in nodes for item in node.operands)])
+        #: The loads under a product, until they are met; then those of them that the cube may make for itself.
+        self._feeding = {
+            leaf for leaf in walk.leaves(*filter(suits_cube, nodes)) if leaf.shape and reach.addresses_buffers
+        }
+        self._loads: dict[Expr, Load] = {}
+        #: The variables that stand for a sum in L0C, and the results of loops in terms of them.
+        self._sums: dict[Expr, _Sum] = {}
+        self._meanings: dict[Expr, Expr] = {}
+        self._windows: dict[Storage, Window] = {}
+        self.channels: dict[tuple[bool, DType, Shape], Channel] = {}
+        super().__init__(kernel, known, namer, thrift)
+        steps = self.scopes[0].steps
+        for to_cube, flag in dict.fromkeys((item.to_cube, item.emptied) for item in self.channels.values()):
+            steps[:] = [Signal(to_cube, flag, "MTE2"), *steps, Await(not to_cube, flag)]
 
+    def postpone(self, load: Load) -> None:
+        super().postpone(load)
+        if load.result in self._feeding:
+            self._feeding.remove(load.result)
+            self._loads[load.result] = load
 
-def _is_window(access: Access, kernel: Kernel, known: Knowledge) -> bool:
-    buffer = kernel.buffers[access.buffer]
-    if buffer.space is not Space.GLOBAL or buffer.dtype is not access.dtype or len(access.shape) != 2:
-        return False
-    line = views.affine(views.flat_offset(access, buffer, known), access.shape, known)
-    box = views.box(access.mask, access.shape, known)
-    is_box = box.rest == build.TRUE and set(box.starts) == {build.ZERO}
-    return bool(line and line.steps[1] == build.ONE and known.within(line.steps[0], 1, I32.limits[1]) and is_box)
+    def statement(self, stmt: Stmt) -> None:
+        match stmt:
+            case Load(result, access) if result in self._feeding and access.buffer in self.transfers.constant:
+                self.postpone(stmt)
+            case _Accumulate(total, dots, is_first):
+                self._multiply(total, dots, self.scalar(is_first))
+            case Store() if window := self._target_of(stmt):
+                self._store(stmt.value.value if isinstance(stmt.value, Cast) else stmt.value, window)
+            case _:
+                super().statement(stmt)
 
+    def _terms(self, expr: Expr) -> tuple[list[Expr], list[Expr]]:
+        """The addends of a sum: the products that only it uses and that the cube can add up, and the others."""
+        dots, others, pending = [], [], [expr]
+        while pending:
+            term = pending.pop()
+            is_own = (term is expr or self._uses[term] <= 1) and term.shape == expr.shape and term.dtype is F32
+            if is_own and isinstance(term, Binary) and term.op == "add":
+                pending += reversed(term.operands)
+            elif is_own and suits_cube(term) and math.prod(term.shape[:-2]) == 1:
+                dots.append(term)
+            else:
+                others.append(term)
+        return dots, others
 
-def _product_in(loop: Stmt, store: Stmt, kernel: Kernel, known: Knowledge) -> _Product | None:
-    if not (isinstance(loop, For) and len(loop.carried) == 1 and isinstance(store, Store)):
-        return None
-    [total] = loop.carried
-    match total.next:
-        case Binary("add", Dot() as dot, other) | Binary("add", other, Dot() as dot) if other == total.var:
-            loads: dict[Expr, Load] = {stmt.result: stmt for stmt in loop.body if isinstance(stmt, Load)}
-        case _:
+    def _loop(self, loop: For | While) -> None:
+        """The products that a loop only adds to a variable are added up in L0C, and to the variable after it."""
+        if not isinstance(loop, For):
+            return super()._loop(loop)
+        loop = self._without_negative_limits(loop) if self.known.dialect.counts_unsigned else loop
+        runs = build.TRUE if self.known.proves(runs := build.lt(loop.start, loop.stop)) else runs
+        carried, body, ends = [], list(loop.body), []
+        for item in loop.carried:
+            dots, others = self._terms(item.next)
+            if not (dots and item.var in others and self._uses[item.var] == self._uses[item.next] == 1):
+                carried.append(item)
+                continue
+            total, rest = replace(self._new_sum(dots[0], item.var.name), has_terms=runs), item.init
+            body.append(_Accumulate(total, dots, build.eq(loop.counter, loop.start)))
+            if len(others) > 1:
+                carried.append(
+                    Carried(item.var, item.init, reduce(build.add, others), rest := build.var_like(item.var))
+                )
+            ends.append((item.result, total, rest))
+        super()._loop(replace(loop, body=tuple(body), carried=tuple(carried)))
+        for result, total, rest in ends:
+            var = result if build.constant_of(rest) == 0 else build.var_like(result)
+            self._sums[var] = total
+            self._meanings |= {} if var is result else {result: build.add(rest, var)}
+            self.place(var)
+            self.place(result)
+
+    def is_worth_keeping(self, expr: Expr) -> bool:
+        return (isinstance(expr, Native) and expr.op in ("A1", "B1")) or super().is_worth_keeping(expr)
+
+    def _new_tile(self, expr: Expr) -> Tile:
+        if expr in self._meanings:
+            return self.tile(self._meanings[expr])
+        if expr in self._sums:
+            return self._received(self._sums[expr])
+        if isinstance(expr, Native) and expr.op in ("A1", "B1"):
+            return self._fetched(expr.inputs[0], expr.op)
+        if suits_cube(expr) and (count := math.prod(expr.shape[:-2])) > 1:
+            return self.by_rows(expr, ByRows(count, lambda k: build.dot(*_matrices(expr, k))))
+        dots, others = self._terms(expr)
+        if not dots or (others and len(dots) == 1):
+            return super()._new_tile(expr)
+        tile = self._received(self._summed(dots))
+        return self.tile(reduce(build.add, [*others, self.as_variable(tile, expr.shape)])) if others else tile
+
+    def _room(self, position: str, label: str, dtype: DType, shape: Shape) -> Tile:
+        count = math.prod(_padded(shape))
+        return Tile(Storage(label, dtype, count, loc=self.loc, position=position), dtype, count)
+
+    def _new_sum(self, dot: Expr, label: str) -> _Sum:
+        return _Sum(self._room("CO1", label or "sums", F32, dot.shape[-2:]), dot.shape[-2:])
+
+    def _summed(self, dots: list[Expr]) -> _Sum:
+        self._multiply(total := self._new_sum(dots[0], dots[0].name), dots, build.TRUE)
+        return total
+
+    def _multiply(self, total: _Sum, dots: list[Expr], is_first: Expr) -> None:
+        for dot in dots:
+            sides = dict(zip(("A1", "B1"), _matrices(dot), strict=True))
+            # What the cube copies for itself comes first, while the vector core is still at work on the other.
+            order = sorted(sides, key=lambda position: not self._window_of(sides[position]))
+            held = {position: self._in_l1(sides[position], position) for position in order}
+            left, right = (self._fed(held[position], position == "A1") for position in sides)
+            self.emit(Multiply(total.tile, left, right, *_padded((*total.shape, dot.operands[0].shape[-1])), is_first))
+            is_first = build.FALSE
+
+    def _window_of(self, matrix: Expr) -> Window | None:
+        return loaded_window(matrix, self._loads, self.kernel, self.known)
+
+    def _in_l1(self, matrix: Expr, position: str) -> Tile:
+        if not self._reach.keeps_operands:
+            return self._fetched(matrix, position)
+        return self.tile(Native(position, (matrix,), dtype=matrix.dtype, shape=matrix.shape))
+
+    def _planned(self, window: Window) -> Window:
+        rows, cols = self.scalar(window.rows, "rows"), self.scalar(window.cols, "count")
+        return replace(
+            window, offset=self.scalar(window.offset), rows=rows, cols=cols, stride=self.scalar(window.stride)
+        )
+
+    def _fetched(self, matrix: Expr, position: str) -> Tile:
+        channel, label = None, matrix.name
+        if window := self._window_of(matrix):
+            window, label = self._planned(window), window.buffer
+        else:
+            channel, window = self._sent(matrix)
+            self.emit(Await(True, channel.filled))
+        tile = self._room(
+            position, f"{label or ('left' if position == 'A1' else 'right')}_l1", matrix.dtype, window.shape
+        )
+        self._windows[tile.storage] = window
+        self.emit(Fetch(tile, window, _padded(window.shape)))
+        if channel:
+            self.emit(Signal(True, channel.emptied, "MTE2"))
+        return tile
+
+    def _fed(self, source: Tile, is_left: bool) -> Tile:
+        window, label = self._windows[source.storage], source.storage.label.removesuffix("_l1")
+        tile = self._room("A2" if is_left else "B2", f"{label}_l0", source.dtype, window.shape)
+        self.emit(Feed(tile, source, _padded(window.shape), window.is_turned))
+        return tile
+
+    def _channel(self, to_cube: bool, dtype: DType, shape: Shape) -> tuple[Channel, Window]:
+        if (key := (to_cube, dtype, shape)) not in self.channels:
+            others = self.channels.values()
+            pair = sum(item.to_cube == to_cube for item in others) % _FLAG_PAIRS + _FLAG_PAIRS * (not to_cube)
+            name, count = self.namer.fresh("to_cube" if to_cube else "from_cube"), math.prod(shape)
+            start, size = sum(item.size for item in others), round_up(count * dtype.size, _CHANNEL_ALIGNMENT)
+            self.channels[key] = Channel(name, dtype, count, start, size, to_cube, 2 * pair, 2 * pair + 1)
+        channel, (rows, cols) = self.channels[key], map(build.const, shape)
+        return channel, Window(channel.name, dtype, shape, build.ZERO, rows, cols, cols)
+
+    def _copy(self, channel: Channel, tile: Tile) -> None:
+        """The vector core's end of a channel."""
+        is_load, count = not channel.to_cube, build.const(tile.count)
+        self.emit(Await(False, channel.filled if is_load else channel.emptied))
+        self.emit(Copy(is_load, tile, channel.name, build.ZERO, build.ONE, count, build.ZERO, tile.count))
+        self.emit(Signal(False, channel.emptied, "MTE2") if is_load else Signal(False, channel.filled, "MTE3"))
+
+    def _sent(self, matrix: Expr) -> tuple[Channel, Window]:
+        """The cube transposes for nothing what would cost the vector unit a gather."""
+        inner = matrix.value if isinstance(matrix, Cast) else matrix
+        if is_turned := isinstance(inner, Transpose):
+            matrix = build.cast(inner.operands[0], matrix.dtype)
+        source = self.tile(matrix)
+        self.move(tile := self.fresh(matrix.dtype, size_of(matrix), f"{source.storage.label or 'operand'}_out"), source)
+        channel, window = self._channel(True, matrix.dtype, matrix.shape)
+        self._copy(channel, tile)
+        return channel, replace(window, is_turned=is_turned)
+
+    def _received(self, total: _Sum) -> Tile:
+        channel, window = self._channel(False, F32, total.shape)
+        tile, condition = self.fresh(F32, channel.count, total.tile.storage.label), self.scalar(total.has_terms)
+        with self.scope("branch") as body:
+            self.emit(Await(True, channel.emptied))
+            self.emit(Drain(total.tile, window, _padded(total.shape), is_shared=False))
+            self.emit(Signal(True, channel.filled, "FIX"))
+            self._copy(channel, tile)
+        zeros = Vector("fill", tile, (build.const(0, F32),), cols=tile.count)
+        for step in body if condition == build.TRUE else [Branch(condition, body, [zeros])]:
+            self.emit(step)
+        return tile
+
+    def _target_of(self, store: Store) -> Window | None:
+        """Where the cube can put the sum itself, if nothing else uses that or the buffer."""
+        access, stored = store.access, store.value
+        value = stored.value if isinstance(stored, Cast) and stored.dtype in (F16, BF16) else stored
+        is_sum = self._sums[value].has_terms == build.TRUE if value in self._sums else not self._terms(value)[1]
+        if not (is_sum and self._reach.addresses_buffers and self._uses[value] == self._uses[stored] == 1):
             return None
-    sides = [(side.value, True) if isinstance(side, Transpose) else (side, False) for side in dot.operands]
-    if any(
-        tile not in loads or (build.constant_of(loads[tile].fill) != 0 and loads[tile].access.mask != build.TRUE)
-        for tile, _ in sides
-    ):
-        return None
-    operands = tuple((loads[tile], is_turned) for tile, is_turned in sides)
-    stored = store.value.value if isinstance(store.value, Cast) and store.value.dtype in (F16, BF16) else store.value
-    accesses = (store.access, *(load.access for load, _ in operands))
-    fits = (
-        dot.left.dtype in (F16, BF16)
-        and build.constant_of(total.init) == 0
-        and (stored, store.access.shape) == (total.result, dot.shape)
-        and known.proves(build.lt(loop.start, loop.stop))
-        and all(_is_window(access, kernel, known) and not any(n % SIDE for n in access.shape) for access in accesses)
-        and all(2 * side.dtype.size * side.shape[0] * side.shape[1] <= OPERAND_ROOM for side in dot.operands)
-        and F32.size * dot.shape[0] * dot.shape[1] <= SUM_ROOM
-        and not any(kernel.may_overlap(store.access.buffer, load.access.buffer) for load, _ in operands)
-    )
-    return _Product(loop, operands, store) if fits else None
+        sharers = sum(
+            self.kernel.may_overlap(access.buffer, op.access.buffer) for op in walk.memory_ops(self.kernel.body)
+        )
+        if sharers > 1 or value.shape != access.shape:
+            return None
+        shape = access.shape[-2:]
+        coords = (*[build.ZERO] * (len(access.shape) - 2), *iotas(shape))
+        window = window_of(access, coords, build.TRUE, shape, self.kernel, self.known)
+        return None if window and window.is_turned else window
 
-
-def _only_product(kernel: Kernel, known: Knowledge) -> _Product | None:
-    bodies = [kernel.body, *(body for stmt in walk.statements(kernel.body) for body in walk.bodies(stmt))]
-    pairs = (pair for body in bodies for pair in pairwise(body))
-    product = next(filter(None, (_product_in(*pair, kernel, known) for pair in pairs)), None)
-    if product is None:
-        return None
-    own = (product.store, *(load for load, _ in product.operands))
-    others = [op for op in walk.memory_ops(kernel.body) if not any(op is item for item in own)]
-    sums = (product.loop.carried[0].var, product.loop.carried[0].result)
-    is_alone = not any(isinstance(op, Store | Atomic) or op.access.shape for op in others)
-    tiles = [
-        expr
-        for expr in walk.all_inputs(kernel.body)
-        if walk.depends_on(expr, (*sums, *(op.result for op, _ in product.operands)))
-    ]
-    return product if is_alone and len(tiles) == 2 else None
-
-
-class _CubePlanner(Planner):
-    def __init__(self, kernel: Kernel, known: Knowledge, namer: Namer, product: _Product) -> None:
-        self.product = product
-        super().__init__(kernel, known, namer, Thrift(hoists=True, buffers=0))
-
-    def statements(self, body: Body) -> None:
-        for stmt in body:
-            if stmt is self.product.loop:
-                self._sum(self.product.loop)
-            elif stmt is self.product.store:
-                self.emit(Result(*self._window(self.product.store.access)))
-            elif not (isinstance(stmt, Load) and stmt.result.shape):
-                super().statements((stmt,))
-
-    def _window(self, access: Access) -> tuple[str, DType, Shape, Expr, Expr, Expr, Expr]:
-        known, shape = self.known, access.shape
-        line, box = views.affine(self.transfers.offset(access), shape, known), views.box(access.mask, shape, known)
-        assert line
-        rows, cols = (least((stop,), extent, known) for stop, extent in zip(box.stops, shape, strict=True))
-        valid = self.scalar(build.select(box.guard, rows, 0), "rows"), self.scalar(cols, "count")
-        return access.buffer, access.dtype, shape, self.scalar(line.base), *valid, self.scalar(line.steps[0])
-
-    def _sum(self, loop: For) -> None:
-        (m, n), (left, is_turned) = self.product.store.access.shape, self.product.operands[0]
-        start, stop, step = (self.scalar(item) for item in (loop.start, loop.stop, loop.step))
-        counter = self.variable(loop.counter.name or "i", INDEX)
-        self.emit(Begin((m, n)))
-        with self.scope("loop") as body:
-            self.bind(loop.counter, counter)
-            self.statements(loop.body)
-            for side, (load, turned) in enumerate(self.product.operands):
-                line = views.affine(self.transfers.offset(load.access), load.access.shape, self.known)
-                is_near = line and self.known.within(line.steps[0], 1, LONGEST_STRIDE)
-                self.emit(Operand(*self._window(load.access), side == 0, turned, not is_near))
-            self.emit(Multiply(m, n, left.access.shape[not is_turned], build.eq(counter, start)))
-        self.emit(Loop(counter, start, stop, step, body))
-
-
-def plan_on_cube(kernel: Kernel, known: Knowledge, device: Device, namer: Namer) -> Plan | None:
-    if not (product := _only_product(kernel, known)):
-        return None
-    trial = Namer(namer.taken)
-    planner = _CubePlanner(kernel, known, trial, product)
-    steps = tidy(planner.scopes[0].steps, known.dialect)
-    if all_touches(steps):
-        return None
-    namer.taken = trial.taken
-    # There is one cube core to two vector cores.
-    return Plan(kernel, steps, Memory([], {}, {}), device.cores // 2, (), is_on_cube=True)
+    def _store(self, value: Expr, window: Window) -> None:
+        total = self._sums.get(value) or self._summed(self._terms(value)[0])
+        tests = [test for count in (window.rows, window.cols) if not self.known.proves(test := build.gt(count, 0))]
+        drain = Drain(total.tile, self._planned(window), _padded(total.shape), is_shared=True)
+        self.emit(Branch(self.scalar(build.all_of(tests)), [drain]) if tests else drain)

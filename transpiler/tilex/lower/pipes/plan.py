@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from tilex.ir import build
 from tilex.ir.errors import Loc
 from tilex.ir.ops import Expr, Var
-from tilex.ir.types import DType
+from tilex.ir.types import DType, Shape
 
 #: Bytes that every operand starts on, and that one repeat of a vector instruction covers.
 BLOCK, REPEAT = 32, 256
@@ -20,6 +20,10 @@ BLOCK, REPEAT = 32, 256
 GRAIN = 32
 #: Rows in one copy between global memory and UB.
 MAX_COPY_ROWS = 4095
+#: The side of a fractal, the unit in which the cube holds a matrix.
+SIDE = 16
+#: The longest row, in elements, that one copy into fractals can step over.
+LONGEST_STRIDE = 65_535
 CORE, CORES = build.block_index(0), build.grid_size(0)
 #: The instructions whose every result element comes from the same position of each source tile.
 LANEWISE = frozenset(
@@ -46,6 +50,8 @@ class Storage:
     #: Whether it keeps its contents through the whole kernel.
     pinned: bool = False
     loc: Loc | None = None
+    #: Where it lies instead, on a cube core: A1 or B1 in L1, A2 in L0A, B2 in L0B, or CO1 in L0C.
+    position: str = ""
 
     @property
     def size(self) -> int:
@@ -215,6 +221,94 @@ class Wait(Step):
 
 
 @dataclass(frozen=True)
+class Window:
+    """The valid `rows` and `cols` of a matrix of `shape` in global memory."""
+
+    buffer: str
+    dtype: DType
+    shape: Shape
+    offset: Expr
+    rows: Expr
+    cols: Expr
+    stride: Expr
+    #: Whether this is the transpose of the matrix that is wanted.
+    is_turned: bool = False
+    #: Whether the stride is known to be at most `LONGEST_STRIDE`.
+    is_near: bool = True
+
+
+@dataclass(frozen=True)
+class Fetch(Step):
+    """Copy a window to L1, with zeros round it up to `shape`, which is whole fractals."""
+
+    tile: Tile
+    window: Window
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Feed(Step):
+    """Bring a matrix of `shape` in L1, or its transpose, to one of the cube's inputs."""
+
+    tile: Tile
+    source: Tile
+    shape: Shape
+    is_turned: bool
+
+
+@dataclass(frozen=True)
+class Multiply(Step):
+    """Add a product to a sum, or start the sum with it."""
+
+    tile: Tile
+    left: Tile
+    right: Tile
+    m: int
+    n: int
+    k: int
+    is_first: Expr
+
+
+@dataclass(frozen=True)
+class Drain(Step):
+    """Store the valid part of a sum of `shape`. The window `is_shared` if nothing orders it after the last."""
+
+    tile: Tile
+    window: Window
+    shape: Shape
+    is_shared: bool
+
+
+@dataclass(frozen=True)
+class Channel:
+    """`size` bytes from `start` in a pair of cores' workspace, with the flags that say who may use them."""
+
+    name: str
+    dtype: DType
+    count: int
+    start: int
+    size: int
+    to_cube: bool
+    filled: int
+    emptied: int
+
+
+@dataclass(frozen=True)
+class Signal(Step):
+    """Set a flag of the pair's other core, once `pipe` is idle."""
+
+    on_cube: bool
+    flag: int
+    pipe: str
+
+
+@dataclass(frozen=True)
+class Await(Step):
+    on_cube: bool
+    flag: int
+
+
+@dataclass(frozen=True)
 class Touch:
     pipe: str
     tile: Tile
@@ -235,6 +329,8 @@ class Dialect:
     #: Whether a loop compares its limits as unsigned numbers.
     counts_unsigned: bool
     atomics: frozenset[str]
+    #: Whether one kernel can have both a cube side and a vector side.
+    mixes_cores: bool
     #: The elements of work space that an instruction needs.
     work: Callable[[Vector], int]
 
@@ -252,8 +348,12 @@ def flattened(steps: Iterable[Step]) -> Iterator[Step]:
             yield from flattened(block)
 
 
+def is_on_cube(step: Step) -> bool:
+    return step.on_cube if isinstance(step, Signal | Await) else isinstance(step, Fetch | Feed | Multiply | Drain)
+
+
 def touches(step: Step) -> list[Touch]:
-    """What one step, apart from those nested in it, does to UB."""
+    """What one step, apart from those nested in it, does to memory on the chip."""
     match step:
         case Vector(op, result, sources, work=work):
             reads = [Touch("V", source, False) for source in sources if isinstance(source, Tile)]
@@ -264,6 +364,14 @@ def touches(step: Step) -> list[Touch]:
             return [Touch("MTE2" if is_load else "MTE3", tile, is_load)]
         case Get(_, Tile() as tile) | Put(tile):
             return [Touch("S", tile, isinstance(step, Put))]
+        case Fetch(tile):
+            return [Touch("MTE2", tile, True)]
+        case Feed(tile, source):
+            return [Touch("MTE1", source, False), Touch("MTE1", tile, True)]
+        case Multiply(tile, left, right):
+            return [Touch("M", left, False), Touch("M", right, False), Touch("M", tile, True)]
+        case Drain(tile):
+            return [Touch("FIX", tile, False)]
     return []
 
 
@@ -275,4 +383,5 @@ def scalars_of(step: Step) -> list[Expr]:
     """The scalars that one step, apart from those nested in it, reads."""
     values = [value for key, value in vars(step).items() if key not in ("var", "counter")]
     values += step.sources if isinstance(step, Vector) else ()
+    values += vars(step.window).values() if isinstance(step, Fetch | Drain) else ()
     return [item.offset if isinstance(item, Tile) else item for item in values if isinstance(item, Tile | Expr)]

@@ -1,16 +1,11 @@
 """From a kernel's statements to the steps of one core, which takes its share of the blocks in a loop."""
 
 import math
-import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
 from tilex.ir.cleanup import prune
-from tilex.ir.devices import Device
 from tilex.ir.elements import flatten
-from tilex.ir.errors import CapacityError
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import (
     COMPARE,
@@ -32,7 +27,6 @@ from tilex.ir.ops import (
 )
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, INDEX, U8
-from tilex.lower.interface import Interface, plan_interface
 from tilex.lower.pipes.fills import with_masked_reductions, without_needless_fills
 from tilex.lower.pipes.interleaving import with_interleaving
 from tilex.lower.pipes.native import Knowledge, size_of
@@ -46,20 +40,13 @@ from tilex.lower.pipes.plan import (
     Loop,
     Put,
     Repeat,
-    Steps,
     Tile,
-    flattened,
-    scalars_of,
 )
 from tilex.lower.pipes.scratch import Scratch
 from tilex.lower.pipes.shapes import without_nans
-from tilex.lower.pipes.storage import MOST_QUEUES, Memory, Sharing, allocate
-from tilex.lower.pipes.tidy import tidy
+from tilex.lower.pipes.storage import MOST_QUEUES
 from tilex.lower.pipes.transfers import Transfers, is_copied_atomic
 from tilex.lower.pipes.values import Values
-
-#: Planning recurses once or more for each op of the deepest expression.
-_RECURSION_LIMIT = 100_000
 
 
 @dataclass(frozen=True)
@@ -74,26 +61,6 @@ class Thrift:
     keeps_apart: bool = True
     #: Whether scattered elements may each take a block of their own, to be copied without the scalar unit.
     stages_sparsely: bool = True
-
-
-@dataclass(frozen=True)
-class Plan:
-    #: The kernel, with any caps that the plan adds.
-    kernel: Kernel
-    steps: Steps
-    memory: Memory
-    #: The most cores that may run it: 1 if it has an atomic that the chip lacks.
-    cores: int
-    #: Every `index` scalar that the steps compute, as the IR has it.
-    indices: tuple[Expr, ...]
-    is_on_cube: bool = False
-
-    def interface(self, known: Knowledge, reserved: Collection[str]) -> Interface:
-        """The device code takes the scalars that the steps read."""
-        read = walk.symbols(expr for step in flattened(self.steps) for expr in scalars_of(step))
-        whole = plan_interface(self.kernel, known, reserved, read)
-        taken = [item for item in whole.kernel_arguments if item.buffer or item.key in {symbol.key for symbol in read}]
-        return replace(whole, kernel_arguments=tuple(taken))
 
 
 def _with_bytes_for_bools(stmt: Stmt, results: walk.Rewriter) -> list[Stmt]:
@@ -166,22 +133,28 @@ class Planner(Values):
         loads = [stmt for stmt in body if isinstance(stmt, Load) and stmt.result.shape]
         for stmt in body:
             self.loc = stmt.loc or self.loc
-            match stmt:
-                case Load(result, access) if (
-                    len(loads) > MOST_QUEUES and result.shape and access.buffer in self.transfers.constant
-                ):
-                    self.place(result)
-                    self.postponed[result] = stmt
-                case Load(result, access):
-                    self.bind(result, self.scratch.get(access.buffer, self.transfers).load(stmt))
-                case Store(access):
-                    self.scratch.get(access.buffer, self.transfers).store(stmt)
-                case Atomic():
-                    self._atomic(stmt)
-                case For() | While():
-                    self._loop(stmt)
-                case If():
-                    self._branch(stmt)
+            is_crowded = len(loads) > MOST_QUEUES and isinstance(stmt, Load) and stmt.result.shape
+            if is_crowded and isinstance(stmt, Load) and stmt.access.buffer in self.transfers.constant:
+                self.postpone(stmt)
+            else:
+                self.statement(stmt)
+
+    def postpone(self, load: Load) -> None:
+        self.place(load.result)
+        self.postponed[load.result] = load
+
+    def statement(self, stmt: Stmt) -> None:
+        match stmt:
+            case Load(result, access):
+                self.bind(result, self.scratch.get(access.buffer, self.transfers).load(stmt))
+            case Store(access):
+                self.scratch.get(access.buffer, self.transfers).store(stmt)
+            case Atomic():
+                self._atomic(stmt)
+            case For() | While():
+                self._loop(stmt)
+            case If():
+                self._branch(stmt)
 
     def _atomic(self, op: Atomic) -> None:
         access = op.access
@@ -324,30 +297,3 @@ def _with_carried_condition(loop: While) -> While:
     )
     going = build.var(BOOL, name="going")
     return replace(loop, condition=going, carried=(*loop.carried, Carried(going, first, again, build.var_like(going))))
-
-
-@contextmanager
-def _deep_recursion() -> Iterator[None]:
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(before)
-
-
-def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts: tuple[Thrift, ...]) -> Plan:
-    """The first way that fits UB, for a `prepared` kernel."""
-    # A kernel that asks for more than one stage would rather be refused, and come back with smaller tiles.
-    for thrift in thrifts[:2] if kernel.stages > 1 else thrifts:
-        trial = Namer(namer.taken)
-        with _deep_recursion():
-            planner = Planner(kernel, known, trial, thrift)
-        steps = tidy(planner.scopes[0].steps, known.dialect)
-        memory = allocate(steps, Sharing(thrift.buffers, known.dialect.has_tile_types, thrift.keeps_apart))
-        if memory.size <= device.scratch_bytes:
-            namer.taken = trial.taken
-            capped = replace(kernel, caps=(*kernel.caps, *planner.transfers.caps))
-            return Plan(capped, steps, memory, 1 if planner.needs_one_core else device.cores, tuple(planner.indices))
-    message = f"{kernel.name} needs {memory.size:,} bytes of UB, and {device.name} has {device.scratch_bytes:,}"
-    raise CapacityError(f"{message}: {memory.summary}", memory.largest.loc or kernel.loc, "use smaller tiles")

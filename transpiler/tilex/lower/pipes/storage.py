@@ -1,12 +1,27 @@
-"""Places tiles in UB by when they are alive: streamed ones in queues, the others in slots that they share."""
+"""Places tiles on the chip by when they are alive: streamed ones in queues, the others in slots that they share."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
+from tilex.ir.devices import Device
+from tilex.ir.errors import CapacityError
+from tilex.ir.kernel import Kernel
 from tilex.lower.pipes.plan import REPEAT, Branch, Step, Steps, Storage, Touch, Vector, blocks_of, touches
 
 #: A position has eight queue buffers, and each queue takes two.
 MOST_QUEUES = 4
+#: For each position: the pipe that fills a tile there, and the pipe that uses it.
+_PIPES = {
+    **dict.fromkeys(("A1", "B1"), ("MTE2", "MTE1")),
+    **dict.fromkeys(("A2", "B2"), ("MTE1", "M")),
+    **{"CO1": ("M", "FIX"), "VECIN": ("MTE2", "V"), "VECOUT": ("V", "MTE3"), "VECCALC": ("V", "MTE3")},
+}
+#: For each memory of a cube core: its positions, and its most queue buffers, each of which holds one of eight events.
+_CUBE_MEMORIES = {"L1": (("A1", "B1"), 8), "L0A": (("A2",), 2), "L0B": (("B2",), 2), "L0C": (("CO1",), 8)}
+
+
+class CubeFullError(CapacityError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -34,12 +49,13 @@ class Life:
     @property
     def position(self) -> str:
         pipes = {touch.pipe for _, touch in self.uses}
-        return "VECIN" if "MTE2" in pipes else "VECOUT" if "MTE3" in pipes else "VECCALC"
+        in_ub = "VECIN" if "MTE2" in pipes else "VECOUT" if "MTE3" in pipes else "VECCALC"
+        return self.uses[0][1].tile.storage.position or in_ub
 
     @property
     def handover(self) -> int | None:
-        """The place after which a second pipe takes over, if just the vector unit and one copying pipe take turns."""
-        producer, consumer = ("MTE2", "V") if self.position == "VECIN" else ("V", "MTE3")
+        """The place after which a second pipe takes over, if just the two pipes of its position take turns."""
+        producer, consumer = _PIPES[self.position]
         made, used = ([k for k, touch in self.uses if touch.pipe == pipe] for pipe in (producer, consumer))
         takes_turns = made and used and len(made) + len(used) == len(self.uses) and max(made) < min(used)
         return max(made) if takes_turns else None
@@ -189,9 +205,35 @@ def _slot_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], s
     return closest or Slot(life.position if sharing.keeps_apart else "VECIN", storage.size, 0)
 
 
-def allocate(steps: Steps, sharing: Sharing) -> Memory:
+def _lives(steps: Steps) -> dict[Storage, Life]:
     timeline = _Timeline(steps)
-    lives = {storage: timeline.life(storage) for storage in timeline.events}
+    return {storage: timeline.life(storage) for storage in timeline.events}
+
+
+def allocate_on_cube(steps: Steps, device: Device, kernel: Kernel) -> Memory:
+    """Every tile is in a queue. Those that are refilled soonest get a second buffer, while there is room."""
+    lives, slots, slot_of = _lives(steps), list[Slot](), dict[Storage, Slot]()
+    for storage, life in lives.items():
+        alike = (slot for slot in slots if slot.position == life.position)
+        free = (slot for slot in alike if not any(_held_together(storage, other, lives) for other in slot.storages))
+        slot = slot_of[storage] = next(free, None) or Slot(life.position, 0, 1)
+        slots += [] if slot.storages else [slot]
+        slot.storages.append(storage)
+        slot.size = max(slot.size, storage.size)
+    for name, room in device.cube_memories:
+        positions, most = _CUBE_MEMORIES[name]
+        own = Memory([slot for slot in slots if slot.position in positions], {}, {})
+        if own.size > room or len(own.slots) > most:
+            need = f"{own.size:,} bytes of {name} in {len(own.slots)} buffers"
+            message = f"{kernel.name} needs {need}, and {device.name} has {room:,} in {most}: {own.summary}"
+            raise CubeFullError(message, own.slots[0].storages[0].loc or kernel.loc, "use smaller tiles")
+        for slot in sorted(own.slots, key=lambda slot: min(lives[s].last - lives[s].first for s in slot.storages)):
+            slot.buffers += own.size + slot.size <= room and sum(item.buffers for item in own.slots) < most
+    return Memory(slots, lives, slot_of)
+
+
+def allocate(steps: Steps, sharing: Sharing) -> Memory:
+    lives = _lives(steps)
     memory = _placed(lives, sharing)
     # Each queue buffer holds one of a pipe's eight events, and copies outside the queues need one too.
     queues = Counter(slot.position for slot in memory.slots if slot.buffers)

@@ -39,7 +39,7 @@ class _Use:
 _Pending = frozenset[tuple[_Use, str]]
 
 
-def _add_handovers(memory: Memory) -> None:
+def add_handovers(memory: Memory) -> None:
     blocks: dict[int, Steps] = {}
     #: By block, then by the place of the step that they go before.
     added: dict[int, dict[int, list[Handover]]] = defaultdict(lambda: defaultdict(list))
@@ -122,5 +122,5 @@ def _can_clash(use: _Use, waiter: str, step: Step) -> bool:
 
 
 def synchronised(steps: Steps, memory: Memory, kernel: Kernel, cores: int) -> Steps:
-    _add_handovers(memory)
+    add_handovers(memory)
     return _Orderer(memory, kernel, cores).block(steps, frozenset())[0]

@@ -123,11 +123,15 @@ class Values:
         """One element of a tile, or of a scalar taken as one, as an IR scalar."""
         return self.known.simplify(self._elements.at(tile, coords))
 
+    def is_worth_keeping(self, expr: Expr) -> bool:
+        """Whether a value that no loop changes is made once, before the loop."""
+        return self.hoists or not expr.shape
+
     def _home(self, expr: Expr) -> int:
         for node in walk.postorder([expr], self._depths):
             self._depths[node] = max((self._depths[item] for item in node.operands), default=0)
         home, last = self._depths[expr], len(self.scopes) - 1
-        if not self.hoists and expr.shape:
+        if not self.is_worth_keeping(expr):
             home = max(home, *(k for k, scope in enumerate(self.scopes) if scope.kind != "elements"))
         while home < last and self.scopes[home + 1].kind == "branch":
             home += 1
@@ -184,16 +188,20 @@ class Values:
         if isinstance(way, Expr):
             assert (way.dtype, way.shape) == (expr.dtype, expr.shape)
             return self.tile(way)
-        result = self.fresh(expr.dtype, size_of(expr))
         if isinstance(way, ByRows):
-            length = result.count // way.count
-            with self.each((way.count,)) as (position,):
-                row = self.tile(way.row(position))
-                self.move(result.part(self.scalar(build.mul(position, length)), length), row)
-            return result
+            return self.by_rows(expr, way)
+        result = self.fresh(expr.dtype, size_of(expr))
         with self.each(expr.shape) as coords:
             value = self._computed(expr, coords)
             self.emit(Put(result, self.scalar(flatten(coords, expr.shape)), self.scalar(value)))
+        return result
+
+    def by_rows(self, expr: Expr, way: ByRows) -> Tile:
+        result = self.fresh(expr.dtype, size_of(expr))
+        length = result.count // way.count
+        with self.each((way.count,)) as (position,):
+            row = self.tile(way.row(position))
+            self.move(result.part(self.scalar(build.mul(position, length)), length), row)
         return result
 
     def _computed(self, expr: Expr, coords: Coords) -> Expr:

@@ -7,9 +7,10 @@ from tilex.ir.errors import CapacityError
 from tilex.ir.types import BOOL, I32
 from tilex.lower.interface import Argument, plan_interface
 from tilex.lower.output import Emitted, templates
+from tilex.lower.pipes.cores import plan
 from tilex.lower.pipes.launching import header, launch_on_cores
 from tilex.lower.pipes.plan import Dialect
-from tilex.lower.pipes.planner import Thrift, plan, prepared
+from tilex.lower.pipes.planner import Thrift, prepared
 from tilex.lower.pipes.traits import traits_of
 from tilex.lower.pipes.words import C_LIBRARY, CPP_KEYWORDS
 from tilex.lower.pto.arith import Arith, element_type
@@ -22,6 +23,7 @@ DIALECT = Dialect(
     has_tile_types=True,
     counts_unsigned=True,
     atomics=frozenset({"add"}),
+    mixes_cores=False,
     work=work_needed,
 )
 _THRIFTS = (Thrift(True, 0), Thrift(False, 0), Thrift(False, 0, keeps_apart=False, stages_sparsely=False))
@@ -46,14 +48,14 @@ def emit(checked: Checked) -> Emitted:
     arith = Arith(interface.all_arguments, namer, is_wide=not known.is_narrow(*planned.indices))
     function = Function(planned, interface, arith)
     if function.size > checked.device.scratch_bytes:
-        message = f"{kernel.name} needs {function.size:,} bytes of UB as whole tiles: {planned.memory.summary}"
+        message = f"{kernel.name} needs {function.size:,} bytes of UB as whole tiles: {planned.vector.memory.summary}"
         raise CapacityError(message, kernel.loc, "use smaller tiles")
     text = (
         templates()
         .get_template("pto/kernel.pto.j2")
         .render(
             name=interface.name,
-            header=header(checked, planned, interface),
+            header=header(checked, planned, interface, ""),
             parameters=[_parameter(argument) for argument in interface.kernel_arguments],
             ops=function.ops,
         )
@@ -62,6 +64,6 @@ def emit(checked: Checked) -> Emitted:
         interface.name,
         (templates().get_template("pto/prelude.pto.j2").render(),),
         text,
-        launch_on_cores(planned, interface),
+        launch_on_cores(planned, interface, ""),
         traits_of(planned, DIALECT),
     )

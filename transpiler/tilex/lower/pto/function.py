@@ -8,8 +8,8 @@ from tilex.ir.ops import Const, Expr, Var
 from tilex.ir.types import I16, I32, INDEX
 from tilex.lower.interface import Interface
 from tilex.lower.pipes import plan
+from tilex.lower.pipes.cores import Plan
 from tilex.lower.pipes.plan import BLOCK, GRAIN, Steps, Tile, Vector, round_up
-from tilex.lower.pipes.planner import Plan
 from tilex.lower.pto.arith import Arith, Op, element_type
 from tilex.lower.pto.tiles import Tiles, Typed
 
@@ -37,8 +37,8 @@ def _assigned(*blocks: Steps) -> list[Var]:
 class Function:
     def __init__(self, planned: Plan, interface: Interface, arith: Arith) -> None:
         self._buffers, self._pointers = planned.kernel.buffers, interface.names
-        self._arith, self._tiles = arith, Tiles(planned.steps, planned.memory, arith)
-        self._block(planned.steps)
+        self._arith, self._tiles = arith, Tiles(planned.vector.steps, planned.vector.memory, arith)
+        self._block(planned.vector.steps)
         self.size = self._tiles.size
         self.ops = [*sorted(arith.head, key=lambda op: not op.text.startswith("arith.constant")), *arith.ops]
 

@@ -12,11 +12,11 @@ from functools import partial
 
 from tilex.ir import build, views, walk
 from tilex.ir.kernel import Space
-from tilex.ir.ops import Expr, For, If, Sync, While
+from tilex.ir.ops import Expr, For, If, Sync, While, split_pipe
 from tilex.ir.queues import QueueError, QueueState
 from tilex.ir.ranges import UNBOUNDED, Interval
 from tilex.safety.pipes import order, overlap
-from tilex.safety.pipes.order import Flag, Ledger
+from tilex.safety.pipes.order import Flag, Ledger, Order
 from tilex.safety.pipes.paths import Origin, Path, Steering, merged
 from tilex.safety.prover import Doubt, Prover
 from tilex.safety.sites import Frame, Site
@@ -82,7 +82,7 @@ class Flow:
 
     def _start(self) -> Path:
         """Every buffer of a queue has been freed, by a pipe that had done nothing."""
-        path = Path()
+        path = Path(Order.of(self._ledger))
         for name in sorted(self._queues - {""}):
             path.queues[name] = QueueState.of(self._kernel.buffers[name])
             path.order.unsure |= {(name, slot): 0 for slot in range(path.queues[name].slots)}
@@ -95,7 +95,7 @@ class Flow:
 
     def _finish(self, path: Path) -> None:
         for flag in sorted(path.order.flags, key=str):
-            if len(flag) == 3 or flag[1] in path.queues[flag[0]].waiting:
+            if flag in self._setters if len(flag) == 3 else flag[1] in path.queues[flag[0]].waiting:
                 site = self._setters[flag if len(flag) == 3 else (flag[0], 0)]
                 sync = site.stmt
                 assert isinstance(sync, Sync)
@@ -134,8 +134,8 @@ class Flow:
                 fault = str(error)
         if fault := fault or path.order.synchronise(sync, value or 0, self._ledger):
             self._report(Trouble(site, fault))
-        elif sync.op in ("set", "enqueue"):
-            self._setters[(sync.queue, 0) if sync.queue else (sync.source, sync.target, value or 0)] = site
+        elif sync.op in ("set", "signal", "enqueue"):
+            self._setters[order.flag_of(sync, 0 if sync.queue else value or 0)] = site
         elif sync.op == "alloc":
             self._renumber(sync.queue, path)
         return not fault
@@ -233,7 +233,7 @@ class Flow:
         return None
 
     def _is_interlocked(self, touch: Touch) -> bool:
-        if touch.access.pipe != "M":
+        if split_pipe(touch.access.pipe)[1] != "M":
             return False
         facts = self._prover.facts_at(touch.site.frames)
         box = views.box(touch.access.mask, touch.access.shape, facts)
@@ -245,7 +245,7 @@ class Flow:
 
     def _meets(self, touch: Touch, slot: int, reach: Interval, bit: int, by_line: bool) -> bool:
         (earlier, row, (low, high)), age = self._accesses[bit // self._ages], bit % self._ages
-        if row != slot or high < reach[0] or reach[1] < low:
+        if row != slot or high < reach[0] or reach[1] < low or order.commute(earlier.stmt, touch.stmt):
             return False
         if age == self._ages - 1 and earlier.access.instruction == touch.access.instruction != 0:
             return False

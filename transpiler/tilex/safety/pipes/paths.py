@@ -13,7 +13,7 @@ from tilex.ir.kernel import Space
 from tilex.ir.ops import Binary, Body, Expr, For, If, Select, Sync, Var
 from tilex.ir.poly import order
 from tilex.ir.queues import QueueState
-from tilex.safety.pipes.order import Order
+from tilex.safety.pipes.order import Order, flag_of
 from tilex.safety.prover import Prover
 from tilex.safety.sites import Site
 from tilex.safety.touches import Touch
@@ -39,7 +39,7 @@ class Path:
 
     def copy(self) -> Path:
         tables = dict(self.queues), dict(self.rows), dict(self.origins), dict(self.values)
-        return Path(Order(dict(self.order.unsure)), *tables, self.conditions)
+        return Path(Order(dict(self.order.unsure), self.order.receipts.copy()), *tables, self.conditions)
 
     @property
     def key(self) -> object:
@@ -50,6 +50,8 @@ class Path:
         """Stand for a path with the same key too, and say whether that was news."""
         unsure = {key: bits | other.order.unsure[key] for key, bits in self.order.unsure.items()}
         changed = unsure != self.order.unsure or not self.conditions <= other.conditions
+        changed = changed or not other.order.receipts <= self.order.receipts
+        self.order.receipts |= other.order.receipts
         self.order.unsure, self.conditions = unsure, self.conditions & other.conditions
         return changed
 
@@ -197,8 +199,8 @@ def is_even(body: Body) -> bool:
     for sync in (
         stmt for stmt in walk.statements(body) if isinstance(stmt, Sync) and stmt.op not in ("drain", "flush")
     ):
-        what = sync.queue or sync.value, sync.source, sync.target, sync.op in ("alloc", "free")
-        balance[what] += 1 if sync.op in ("set", "enqueue", "free") else -1
+        what = sync.queue or sync.value, flag_of(sync, 0), sync.op in ("alloc", "free")
+        balance[what] += 1 if sync.op in ("set", "signal", "enqueue", "free") else -1
     return not any(balance.values())
 
 

@@ -9,9 +9,10 @@ from tilex.ir.arith import Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Block
 from tilex.ir.kernel import Kernel, Space
-from tilex.ir.ops import Load, Stmt, Sync
+from tilex.ir.ops import Load, Stmt, Sync, split_pipe
 from tilex.safety.pipes import order
 from tilex.safety.pipes.order import Flag, Ledger, Order
+from tilex.safety.pipes.stalls import StallError
 from tilex.safety.watcher import Fault, Watcher
 
 
@@ -48,7 +49,8 @@ class PipeWatcher(Watcher):
         self._restart()
 
     def _restart(self) -> None:
-        self._ledger, self._order = Ledger(self._kernel, in_order=True), Order()
+        self._ledger = Ledger(self._kernel, in_order=True)
+        self._order = Order.of(self._ledger)
         self._uses: list[_Use] = []
         self._setters: dict[Flag, Sync] = {}
         self._held: set[tuple[str, int]] = set()
@@ -65,9 +67,11 @@ class PipeWatcher(Watcher):
     def sync(self, sync: Sync, value: int) -> None:
         self._step()
         if message := self._order.synchronise(sync, value, self._ledger):
+            if sync.op == "await":
+                raise StallError(self._block)
             self._fault(sync, message)
-        if sync.op in ("set", "enqueue", "free"):
-            self._setters[(sync.queue, value) if sync.queue else (sync.source, sync.target, value)] = sync
+        if sync.op in ("set", "signal", "enqueue", "free"):
+            self._setters[order.flag_of(sync, value)] = sync
         if sync.op in ("alloc", "free"):
             self._held ^= {(sync.queue, value)}
 
@@ -85,11 +89,13 @@ class PipeWatcher(Watcher):
         continues = continues and last and self._sites[id(last.op.access)] < self._sites[id(access)]
         use = _Use(op, places * buffer.dtype.size, (last.issue if last else 0) + (not continues))
         fractals = [-(-int(mask.any(axis).sum()) // order.FRACTAL_SIDE) for axis in range(mask.ndim)]
-        interlocked = access.pipe == "M" and int(np.prod(fractals)) >= order.ORDERED_FRACTALS
+        interlocked = split_pipe(access.pipe)[1] == "M" and int(np.prod(fractals)) >= order.ORDERED_FRACTALS
 
         def meets(bit: int, by_line: bool) -> bool:
             self._comparisons += 1
-            return uses[bit].issue != use.issue and uses[bit].meets(use, by_line)
+            return (
+                uses[bit].issue != use.issue and not order.commute(uses[bit].op, op) and uses[bit].meets(use, by_line)
+            )
 
         self._ledger.enter(op, 1 << len(uses))
         if hazard := self._order.access(op, len(uses), self._ledger, meets, interlocked):
