@@ -169,7 +169,11 @@ def _replays(kernel, device, finding):
     if sizes is None or witness.get("bytes", 0) > witness.get("limit", 0):
         return sizes is not None
     blocks = witness.get("blocks") or [witness.get("block", [0])]
-    faults = replay(kernel, device, Scenario(sizes, tuple(map(tuple, blocks))))
+    inputs = {}
+    for key, value in witness.items():
+        if (element := re.fullmatch(r"(\w+)\[(\d+)\]", key)) and element[1] in kernel.buffers:
+            inputs.setdefault(element[1], {})[int(element[2])] = value
+    faults = replay(kernel, device, Scenario(sizes, tuple(map(tuple, blocks)), inputs))
     return None if faults is None else any(fault.stmt.loc == finding.loc for fault in faults)
 
 

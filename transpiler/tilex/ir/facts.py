@@ -10,7 +10,7 @@ import copy
 import math
 from functools import lru_cache
 
-from tilex.ir import build, walk
+from tilex.ir import build, walk, work
 from tilex.ir.arith import INT_OPS
 from tilex.ir.elements import Indexer, iotas
 from tilex.ir.kernel import Buffer, Kernel
@@ -77,6 +77,7 @@ class Facts:
         for scalar in kernel.scalars.values():
             if scalar.bound is not None and scalar.dtype.is_int:
                 conditions.append(build.le(scalar.bound, scalar.dtype.limits[1]))
+        conditions = list(dict.fromkeys(conditions))
         for condition in conditions:
             self._assume(condition)
         for stride in (stride for buffer in kernel.buffers.values() for stride in buffer.strides or ()):
@@ -469,6 +470,7 @@ class Facts:
         return self._simplifier(expr)
 
     def _simplified_node(self, expr: Expr) -> Expr:
+        work.spend(100)
         result = expr
         if isinstance(expr, Broadcast) and expr.dtype is BOOL:  # a test whose operands have just become narrower
             result = self._simplified_node(expr.value)

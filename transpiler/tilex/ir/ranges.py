@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from tilex.ir import work
 from tilex.ir.counterexample import UNBOUNDED, Interval, has_counterexample, times
 from tilex.ir.ops import Expr
 from tilex.ir.poly import LAUNCH, Monomial, Poly, level, without
@@ -14,6 +15,8 @@ __all__ = ["UNBOUNDED", "Interval", "Ranges"]
 _SEARCH_STEPS = 300
 #: After this many, the goal is more likely false than hard, and a counterexample is cheaper than the rest.
 _FIRST_STEPS = 8
+#: A bound this large is a cap against overflow. Only a goal with such a number in it has any use for one.
+_CAP = 1 << 30
 
 
 @dataclass
@@ -107,7 +110,8 @@ class Ranges:
 
     def _facts_near(self, goal: Poly) -> list[Poly]:
         """What is known, then the definitions of every atom that it or the goal leads to."""
-        facts, seen = list(self.known), set()
+        facts = [fact for fact in self.known if fact.offset < _CAP or goal.offset >= _CAP // 2]
+        seen = set()
         pending = [atom for poly in (*facts, goal) for atom in poly.atoms]
         while pending:
             if (atom := pending.pop()) not in seen:
@@ -123,6 +127,7 @@ class Ranges:
 
     def _search(self, goal: Poly, facts: list[Poly]) -> bool:
         """Eliminate the innermost atom by each bound on it in turn, as Fourier and Motzkin would."""
+        work.spend(40)
         goal = self._tightened(goal)
         low, high = self.bounds(goal)
         self._steps -= 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 
-from tilex.ir import build, walk
+from tilex.ir import build, walk, work
 from tilex.ir.devices import Device
 from tilex.ir.errors import InputError
 from tilex.ir.facts import Facts
@@ -37,11 +37,22 @@ from tilex.safety.verdict import Finding, Report, Verdict
 #: Checking stops after this many obligations have failed.
 _MAX_SUSPECTS = 6
 _HASTE = 10
+#: The work that a check may take in all, and that it may give to further faults once one obligation has failed.
+MAX_WORK, _FURTHER_WORK = 300_000_000, 5_000_000
 
 
 def check(kernel: Kernel, device: Device) -> Report:
     """Prove `kernel` safe on `device` for every launch that it admits, or find a fault."""
     validate(kernel)
+    with work.allowance(MAX_WORK):
+        return _check_filled(kernel, device)
+    message = f"the check stopped at its limit of {MAX_WORK:,} steps"
+    remedy = "unroll less, give sizes as constants, or split the kernel"
+    finding = Finding("unsupported", "unknown", kernel.loc, message, remedy)
+    return Report(kernel, device, Verdict.UNKNOWN, (finding,), is_finished=False)
+
+
+def _check_filled(kernel: Kernel, device: Device) -> Report:
     filled = infer(kernel)
     shapes = [buffer.shape for space in Space for buffer in walk.used_buffers(kernel, space)]
     # With the whole launch declared, only facts about loaded indices were guessed, and the proof may need none.
@@ -95,7 +106,10 @@ def _suspects(prover: Prover, device: Device) -> list[Suspect]:
     suspects = list(islice(found, 1))
     # The kernel is past being proved, so the other obligations are only searched for faults that are easy to find.
     prover.steps //= _HASTE if suspects else 1
-    return [*suspects, *islice(found, _MAX_SUSPECTS - 1)]
+    with work.allowance(_FURTHER_WORK):
+        for suspect in islice(found, _MAX_SUSPECTS - 1):
+            suspects.append(suspect)
+    return suspects
 
 
 def _capped_prover(kernel: Kernel, sizes: list[Expr]) -> Prover:

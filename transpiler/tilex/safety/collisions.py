@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilex.ir import build
+from tilex.ir import build, work
 from tilex.ir.arith import Array
 from tilex.ir.kernel import Model
 from tilex.ir.poly import ELEMENT, Monomial, Poly, level
@@ -82,6 +82,7 @@ class Collisions:
 
     def _places(self, first: Footprint, second: Footprint, equal_loops: Sequence[Frame]) -> Array:
         """Numbers for the elements of both, which differ only where the addresses do."""
+        work.spend(200 + (len(first.agents) + len(second.agents)) // 16)
         equal_axes = frozenset({*GRID_AXES, *(loop.axis for loop in equal_loops)})
         columns = []
         for a, b, one, other in zip(first.rests, second.rests, first.columns, second.columns, strict=True):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from tilex.ir import build, walk
+from tilex.ir import build, walk, work
 from tilex.ir.arith import Array
 from tilex.ir.elements import Indexer, iotas
 from tilex.ir.ops import Binary, Expr, For, Iota, Store, While
@@ -138,6 +138,7 @@ class Coverage:
 
     def _wrote(self, store: Touch, defined: Expr, load: Touch, trip_before: Frame | None) -> Iterator[Expr]:
         """Conditions under which `store` wrote the load's place: on the same trips, or one earlier in a loop."""
+        work.spend(500)
         frames = store.site.frames
         own = (
             frames[frames.index(trip_before) + 1 :] if trip_before else [f for f in frames if f not in load.site.frames]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilex.ir import build, walk
+from tilex.ir import build, walk, work
 from tilex.ir.devices import Device
 from tilex.ir.kernel import Kernel, Model, Space
 from tilex.ir.ops import Atomic, Load, Stmt, Store, Undef
@@ -30,6 +30,8 @@ _UNPROVED = "state more of the launch (requires, values, unique), or pass --allo
 _SEARCH_SCALES = (3, 33, 70, 257, 1030)
 _MAX_SEARCHES = 12
 _FLOAT_RETRIES = 6
+#: The work that finding and replaying one witness may take.
+_WITNESS_WORK = 16_000_000
 
 
 def judge(prover: Prover, device: Device, suspects: Sequence[Suspect]) -> list[Finding]:
@@ -43,20 +45,21 @@ def judge(prover: Prover, device: Device, suspects: Sequence[Suspect]) -> list[F
             message = f"{finding.message}, if the guess {guess} is right"
             finding = replace(finding, severity="unknown", message=message, remedy="state it in the launch file")
         elif fault.kind == "race" and "blocks" in fault.details and (swaps := walk.swaps(prover.kernel.body)):
-            lock = swaps[0].access.buffer
-            message = f"{finding.message}, unless the lock in {lock} does"
+            message = f"{finding.message}, unless the lock in {swaps[0].access.buffer} does"
             finding = replace(finding, severity="unknown", message=message, remedy="use an atomic in place of the lock")
         (errors if finding.severity == "error" else unknowns).setdefault((finding.kind, finding.loc), finding)
 
     for suspect in suspects:
         if (suspect.kind, suspect.site.stmt.loc) in errors:
             continue
-        for fault in _confirmed(prover, device, suspect):
-            assert suspect.doubt.scenario
-            record(fault, suspect.doubt.scenario)
+        with work.allowance(_WITNESS_WORK // (8 if errors else 1)):
+            for fault in _confirmed(prover, device, suspect):
+                assert suspect.doubt.scenario
+                record(fault, suspect.doubt.scenario)
     if suspects and not errors and not unknowns:
-        for fault, scenario in search(prover, device):
-            record(fault, scenario)
+        with work.allowance(_WITNESS_WORK):
+            for fault, scenario in search(prover, device):
+                record(fault, scenario)
     if not errors and not unknowns:
         for suspect in suspects:
             message = f"could not rule out that {suspect.fault}"

@@ -3,15 +3,17 @@
 import math
 import random
 from collections.abc import Iterator
+from functools import cached_property
 
 from tilex.ir import build, clauses, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Expr, Number, Symbol
+from tilex.ir.ops import Compare, Expr, Number, Symbol
 from tilex.ir.types import BOOL, INDEX
 
 Sizes = dict[str, Number]
 _FLOATS = (1.0, 0.5, 1e-5, 0.0, 2.0, -1.0, 1e4)
+_LARGEST_STRIDE = 1 << 31
 
 
 def launch_conditions(kernel: Kernel) -> list[Expr]:
@@ -41,6 +43,13 @@ class Launches:
         self.symbols = kernel_symbols(kernel)
         self._all = [*self.conditions, *kernel.caps]
         self._facts = facts
+        strides = [stride for buffer in kernel.buffers.values() for stride in (buffer.strides or ())[::-1]]
+        extents = walk.symbols([extent for buffer in kernel.buffers.values() for extent in buffer.shape or ()])
+        self._strides = [symbol for stride in strides for symbol in walk.symbols([stride]) if symbol not in extents]
+
+    @cached_property
+    def least(self) -> Sizes | None:
+        return next(self.examples((1,)), None)
 
     def admits(self, sizes: Sizes) -> bool:
         known = walk.Rewriter(replacements={s: build.const(sizes[s.key], s.dtype) for s in self.symbols})
@@ -77,5 +86,16 @@ class Launches:
                 sizes = self.completed({s.key: self._near(s, n) for s, n in zip(integers, wanted, strict=True)})
                 if sizes not in seen:
                     seen.append(sizes)
-                    if self.admits(sizes):
+                    if self.admits(sizes) or (self._strides and self.admits(sizes := self._spread(sizes))):
                         yield sizes
+
+    def _spread(self, sizes: Sizes) -> Sizes:
+        """`sizes` with each stride, innermost first, made large enough for the clauses that bound it from below."""
+        for symbol in dict.fromkeys(self._strides):
+            tests = [test for test in self.conditions if isinstance(test, Compare) and test.op in ("ge", "gt")]
+            wanted = build.all_of(test for test in tests if walk.symbols([test.left]) == [symbol])
+            value = int(sizes[symbol.key])
+            while clauses.evaluate(wanted, sizes | {symbol.key: value}) is False and 0 < value < _LARGEST_STRIDE:
+                value *= 2
+            sizes = sizes | {symbol.key: value}
+        return sizes

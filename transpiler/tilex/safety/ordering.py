@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from tilex.ir import build
+from tilex.ir import build, work
 from tilex.ir.elements import at, iotas
 from tilex.ir.kernel import SIMD_WIDTH, Model, Space
 from tilex.ir.ops import Barrier, For
@@ -69,6 +69,7 @@ class Ordering:
     def open_ways(self, first: Touch, second: Touch) -> Iterator[Frame | None]:
         """How `second` may follow `first` with no sure barrier between: on a later trip of a loop, or (None) not."""
         a, b = first.site, second.site
+        work.spend(10 + len(self._barriers))
         sure = [site for site, barrier in self._fencing(first) if self._is_full(site, barrier)]
         apart = any(x is not y and x.owner is y.owner for x, y in zip(a.frames, b.frames, strict=False))
         between = (site for site in sure if a.position < site.position < b.position)

@@ -40,7 +40,10 @@ def is_sum(node: Expr) -> bool:
 
 def _long_sums(prover: Prover) -> Iterator[tuple[Site, Expr, list[Expr]]]:
     """Each loop or store that keeps one, its running value, and the values from that to the next."""
-    loads = [site.stmt for site in prover.program.sites if isinstance(site.stmt, ops.Load)]
+    loads: dict[tuple[str, tuple[Expr, ...]], list[ops.Load]] = {}
+    for site in prover.program.sites:
+        if isinstance(site.stmt, ops.Load):
+            loads.setdefault((site.stmt.access.buffer, site.stmt.access.index), []).append(site.stmt)
     for site in prover.program.sites:
         stmt, sums = site.stmt, list[tuple[Expr, Expr, float]]()
         if isinstance(stmt, ops.For | ops.While):
@@ -49,7 +52,7 @@ def _long_sums(prover: Prover) -> Iterator[tuple[Site, Expr, list[Expr]]]:
             moving = frozenset[int]().union(*map(prover.program.axes, stmt.access.index))
             trips = math.prod(_trips(prover, loop.owner) for loop in site.loops if loop.axis not in moving)
             cell = stmt.access.buffer, stmt.access.index
-            sums = [(op.result, stmt.value, trips) for op in loads if (op.access.buffer, op.access.index) == cell]
+            sums = [(op.result, stmt.value, trips) for op in loads.get(cell, ())]
         for total, end, trips in sums:
             terms = _Terms(prover, total)
             if trips > 1 and (count := terms.of(end)) and count * trips > _LONG_SUM:

@@ -25,6 +25,8 @@ FIRST, SECOND = Instance("first"), Instance("second")
 #: States a fault to an encoder, and returns the integers that a witness should show.
 Question = Callable[[Encoder], Mapping[str, list[Term]]]
 _MAX_CASE_DEPTH = 3
+#: With more sizes than this, the solver is slow to find a model unless it is told where to look.
+_FEW_SIZES = 8
 _ORDERINGS = ("lt", "le", "gt", "ge")
 
 
@@ -51,6 +53,9 @@ class Doubt:
             formula.require(encoder.term(condition, (), FIRST))
         encoder.exact = True  # a scenario's sizes are checked against the clauses by evaluation
         self._details = {key: [formula.watched(t) for t in terms] for key, terms in question(encoder).items()}
+        self.refuted, self.found = False, self._found_in_least_launch()
+        if self.found:
+            return
         # Caps are products, which slow the solver down, and most proofs need none.
         answer = "sat" if encoder.may_wrap and prover.kernel.caps else formula.solve(steps=steps)
         if answer != "unsat" and prover.kernel.caps:
@@ -59,13 +64,20 @@ class Doubt:
             answer = formula.solve(steps=steps)
         self.refuted, self.found = answer == "unsat", answer == "sat"
 
+    def _found_at(self, sizes: Sizes) -> bool:
+        """With its sizes fixed a question is linear, and quick. If it has a model, they stay fixed."""
+        formula, symbols = self.encoder.formula, self.encoder.symbols
+        pinned = smt.all_of(*(smt.equal(name, smt.number(int(sizes[key]))) for key, name in symbols.items()))
+        if found := formula.solve(pinned, steps=smt.PROOF_STEPS // 20) == "sat":
+            formula.require(pinned)
+        return found
+
+    def _found_in_least_launch(self) -> bool:
+        launches = self._prover.launches
+        return len(launches.symbols) > _FEW_SIZES and launches.least is not None and self._found_at(launches.least)
+
     def _found_at_small_sizes(self) -> bool:
-        symbols = self.encoder.symbols
-        for sizes in self._prover.launches.examples((2, 33, 300), tries=2):
-            pinned = smt.all_of(*(smt.equal(name, smt.number(int(sizes[key]))) for key, name in symbols.items()))
-            if self.encoder.formula.solve(pinned, steps=smt.PROOF_STEPS // 20) == "sat":
-                return True
-        return False
+        return any(map(self._found_at, self._prover.launches.examples((2, 33, 300), tries=2)))
 
     @cached_property
     def scenario(self) -> Scenario | None:
@@ -187,9 +199,22 @@ class Prover:
                 return True
             if facts.simplify(goal) in known or self._ranges_under(known).nonnegative(slack):
                 return True
+            if (parted := self._in_digits(slack, known)) != slack and self._ranges_under(known).nonnegative(parted):
+                return True
         elif known and facts.proves(goal):
             return True
         return self.facts_at(frames, given).proves(goal)
+
+    def _in_digits(self, poly: Poly, known: tuple[Compare, ...]) -> Poly:
+        """With `d * (i // d) + i % d` for each `i` whose remainder by a size the tests speak of."""
+        for node in walk.postorder(known):
+            if isinstance(node, Binary) and node.op == "mod" and node.left in poly.atoms:
+                size = self.facts.poly(node.right)
+                if size.constant is None and self.facts.ranges.nonnegative(size - 1):
+                    factor, rest = poly.divide((node.left,))
+                    quotient = self.facts.poly(build.floordiv(node.left, node.right))
+                    poly = factor * (size * quotient + self.facts.poly(node)) + rest
+        return poly
 
     def doubt(self, frames: Frames, goal: Expr, given: Expr = build.TRUE, shown: Expr | None = None) -> Doubt | None:
         """None if `given` implies `goal` for every element. A witness has the value of `shown` as its index."""

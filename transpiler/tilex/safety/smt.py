@@ -6,12 +6,16 @@ Each gets a fresh context, a fixed seed and a limit on steps, never on time, so 
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from tilex.ir import work
+
 Term = str
 Answer = Literal["sat", "unsat", "unknown"]
 
 PROOF_STEPS = 1_500_000
 _SHRINK_STEPS = 60_000
 _SHRINK_QUERIES = 24
+#: The work of setting up a solver, and of each line that it reads.
+_SETUP_WORK, _LINE_WORK = 4000, 30
 
 
 def number(value: int) -> Term:
@@ -63,7 +67,7 @@ class Formula:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._names: dict[object, str] = {}
-        self._sent = 0
+        self._sent = self._steps = 0
         self._solver: Any = None
         self._model: Any = None
 
@@ -97,18 +101,22 @@ class Formula:
         import z3
 
         if self._solver is None:
+            work.spend(_SETUP_WORK)
             self._solver = z3.SimpleSolver(ctx=z3.Context())
             self._solver.set(random_seed=0, ctrl_c=False)
         solver = self._solver
         switches = [self.unknown(("switch", term), sort="Bool") for term in temporary]
         for switch, term in zip(switches, temporary, strict=True):
             self.require(implies(switch, term))
+        work.spend(_LINE_WORK * (len(self._lines) - self._sent))
         solver.from_string("\n".join(self._lines[self._sent :]))
         self._sent = len(self._lines)
         solver.set("rlimit", steps)
         answer = solver.check(*(z3.Bool(switch, solver.ctx) for switch in switches))
         if answer == z3.sat:
             self._model = solver.model()
+        before, self._steps = self._steps, solver.statistics().get_key_value("rlimit count")
+        work.spend(self._steps - before)
         return "sat" if answer == z3.sat else "unsat" if answer == z3.unsat else "unknown"
 
     def value(self, name: Term) -> int:

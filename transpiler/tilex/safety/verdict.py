@@ -78,8 +78,10 @@ class Report:
     device: Device
     verdict: Verdict
     findings: tuple[Finding, ...] = ()
+    #: False if the work ran out. The kernel is then as it was given, and no later stage can take it.
+    is_finished: bool = True
 
     def checked(self, allow_unproved: bool = False) -> Checked | None:
         proved = self.verdict in (Verdict.SAFE, Verdict.CONDITIONAL)
-        usable = proved or (allow_unproved and self.verdict is Verdict.UNKNOWN)
+        usable = proved or (allow_unproved and self.is_finished and self.verdict is Verdict.UNKNOWN)
         return Checked(self.kernel, self.device, self.verdict) if usable else None

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from tilex.ir import build, walk
+from tilex.ir import build, walk, work
 from tilex.ir.arith import Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Block, Observer
@@ -73,6 +73,7 @@ class Watcher(Observer):
         self.faults.setdefault((fault.kind, id(fault.stmt)), fault)
 
     def _step(self) -> None:
+        work.spend(50)
         self._steps += 1
         if self._steps > _MAX_STEPS or self._comparisons > _MAX_COMPARISONS:
             raise TooLongError
@@ -123,6 +124,7 @@ class Watcher(Observer):
 
     def access(self, op: walk.MemoryOp, offsets: Array, mask: Array, stored: Array | None) -> None:
         self._step()
+        work.spend(200 + offsets.size // 8)
         if op.access.buffer not in self._shared:
             return
         event = self._event(op, offsets, mask, stored if isinstance(op, Store) else None)
