@@ -12,10 +12,9 @@ from tilex.lower.threads.scalars import Scalars
 from tilex.lower.threads.vectors import offset_at
 
 
-def address(access: Access, buffer: Buffer, coords: Sequence[Expr], scalars: Scalars, is_active: bool) -> Expr:
-    """`is_active` says that it is computed only where the mask holds, and so lies within the buffer's span."""
+def address(access: Access, buffer: Buffer, coords: Sequence[Expr], scalars: Scalars, is_small: bool) -> Expr:
+    """`is_small` says that it is computed only where the mask holds, and that the buffer's span fits in 32 bits."""
     whole = offset_at(access, buffer, coords, scalars)
-    is_small = is_active and scalars.within(buffer.span, *I32.limits)
     if access.flat:
         monomials = scalars.poly(whole).terms.items()
         if not is_small or scalars.within(whole, *I32.limits):

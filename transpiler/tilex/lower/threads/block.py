@@ -35,7 +35,8 @@ from tilex.lower.threads.units import PAIR
 
 #: One thread's share of one tile, past which the stack that it spills to may not hold it.
 _MOST_THREAD_BYTES = 32 << 10
-_BANK_BYTES = 4
+#: The width of a bank of shared memory, and the vectors that all the banks hold.
+_BANK_BYTES, _BANK_VECTORS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,25 @@ class Staged:
     strides: Shape
     size: int
     slot: Expr = build.ZERO
+    #: The contiguous axis and its length, if each row's vectors change places so that a column meets every bank.
+    swizzled: tuple[int, int] | None = None
 
     def offset(self, coords: Sequence[Expr]) -> Expr:
-        return build.total(map(build.mul, (self.slot, *coords), (self.size, *self.strides)))
+        places = list(coords)
+        if self.swizzled:
+            axis, columns = self.swizzled
+            row = build.total(build.mul(at, step // columns) for at, step in zip(coords, self.strides, strict=True))
+            places[axis] = _swizzled(row, coords[axis], columns, VECTOR_BYTES // self.array.dtype.size)
+        return build.total(map(build.mul, (self.slot, *places), (self.size, *self.strides)))
+
+
+def _swizzled(row: Expr, column: Expr, columns: int, lanes: int) -> Expr:
+    """Where a column lies in its row. Of eight rows, those that start in one bank each get another order."""
+    group = math.gcd(columns // lanes, _BANK_VECTORS)
+    turn = build.mod(build.floordiv(row, _BANK_VECTORS // group), group)
+    vector = build.binary("xor", build.mod(build.floordiv(column, lanes), group), turn)
+    first = build.mul(build.floordiv(column, group * lanes), group)
+    return build.add(build.mul(build.add(first, vector), lanes), build.mod(column, lanes))
 
 
 def guarded(condition: Expr, *body: Statement, otherwise: Code = ()) -> Code:
@@ -235,15 +252,20 @@ class Block:
         self.touch(Touch(copy.array, "read"))
         return copy.array.at(self.clamped(copy.offset(read.coords), copy.array.extents[0]))
 
-    def shared_copy(self, tile: Var, layout: Layout, *, for_product: bool, slots: int = 1) -> Staged:
-        """Room for a tile, with its runs contiguous. Rows are padded, so that a column meets many banks."""
+    def shared_copy(
+        self, tile: Var, layout: Layout, *, for_product: bool, slots: int = 1, swizzles: bool = False
+    ) -> Staged:
+        """Room for a tile, with its runs contiguous. Rows are padded or swizzled, so that a column meets many banks."""
         order = sorted(range(len(layout)), key=lambda k: layout[k].run)
         *rows, columns = (layout[k].padded for k in order)
-        if not self.frugal and math.prod(rows) > 1 and columns * tile.dtype.size % (2 * VECTOR_BYTES) == 0:
+        conflicts = math.prod(rows) > 1 and columns * tile.dtype.size % (2 * VECTOR_BYTES) == 0
+        if conflicts and not (self.frugal or swizzles):
             columns += max((VECTOR_BYTES if for_product else _BANK_BYTES) // tile.dtype.size, 1)
         shape = (*rows, columns)
         strides = tuple(math.prod(shape[order.index(k) + 1 :]) for k in range(len(layout)))
-        return Staged(self.shared(f"{tile.name}_shared", tile.dtype, (slots, *shape)), strides, math.prod(shape))
+        array = self.shared(f"{tile.name}_shared", tile.dtype, (slots, *shape))
+        swizzled = (order[-1], columns) if conflicts and swizzles else None
+        return Staged(array, strides, math.prod(shape), swizzled=swizzled)
 
     def keep_in_shared(self, tile: Var, copy: Staged) -> None:
         """A tile that no registers hold."""

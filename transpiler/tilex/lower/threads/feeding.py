@@ -69,6 +69,9 @@ class Pipeline:
                 later.done[atom] = later(value)
         inner: set[Expr] = {stmt.target for stmt in walk.statements(loop.body) if isinstance(stmt, Compute)}
         inner |= walk.defined_in(loop.body)
+        # Copies into padded rows are slow, but only a matrix unit reads swizzled ones at no cost.
+        values = [stmt.value for stmt in loop.body if isinstance(stmt, Compute)]
+        swizzles = all(block.abilities.matrix_unit.takes(value) for value in values if isinstance(value, Dot))
         for load in candidates:
             early = replace(load, access=walk.map_access(load.access, later))
             if any(
@@ -82,7 +85,9 @@ class Pipeline:
                 and not vector.has_edge
                 and load.access.dtype.size <= _WORD <= transfer.lanes * load.access.dtype.size
             ):
-                ring = block.shared_copy(load.result, transfer.nest.layout, for_product=True, slots=stages)
+                transfer.narrow_interior()
+                layout = transfer.nest.layout
+                ring = block.shared_copy(load.result, layout, for_product=True, slots=stages, swizzles=swizzles)
                 self.copies[load.result] = transfer, ring
 
     def _candidates(self) -> Iterator[Load]:

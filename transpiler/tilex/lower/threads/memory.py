@@ -11,7 +11,7 @@ from tilex.ir.elements import flatten
 from tilex.ir.errors import CapacityError
 from tilex.ir.kernel import Buffer, Space
 from tilex.ir.ops import Atomic, Expr, Load, Store, Undef
-from tilex.ir.types import BF16, F16, U16
+from tilex.ir.types import BF16, F16, I32, U16
 from tilex.lower.threads import atomics, vectors
 from tilex.lower.threads.addresses import address, interior
 from tilex.lower.threads.block import Block, Held, Site, Staged, Touch, guarded
@@ -80,15 +80,23 @@ class Transfer:
         #: Where `interior` holds, only `inner_mask` is left to test.
         self.interior, self.inner_mask = interior(self.mask, scalars)
         self.has_edge = bool(self.vector and self.vector.has_edge)
+        self._has_small_span, self._tests_span = scalars.within(self.buffer.span, *I32.limits), False
 
-    def place(self, *, of_vector: bool = False, is_active: bool = True) -> Element:
+    def narrow_interior(self) -> None:
+        """Make `interior` also say that offsets fit in 32 bits, which halves the instructions that a copy takes."""
+        if not (self._has_small_span or self.access.flat) and self.inner_mask == build.TRUE:
+            fits = build.le(self.block.scalars.simplify(self.buffer.span), I32.limits[1])
+            self.interior, self._tests_span = build.and_(self.interior, fits), True
+
+    def place(self, *, of_vector: bool = False, is_active: bool = True, inside: bool = False) -> Element:
         coords = self.nest.coords
         if of_vector:
             coords = tuple(walk.substitute(coord, {self.nest.counters[-1].index: build.ZERO}) for coord in coords)
         if self.array.home is Home.REGISTERS:
             row = self.block.clamped(build.floordiv(self.offset, self.block.scalars.threads), self.array.extents[0])
             return self.array.at(self.block.resolve(row))
-        offset = address(self.access, self.buffer, coords, self.block.scalars, is_active)
+        is_small = is_active and (self._has_small_span or (inside and self._tests_span))
+        offset = address(self.access, self.buffer, coords, self.block.scalars, is_small)
         return replace(self.array.at(self.block.resolve(offset)), dtype=self.access.dtype)
 
     def _vector_guard(self, inside: bool) -> Expr | None:
@@ -145,7 +153,7 @@ class Transfer:
         start = build.sub(copy.offset(nest.coords), nest.counters[-1].index)
         target, source = (
             copy.array.at(scalars.simplify(start)),
-            self.place(of_vector=True, is_active=guard == build.TRUE),
+            self.place(of_vector=True, is_active=guard == build.TRUE, inside=inside),
         )
         return loops(nest.counters[:-1], [CopyAhead(target, source, guard, self.lanes * source.dtype.size)])
 
