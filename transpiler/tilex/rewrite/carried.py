@@ -58,6 +58,11 @@ def _mover(moves: Moves) -> walk.Rewriter:
     return walk.Rewriter(rule)
 
 
+def moved_to(var: Expr, value: Expr) -> walk.Rewriter:
+    """Puts the elements of `value`, a `Tile` or a scalar, in place of those of `var`."""
+    return _mover({var: _viewer(value) if isinstance(value, Tile) else lambda _: value})
+
+
 def relaid(loop: For | While, facts: NestFacts, normal: Normaliser) -> tuple[For | While, dict[Expr, Expr]]:
     """The loop with new carried values, and what stands for each of its old results."""
     kept = [item for item in loop.carried if 1 in item.var.shape]

@@ -1,8 +1,9 @@
 """Fitting: the forms of a raised kernel that suit a device, best first."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from tilex.ir import ops, walk
 from tilex.ir.devices import Device
@@ -23,6 +24,8 @@ class Schedule:
     most_threads: int = 0
     #: The pipeline depth of a loop of matrix products, where the source gave none.
     stages: int = 0
+    #: The columns of a kernel's only product, if that has 16-bit operands; 0 for no more than usual.
+    wide_columns: int = 0
 
 
 SCHEDULES = {
@@ -32,9 +35,11 @@ SCHEDULES = {
     "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
     "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64))),
 }
-#: Where a target wants more than its device's family does: these two reach Hopper's warp-group instructions.
-_WARP_GROUPS = replace(SCHEDULES["nvidia"], sizing=replace(SCHEDULES["nvidia"].sizing, matrix=(128, 256, 64)))
-_BY_TARGET = {("sm_90", "triton"): _WARP_GROUPS, ("sm_90", "tilelang"): _WARP_GROUPS}
+_WARP_GROUPS = replace(SCHEDULES["nvidia"], wide_columns=256)
+#: Triton and TileLang reach Hopper's warp-group instructions. TileLang's reductions pay barriers for each warp.
+_BY_TARGET = {("sm_90", "triton"): _WARP_GROUPS, ("sm_90", "tilelang"): replace(_WARP_GROUPS, per_thread=64)}
+#: The sums of products that four SIMD groups have registers for.
+_MOST_SUMS = 128 * 128
 
 
 def schedule_for(device: Device, target: str = "") -> Schedule:
@@ -62,11 +67,31 @@ def fit(
 
 def _candidates(kernel: Kernel, schedule: Schedule, may_regrid: bool) -> Iterator[Kernel]:
     seen = set()
-    for candidate in attempts(kernel, lambda pinned: forms(kernel, pinned, schedule.sizing, may_regrid)):
+    for candidate in attempts(kernel, lambda pinned: _forms(kernel, pinned, schedule, may_regrid)):
         if (summary := _summary(candidate)) not in seen:
             seen.add(summary)
             yield _with_hints(candidate, schedule)
     yield _with_hints(kernel, schedule)
+
+
+def _forms(kernel: Kernel, pinned: Collection[str], schedule: Schedule, may_regrid: bool) -> Iterator[Kernel]:
+    rows, columns, depth = schedule.sizing.matrix
+    for position, form in enumerate(forms(kernel, pinned, schedule.sizing, may_regrid)):
+        products = [(math.prod(dot.shape), dot.left.dtype.size) for dot in _products(form.body)]
+        if schedule.wide_columns and not position and products == [(rows * columns, 2)]:
+            wide = replace(schedule.sizing, matrix=(rows, schedule.wide_columns, depth))
+            for wider in islice(forms(kernel, pinned, wide, may_regrid), 1):
+                yield from [wider] if _sums(wider.body) == rows * schedule.wide_columns else []
+        yield form
+
+
+def _products(body: Iterable[ops.Stmt]) -> list[ops.Dot]:
+    return [node for node in walk.postorder(walk.all_inputs(body)) if isinstance(node, ops.Dot)]
+
+
+def _sums(body: ops.Body) -> int:
+    """The most elements of products that one statement or loop has in play."""
+    return max((sum(math.prod(dot.shape) for dot in _products([stmt])) for stmt in body), default=0)
 
 
 def _summary(kernel: Kernel) -> tuple[object, ...]:
@@ -78,9 +103,8 @@ def _summary(kernel: Kernel) -> tuple[object, ...]:
 def _with_hints(kernel: Kernel, schedule: Schedule) -> Kernel:
     if not schedule.per_thread:
         return replace(kernel, threads=())
-    nodes = list(walk.postorder(walk.all_inputs(kernel.body)))
-    if products := [math.prod(node.shape) for node in nodes if isinstance(node, ops.Dot)]:
-        threads = 256 if max(products) > 128 * 128 else 128
+    if products := _products(kernel.body):
+        threads = 256 if _sums(kernel.body) > _MOST_SUMS else 128
         # A loop with more in it than one product keeps the depth that its author found room for.
         stages = max(kernel.stages, schedule.stages) if len(products) == 1 else kernel.stages or schedule.stages
         return replace(kernel, threads=(threads,), stages=stages)

@@ -11,12 +11,13 @@ from tilex.ir.ops import Atomic, Binary, Body, Carried, Expr, For, If, Load, Sel
 from tilex.ir.poly import BLOCK, level
 from tilex.rewrite import nest
 from tilex.rewrite.addresses import Splitter
-from tilex.rewrite.carried import relaid
+from tilex.rewrite.carried import moved_to, relaid
 from tilex.rewrite.domains import Domain, solved
 from tilex.rewrite.extrema import Numbers
 from tilex.rewrite.folds import Normaliser
 from tilex.rewrite.nest import Fold, NestFacts, Read, Sweep, Tile, Write
 from tilex.rewrite.pointwise import Pointwise
+from tilex.rewrite.prefetching import prefetched
 from tilex.rewrite.rescaling import Finder
 from tilex.rewrite.sweeps import Joiner, changing_reads, over
 
@@ -26,6 +27,11 @@ _DIVISIONS = ("div", "rem", "floordiv", "mod", "cdiv")
 def changing_buffers(kernel: Kernel) -> set[str]:
     written = walk.written_buffers(kernel.body)
     return {name for name in kernel.buffers if any(kernel.may_overlap(name, other) for other in written)}
+
+
+def lone_loads(buffer: str) -> str:
+    """Stands, among pinned buffers, for just those loads from one that read a single element."""
+    return f"one of {buffer}"
 
 
 def to_nest(kernel: Kernel, facts: NestFacts, pinned: Collection[str] = (), *, rescales: bool = False) -> Body:
@@ -100,7 +106,8 @@ class _Nester:
 
     def _can_move(self, load: Load) -> bool:
         """Whether its address has a value everywhere, even where the source masks it off."""
-        if load.access.buffer in self.pinned:
+        buffer = load.access.buffer
+        if buffer in self.pinned or (not load.access.shape and lone_loads(buffer) in self.pinned):
             return False
 
         def is_plain(node: Expr) -> bool:
@@ -160,6 +167,7 @@ class _Nester:
             self.facts.learn_loop(replace(loop, body=(), carried=()))
         loop = replace(loop, body=self.block(loop.body, path))
         if isinstance(loop, For) and isinstance(source, For):
+            loop = self._without_prefetching(loop)
             sweeps = self._dissolved(loop, entry, has_own_end=not self._lanes_end_it(source))
             if sweeps is not None:
                 return [self.splitter.sweep(sweep, path) for sweep in sweeps]
@@ -170,6 +178,19 @@ class _Nester:
         loop, results = relaid(loop, self.facts, self.normal)
         self.points.defined |= results
         return [replace(loop, body=(*earlier_trips, *loop.body)), *self.changes(source)]
+
+    def _without_prefetching(self, loop: For) -> For:
+        """A value that one trip reads for the next is read by the trip that uses it."""
+        while found := next(prefetched(loop, self.facts, self._element, self.used), None):
+            item, during, after = found
+            self.points.redefine({item.var: during, item.result: after})
+            body = nest.map_nest(loop.body, self._settling(item.var, during))
+            loop = replace(loop, body=body, carried=tuple(other for other in loop.carried if other is not item))
+        return loop
+
+    def _settling(self, var: Expr, value: Expr) -> walk.Mapper:
+        move = moved_to(var, value)
+        return lambda expr: self.normal(self.facts.simplify(move(expr))) if walk.depends_on(expr, {var}) else expr
 
     def _lanes_end_it(self, loop: For) -> bool:
         """Whether the loop runs as long as its longest lane, and each lane's mask says when that lane ends."""

@@ -7,10 +7,10 @@ import numpy as np
 from tilex.ir import build, walk
 from tilex.ir.ops import Expr
 from tilex.rewrite import nest
-from tilex.rewrite.domains import Domain
+from tilex.rewrite.domains import Domain, under_conditions
 from tilex.rewrite.laying import Guards, arranged, with_guard
-from tilex.rewrite.nest import RESCALED, Axes, Axis, Fold, free_axes, shape_of
-from tilex.rewrite.reducing import Reducer
+from tilex.rewrite.nest import RESCALED, Axes, Fold, free_axes, shape_of
+from tilex.rewrite.reducing import Reducer, own_axes
 from tilex.rewrite.rescaling import weighted
 
 #: A peak starts no lower, so that the difference of two is never NaN.
@@ -18,24 +18,12 @@ _LOWEST = float(np.finfo(np.float32).min)
 _DEEPEST = 256
 
 
-def _own_axes(fold: Fold) -> Axes:
-    """Its free axes in the order of first use, so those of the peak come first and like folds agree."""
-    free = free_axes(fold)
-    return tuple(node for node in walk.postorder([fold]) if isinstance(node, Axis) and node in free)
-
-
 class Rescaler(Reducer):
     def fold(self, fold: Fold, dims: Axes, guards: Guards) -> Expr:
-        if fold.op not in (RESCALED, "max"):
-            return super().fold(fold, dims, guards)
-        if self.recall(self.key(fold)) is None and (fold.op == RESCALED or self.sums_under(fold)):
+        is_online = fold.op == RESCALED or (fold.op == "max" and self.sums_under(fold))
+        if is_online and self.recall(self.key(fold)) is None:
             self.run_together(fold)
-        if (known := self.recall(self.key(fold))) is None:
-            return super().fold(fold, dims, guards)
-        return arranged(known, _own_axes(fold), dims)
-
-    def key(self, fold: Fold) -> object:
-        return RESCALED, self.canonical(fold, _own_axes(fold), ())
+        return super().fold(fold, dims, guards)
 
     def sums_under(self, peak: Fold) -> list[Fold]:
         """The upcoming rescaled sums whose largest exponent is `peak`."""
@@ -60,12 +48,12 @@ class Rescaler(Reducer):
         """Compute a sum or a peak, with all the sums that share that peak."""
         peak = _peak(wanted) if wanted.op == RESCALED else wanted
         sums = [*([wanted] if wanted.op == RESCALED else []), *self.sums_under(peak)]
-        first, rows = weighted(sums[0]), _own_axes(peak)
+        first, rows = weighted(sums[0]), own_axes(peak)
         alike = [fold for fold in sums if weighted(fold).attributes == first.attributes]
         sums = list({self.key(fold): _renamed(fold, peak) for fold in alike}.values())
-        frames = [_own_axes(fold) for fold in sums]
+        frames = [own_axes(fold) for fold in sums]
         widest = max(sums, key=lambda fold: len(free_axes(fold)))
-        sizes = self.sizing.rescaled_steps(widest, _own_axes(widest))
+        sizes = self.sizing.rescaled_steps(widest, own_axes(widest))
         parts = {item: item if sizes[item] == item.extent else nest.axis(sizes[item]) for item in peak.axes}
         axes = tuple(part for part in parts.values() if part.size > 1)
 
@@ -82,7 +70,7 @@ class Rescaler(Reducer):
             self.fractions.add(weight)
             nexts = []
             for fold, factor, total, dims in zip(sums, factors, totals, frames, strict=True):
-                step = Fold("add", axes, part.guard, build.mul(weight, factor), dtype=fold.dtype, loc=fold.loc)
+                step = _terms(fold, frame, axes, part.guard, weight, factor)
                 added = self.reduced(step, *self.operand(step, dims, ()), dims)
                 nexts.append(build.add(build.mul(total, arranged(fade, rows, dims)), added))
             return [higher, build.maximum(largest, top), *nexts]
@@ -98,13 +86,21 @@ class Rescaler(Reducer):
                 self.remember(self.key(fold), value)
 
 
+def _terms(fold: Fold, frame: Axes, axes: Axes, guard: Expr, weight: Expr, factor: Expr) -> Fold:
+    """One trip's sum. Where a mask on the weights' own axes hides a factor, it hides a weight of NaN too."""
+    shown, inner = under_conditions(factor, nest.identity("add", fold.dtype))
+    if free_axes(shown).issubset(frame):
+        guard, factor = build.and_(guard, shown), inner
+    return Fold("add", axes, guard, build.mul(weight, factor), dtype=fold.dtype, loc=fold.loc)
+
+
 def _peak(fold: Fold) -> Fold:
     return replace(fold, op="max", value=weighted(fold).exponent, name="")
 
 
 def _renamed(fold: Fold, peak: Fold) -> Fold:
     """A sum under `peak`, over that one's axes."""
-    rows = dict(zip(_own_axes(_peak(fold)), _own_axes(peak), strict=True))
-    others = {item: nest.axis(item.extent) for item in _own_axes(fold) if item not in rows}
+    rows = dict(zip(own_axes(_peak(fold)), own_axes(peak), strict=True))
+    others = {item: nest.axis(item.extent) for item in own_axes(fold) if item not in rows}
     rename = nest.substitution(rows | others | dict(zip(fold.axes, peak.axes, strict=True)))
     return replace(fold, axes=peak.axes, guard=rename(fold.guard), value=rename(fold.value))

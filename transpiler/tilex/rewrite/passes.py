@@ -8,9 +8,9 @@ from tilex.ir.cleanup import prune
 from tilex.ir.errors import InputError
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Space
-from tilex.ir.ops import Body
+from tilex.ir.ops import Body, Load
 from tilex.rewrite.nest import NestFacts, NotRewrittenError
-from tilex.rewrite.nesting import changing_buffers, to_nest
+from tilex.rewrite.nesting import changing_buffers, lone_loads, to_nest
 from tilex.rewrite.sizing import Sizing
 from tilex.rewrite.tiling import to_tiles
 
@@ -45,7 +45,11 @@ def attempts(kernel: Kernel, rewrite: Callable[[Collection[str]], Iterable[Kerne
     """`rewrite` with every load free to move, then with those that may not be pinned."""
     strided = {name for name, buffer in kernel.buffers.items() if buffer.strides}
     doubtful = (changing_buffers(kernel) | strided) & walk.read_buffers(kernel.body)
-    for pinned in ((), doubtful) if doubtful else ((),):
+    loads = [op.access for op in walk.memory_ops(kernel.body) if isinstance(op, Load) and op.access.buffer in doubtful]
+    # One element that is read early and used after its row is overwritten need not hold back the row's other loads.
+    mixed = {load.buffer for load in loads if load.shape} & {load.buffer for load in loads if not load.shape}
+    lone = frozenset(map(lone_loads, mixed & changing_buffers(kernel)))
+    for pinned in dict.fromkeys((frozenset[str](), lone, frozenset(doubtful))):
         try:
             yield from rewrite(pinned)
         except GIVES_UP:

@@ -1,6 +1,6 @@
 """Reads a tile as a function of its coordinates, in the nest form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +29,11 @@ class Pointwise:
         self._stacks: dict[Expr, Tile | None] = {}
         self._stages: dict[Expr, int] = {}
         self._networks = {op: Networks(op) for op in ops.ASSOCIATIVE}
+
+    def redefine(self, values: Mapping[Expr, Expr]) -> None:
+        """For variables that may have been read already."""
+        self.defined |= values
+        self._done, self._tiles, self._stacks = {}, {}, {}
 
     def whole(self, tile: Expr) -> Expr:
         """The same tile, as a `Tile` over new axes if it is no scalar."""

@@ -15,6 +15,7 @@ from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled
 from tilex.rewrite.scratch import promote_scratch
 from tilex.rewrite.shares import items_as_blocks
 from tilex.rewrite.sizing import Sizing
+from tilex.rewrite.staging import with_plain_staging
 from tilex.rewrite.unrolling import unroll_fills
 from tilex.safety.check import check
 from tilex.safety.verdict import Checked
@@ -49,6 +50,9 @@ def _raised(kernel: Kernel, pinned: Collection[str]) -> Iterator[Kernel]:
             yield from _raised(itemised, pinned)
     facts = Facts(kernel)
     kernel = replace(kernel, body=unroll_fills(kernel, facts))
+    with suppress(*GIVES_UP):
+        if plainer := with_plain_staging(kernel, facts):
+            yield from _raised(plainer, pinned)
     kernel = replace(kernel, body=with_extrema(promote_scratch(kernel, facts)))
     once = tiled(form := nested(kernel, pinned), _AS_WRITTEN)
     if _carried_count(once) < _carried_count(form):  # a loop that carried only dead values may now dissolve

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Carried, Cast, Expr, For, Take
@@ -26,100 +26,129 @@ from tilex.rewrite.sizing import matrix_sides
 _NAMES = {"max": "largest", "min": "smallest"}
 
 
+@dataclass(frozen=True)
+class Member:
+    """A fold over a loop's own axes, how its result is laid, and the key that it is remembered by."""
+
+    fold: Fold
+    dims: Axes
+    guards: Guards
+    key: object
+
+
+def own_axes(fold: Fold) -> Axes:
+    """Its free axes in the order of first use, on which folds that differ only in names agree."""
+    free = free_axes(fold)
+    return tuple(node for node in walk.postorder([fold]) if isinstance(node, Axis) and node in free)
+
+
 class Reducer(Layer):
     def canonical(self, expr: Expr, dims: Axes, guards: Guards) -> object:
         """A key that is equal for folds that differ only in the names of their axes."""
         rename = nest.substitution({item: nest.placeholder(k, item.extent) for k, item in enumerate(dims)})
         return self.facts.simplify(nest.canonical(rename(expr))), frozenset(map(rename, guards))
 
+    def key(self, fold: Fold, guards: Guards = ()) -> object:
+        """What a fold is remembered by if it was computed with another, before its own layout was known."""
+        return "early", self.canonical(fold, own_axes(fold), guards)
+
     def fold(self, fold: Fold, dims: Axes, guards: Guards) -> Expr:
         key = self.canonical(fold, dims, guards)
         if (known := self.recall(key)) is not None:
             return known
-        if matrix_sides(fold):
-            sizes = self.sizing.matrix_depths(fold)
-        else:
-            sizes = self.sizing.sizes(fold.axes, dims, [fold.value])
-        domain = Domain(fold.axes, fold.guard, ())
+        for fewer in dict.fromkeys((guards, *(guards[:k] + guards[k + 1 :] for k in range(len(guards))), ())):
+            if (known := self.recall(self.key(fold, fewer))) is not None:
+                return arranged(known, own_axes(fold), dims)
+        sizes = self.steps(fold, dims)
         if all(sizes[item] == item.extent for item in fold.axes):
             return self.reduced(fold, *self.operand(fold, dims, guards), dims)
+        domain = Domain(fold.axes, fold.guard, ())
         with self.hoisted([fold, *guards]):
-            self.run(
-                domain,
-                sizes,
-                [(fold, fold), *self.companions(domain, free_axes(fold), [fold], dims, guards)],
-                dims,
-                guards,
-            )
+            members = [Member(fold, dims, guards, key), *self.companions(domain, [fold], dims, guards)]
+            widest = max(members, key=lambda member: len(member.dims))
+            self.run(domain, self.steps(widest.fold, widest.dims), members)
             result = self.recall(key)
         assert result is not None
         return result
 
-    def companions(
-        self, domain: Domain, free: frozenset[Axis], roots: list[Expr], dims: Axes, guards: Guards = ()
-    ) -> list[tuple[Fold, Fold]]:
-        """Upcoming folds over the same points that share a read with `roots`: as they are, and over these axes."""
+    def steps(self, fold: Fold, dims: Axes) -> dict[Axis, int]:
+        if matrix_sides(fold):
+            return self.sizing.matrix_depths(fold)
+        return self.sizing.sizes(fold.axes, dims, [fold.value])
+
+    def companions(self, domain: Domain, roots: list[Expr], dims: Axes = (), guards: Guards = ()) -> list[Member]:
+        """Upcoming folds over the same points that share a read with `roots`."""
         own = set(walk.postorder(roots))
         shared = {node for node in own if isinstance(node, Read) and free_axes(node).intersection(domain.axes)}
         extents, guard = [item.extent for item in domain.axes], self.facts.simplify(domain.guard)
+        inner = {self.summary(node) for node in own if isinstance(node, Fold) and free_axes(node) & {*domain.axes}}
         found: dict[Fold, Fold] = {}
         for is_now, other in [(now, node) for now, exprs in self.upcoming for node in walk.postorder(exprs)]:
-            if not isinstance(other, Fold) or other in own or other in found or free_axes(other) != free:
+            if not isinstance(other, Fold) or other in own or other in found or other.op == nest.RESCALED:
+                continue
+            is_alike = free_axes(other) == frozenset(dims)
+            if not (is_alike or (inner and nest.is_static(free_axes(other)))):
                 continue
             if [item.extent for item in other.axes] != extents or self.home([other]) is None:
                 continue
             renamed = self.facts.simplify(nest.rebound(other, domain.axes))
             its_reads = set(nest.reads([renamed]))
-            if not isinstance(renamed, Fold) or renamed.guard != guard or its_reads.isdisjoint(shared):
+            if not isinstance(renamed, Fold) or renamed.guard != guard:
                 continue
+            its_inner = {self.summary(node) for node in walk.postorder([renamed]) if isinstance(node, Fold)}
             partners = {node for node in (*roots, *found) if isinstance(node, Fold)}
             waits = walk.depends_on(other, partners) or any(walk.depends_on(f, {other}) for f in found)
             is_early = not is_now and any(read.epoch is not None for read in its_reads - own)
-            if not (waits or is_early):
+            if (inner & its_inner or (is_alike and its_reads & shared)) and not (waits or is_early):
                 found[other] = renamed
-        return [pair for pair in found.items() if self.recall(self.canonical(pair[0], dims, guards)) is None]
+        members = [
+            Member(new, dims, guards, self.canonical(old, dims, guards))
+            if free_axes(old) == frozenset(dims)
+            else Member(new, own_axes(old), guards_for(old, guards), self.key(old, guards_for(old, guards)))
+            for old, new in found.items()
+        ]
+        return [member for member in members if self.recall(member.key) is None]
+
+    def summary(self, fold: Fold) -> Expr:
+        return self.facts.simplify(nest.canonical(fold))
 
     def run(
         self,
         domain: Domain,
         sizes: Mapping[Axis, int],
-        folds: Sequence[tuple[Fold, Fold]],
-        dims: Axes,
-        guards: Guards,
+        members: Sequence[Member],
         effect: Callable[[Domain], None] | None = None,
     ) -> None:
         """Loop over a domain once, for its own `effect` and for some folds, whose results are then known."""
         parts = {item: item if sizes[item] == item.extent else nest.axis(sizes[item]) for item in domain.axes}
         axes = tuple(part for part in parts.values() if part.size > 1)
-        count = len(domain.values)
-        frames = [self.frame(fold, dims, tuple(i for i in domain.axes if sizes[i] > 1), parts) for _, fold in folds]
+        count, wide = len(domain.values), tuple(item for item in domain.axes if sizes[item] > 1)
+        frames = [self.frame(member.fold, member.dims, wide, parts) for member in members]
 
         def trip(part: Domain, totals: list[Expr]) -> list[Expr]:
             self.upcoming.append((True, part.values))
             result = []
-            for (_, fold), value, total, frame in zip(folds, part.values[count:], totals, frames, strict=True):
-                step = replace(fold, axes=axes, guard=part.guard, value=value)
-                if frame == dims:
-                    laid = self.reduced(step, *self.operand(step, dims, guards), dims)
-                else:
-                    laid = arranged(*self.operand(step, dims, guards), frame)
-                result.append(build.binary(fold.op, total, laid))
+            for member, value, total, frame in zip(members, part.values[count:], totals, frames, strict=True):
+                step = replace(member.fold, axes=axes, guard=part.guard, value=value)
+                operand = self.operand(step, member.dims, member.guards)
+                laid = self.reduced(step, *operand, frame) if frame == member.dims else arranged(*operand, frame)
+                result.append(build.binary(step.op, total, laid))
             if effect:  # last, since the folds may read what it overwrites
                 effect(Domain(axes, part.guard, part.values[:count]))
             self.upcoming.pop()
             return result
 
+        folds = [member.fold for member in members]
         inits = [
             build.broadcast(build.named(nest.identity(fold.op, fold.dtype), fold.name), shape_of(frame))
-            for (_, fold), frame in zip(folds, frames, strict=True)
+            for fold, frame in zip(folds, frames, strict=True)
         ]
-        whole = replace(domain, values=(*domain.values, *(fold.value for _, fold in folds)))
-        names = [old.name or _NAMES.get(old.op, "total") for old, _ in folds]
-        totals = self.strips(
-            whole, {item: part for item, part in parts.items() if item is not part}, inits, names, dims, trip
-        )
-        for (old, _), total, frame in zip(folds, totals, frames, strict=True):
-            self.remember(self.canonical(old, dims, guards), self.reduced(old, total, frame, dims))
+        whole = replace(domain, values=(*domain.values, *(fold.value for fold in folds)))
+        names = [fold.name or _NAMES.get(fold.op, "total") for fold in folds]
+        looped = {item: part for item, part in parts.items() if item is not part}
+        totals = self.strips(whole, looped, inits, names, () if effect else members[0].dims, trip)
+        for member, total, frame in zip(members, totals, frames, strict=True):
+            self.remember(member.key, self.reduced(member.fold, total, frame, member.dims))
 
     def frame(self, fold: Fold, dims: Axes, axes: Axes, parts: Mapping[Axis, Axis]) -> Axes:
         """The axes of a fold's running total."""

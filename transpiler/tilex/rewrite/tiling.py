@@ -21,10 +21,11 @@ from tilex.rewrite.nest import (
 from tilex.rewrite.online import Rescaler
 from tilex.rewrite.sizing import Sizing
 from tilex.rewrite.sweeps import Dependences, changing_reads, domain_of, over
+from tilex.rewrite.totals import with_joined_totals
 
 
 def to_tiles(body: Body, facts: NestFacts, sizing: Sizing) -> Body:
-    return _Tiler(facts, sizing).block(body, is_loop=False)[0]
+    return with_joined_totals(_Tiler(facts, sizing).block(body, is_loop=False)[0])
 
 
 def _read_in_each_trip(sweep: Sweep, looped: set[Axis]) -> list[Read]:
@@ -119,8 +120,8 @@ class _Tiler(Rescaler):
             self.emit(If(test, self.block((replace(sweep, guard=rest),), is_loop=False)[0], loc=sweep.loc))
             return
         domain = domain_of(sweep)
-        others = self.companions(domain, frozenset(), list(nest.nest_inputs([sweep])), ()) if looped else []
-        self.run(domain, sizes, others, (), (), lambda part: self.stores(over(sweep, part)))
+        others = self.companions(domain, list(nest.nest_inputs([sweep]))) if looped else []
+        self.run(domain, sizes, others, lambda part: self.stores(over(sweep, part)))
         self.note_writes({write.place.buffer for write in sweep.writes}, sweep.last)
 
     def stores(self, sweep: Sweep) -> None:
