@@ -17,7 +17,7 @@ GGML = {"norm.metal": "kernel_rms_norm_f32_4", "mul_mv.metal": "kernel_mul_mv_f1
 
 def lower(*arguments: object) -> tuple[float, float]:
     """Seconds on the clock, and megabytes."""
-    start, command = time.perf_counter(), [sys.executable, "-m", "tilex", "lower", *map(str, arguments)]
+    start, command = time.perf_counter(), [sys.executable, "-m", "tilex", "lower", "--no-cache", *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:

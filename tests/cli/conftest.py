@@ -49,6 +49,8 @@ def tilex(capsys, monkeypatch, tmp_path):
     """Runs a command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TILEX_TRACEBACK", raising=False)
+    monkeypatch.setenv("TILEX_JOBS", "0")
+    monkeypatch.setenv("TILEX_RESULT_CACHE", "0")
 
     def run(*arguments, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))

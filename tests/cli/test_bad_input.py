@@ -16,7 +16,7 @@ from tilex.ir.errors import InputError
     ("arguments", "words"),
     [
         ("check missing.metal", "does not exist"),
-        ("check .", "is a folder"),
+        ("lift .", "is a folder"),
         ("check k.metal.toml", "--from"),
         ("check k.metal -k scael", "did you mean scale?"),
         ("check k.metal --launch missing.toml", "cannot read"),

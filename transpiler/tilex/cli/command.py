@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tilex.cli import files
+from tilex.cli.answers import Judged
+from tilex.cli.batch.library import Settings
 from tilex.cli.console import Console
 from tilex.cli.records import Record, error_record, kernel_record
-from tilex.cli.results import Result, as_tilex_error, overall_status
+from tilex.cli.results import as_tilex_error, overall_status
 from tilex.cli.sources import Options
 from tilex.cli.tunings import tuning_path
 from tilex.ir.errors import TilexError
@@ -30,7 +32,9 @@ class Command(ABC):
     """A subclass does its work in `body`, and tells this class of each result and error."""
 
     def __init__(self, common: Mapping[str, Any], as_json: bool = False) -> None:
-        self.options = Options(**common)
+        batch = {item.name for item in fields(Settings)}
+        self.options = Options(**{key: value for key, value in common.items() if key not in batch})
+        self.settings = Settings(**{key: value for key, value in common.items() if key in batch}, progress=True)
         self.console = Console()
         self.as_json = as_json
         self.statuses: list[int] = []
@@ -59,12 +63,16 @@ class Command(ABC):
                     self.fail(error)
         return overall_status(self.statuses)
 
+    def arguments(self) -> dict[str, Any]:
+        """The options as `api.check` and `api.lower` take them."""
+        return asdict(self.options) | asdict(self.settings)
+
     def fail(self, error: TilexError, kernel_name: str | None = None) -> None:
         self.console.error(error)
         self._errors.append(error_record(error, kernel_name))
         self.statuses.append(error.exit_status)
 
-    def record(self, result: Result, **more: Any) -> None:
+    def record(self, result: Judged, **more: Any) -> None:
         self.console.diagnostics(result)
         self.statuses.append(result.exit_status)
         if result.error:
@@ -80,6 +88,7 @@ class Command(ABC):
         path = self._cleanup.enter_context(files.spooled_stdin(ending))
         self.console.aliases[str(path)] = files.STDIN_NAME
         self.options = replace(self.options, include_dirs=(Path(), *self.options.include_dirs))
+        self.settings = replace(self.settings, cache=False)
         return path
 
     def protect_inputs(self, outputs: Iterable[Path], source: Path, *others: Path) -> None:

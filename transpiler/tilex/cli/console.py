@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tilex.cli.results import Result
+from tilex.cli.answers import Judged
 from tilex.ir.errors import InputError, Loc, TilexError, read_text
 from tilex.safety.verdict import Finding, Verdict
 
@@ -65,7 +65,7 @@ class Console:
     def plain(self, text: object) -> str:
         return printable(self.renamed(str(text)))
 
-    def _source_line(self, loc: Loc) -> str:
+    def source_line(self, loc: Loc) -> str:
         if loc.file not in self._lines:
             try:
                 self._lines[loc.file] = read_text(Path(loc.file)).split("\n") if os.path.isfile(loc.file) else []
@@ -76,7 +76,7 @@ class Console:
 
     def _excerpt(self, loc: Loc | None) -> list[str]:
         """The source line, cut to a window around the column, and a caret under that."""
-        if loc is None or not (line := self._source_line(loc)):
+        if loc is None or not (line := self.source_line(loc)):
             return []
         column = min(max(loc.column - 1, 0), len(line))
         start = max(column - _EXCERPT_WIDTH // 2, 0) if len(line) > _EXCERPT_WIDTH else 0
@@ -111,7 +111,7 @@ class Console:
             lines += self._block(finding.other, "note", "the other access")
         self._once([*lines, *self._remedy(finding.remedy)], kernel_name)
 
-    def diagnostics(self, result: Result) -> None:
+    def diagnostics(self, result: Judged) -> None:
         for repair in result.repairs:
             self._once(self._block(repair.loc, "repaired", f"{repair.kind}: {repair.message}"), result.name)
         for finding in result.findings:
@@ -119,7 +119,7 @@ class Console:
         if result.error:
             self.error(result.error)
 
-    def summary(self, result: Result, *, with_file: bool = False, with_target: bool = False) -> list[str]:
+    def summary(self, result: Judged, *, with_file: bool = False, with_target: bool = False) -> list[str]:
         """The verdict, and what it rests on."""
         name = f"{result.file}: " * with_file + result.name + f" for {result.target}" * with_target
         if result.verdict is None:
@@ -127,17 +127,20 @@ class Console:
         lines = [f"{self.plain(name)}: {coloured(result.verdict.value)}{', as repaired' * bool(result.repairs)}"]
         if result.verdict is not Verdict.UNSUPPORTED:
             lines += [f"  assumed: {self.plain(text)}" for text in result.assumed]
-        return lines + [f"  cap: {self.plain(text)}" for text in result.caps if result.checked]
+        return lines + [f"  cap: {self.plain(text)}" for text in result.caps if result.passed]
 
-    def conversion(self, result: Result, *, with_target: bool = False) -> None:
+    def conversion(self, result: Judged, *, with_file: bool = False, with_target: bool = False) -> None:
         """How `lift` or `lower` went for one kernel."""
-        lines = self.summary(result, with_target=with_target)
+        lines = self.summary(result, with_file=with_file, with_target=with_target)
         if result.verdict is Verdict.UNKNOWN:
-            hint = "emitted without a proof" if result.checked else "not emitted; --allow-unproved emits it unproved"
+            hint = "emitted without a proof" if result.passed else "not emitted; --allow-unproved emits it unproved"
             lines.append(f"  {hint}")
         if result.tuned:
             lines.append(f"  tuned for {result.target}: {assignments(result.tuned)}")
         self._once(lines)
+
+    def note(self, text: str) -> None:
+        click.echo(self.plain(text), err=True)
 
     def answer(self, lines: Iterable[str]) -> None:
         """Lines that are the command's result, and so go to standard output."""

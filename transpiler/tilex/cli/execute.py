@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from tilex.cli import files, pipeline, running
-from tilex.cli.command import STREAM, Command, target_names
+from tilex.cli import api, files, running
+from tilex.cli.answers import Answer
+from tilex.cli.command import STREAM, Command
 from tilex.cli.console import Console, assignments, coloured, printable, write_code
 from tilex.cli.records import Record, finite, kernel_record
 from tilex.ir.errors import InputError
@@ -29,11 +30,11 @@ class RunCommand(Command):
         click.echo(self.console.plain(f"{name}: ran on {outcome.route}"), err=True)
 
 
-def _verification_record(verified: running.Verified) -> Record:
-    verification = verified.verification
+def _verification_record(answer: Answer) -> Record:
+    verification = answer.verification
     return {
-        "passed": verified.exit_status == 0,
-        "targets": [kernel_record(result) for result in verified.lowered],
+        "passed": answer.exit_status == 0,
+        "targets": [kernel_record(result) for result in answer.conversions],
         "reference": verification and verification.reference,
         "problem": verification.problem if verification else "",
         "comparisons": [finite(asdict(item)) for item in verification.comparisons] if verification else [],
@@ -44,29 +45,25 @@ def _verification_record(verified: running.Verified) -> Record:
 
 class VerifyCommand(Command):
     def body(self, file: Path, targets: Sequence[str], gpu: bool, rtol: float | None, atol: float | None) -> None:
-        devices = pipeline.target_devices(target_names(targets), self.options)
-        unit = pipeline.open_unit(self.source_path(file), self.options)
-        named = "all" not in targets or gpu
-        kernels, settings = [(unit, name) for name in unit.names], {"gpu": gpu, "rtol": rtol, "atol": atol}
-        for verified in running.verify_kernels(kernels, devices, self.options, named=named, **settings):
-            self.record(verified.lifted, **_verification_record(verified))
-            self.console.conversion(verified.lifted)
-            for result in verified.lowered:
-                self.console.diagnostics(result)
-                self.console.conversion(result, with_target=result.verdict is not verified.lifted.verdict)
-            if verified.error:
-                self.fail(verified.error, verified.lifted.name)
-            self.statuses.append(verified.exit_status)
-            if not self.as_json:
-                self.console.answer(self._table(verified))
+        path = self.source_path(file)
+        api.verify(path, targets, gpu=gpu, rtol=rtol, atol=atol, **asdict(self.options), on_answer=self._take)
 
-    def _table(self, verified: running.Verified) -> list[str]:
-        plain, verification = self.console.plain, verified.verification
+    def _take(self, answer: Answer) -> None:
+        self.record(answer, **_verification_record(answer))
+        self.console.conversion(answer)
+        for result in answer.conversions:
+            self.console.diagnostics(result)
+            self.console.conversion(result, with_target=result.verdict is not answer.verdict)
+        if not self.as_json:
+            self.console.answer(self._table(answer))
+
+    def _table(self, answer: Answer) -> list[str]:
+        plain, verification = self.console.plain, answer.verification
         if verification is None:
-            return [f"{plain(verified.lifted.name)}: not verified"]
-        outcome = "failed" if not verification.passed else "incomplete" if verified.exit_status else "verified"
+            return [f"{plain(answer.name)}: not verified"]
+        outcome = "failed" if not verification.passed else "incomplete" if answer.exit_status else "verified"
         against = f", against the source on {plain(verification.reference)}" if verification.reference else ""
-        lines = [f"{plain(verified.lifted.name)}: {coloured(outcome)}{against}"]
+        lines = [f"{plain(answer.name)}: {coloured(outcome)}{against}"]
         lines += [f"  {plain(verification.problem)}"] if verification.problem else []
         for runs in _by_label(verification):
             lines += self._rows(runs)
@@ -76,7 +73,7 @@ class VerifyCommand(Command):
         for item in verification.compilations:
             lines.append(f"  {item.label:<9} {coloured('compiles' if item.passed else 'rejected')} {plain(item.route)}")
             lines += [f"    {plain(message)}" for message in item.messages]
-        return lines + [f"  {result.target:<9} not emitted" for result in verified.lowered if not result.emitted]
+        return lines + [f"  {result.target:<9} not emitted" for result in answer.conversions if not result.emitted]
 
     def _rows(self, runs: Sequence[Comparison]) -> list[str]:
         """One output's largest error, and then the first runs of it that failed."""

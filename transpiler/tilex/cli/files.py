@@ -35,20 +35,21 @@ def is_stream(path: Path) -> bool:
     return named_stream or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
 
 
-def _same_file(first: Path, second: Path) -> bool:
+def _identity(path: Path) -> object:
+    """Equal for all the names of one file, be it there or not."""
     with suppress(OSError):
-        return first.samefile(second)
-    return os.path.realpath(first) == os.path.realpath(second)
+        found = path.stat()
+        return found.st_dev, found.st_ino
+    return os.path.realpath(path)
 
 
 def require_writable(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    kept = list(inputs)
+    kept = {_identity(path): path for path in inputs}
     for output in outputs:
         if os.path.isdir(output):
             raise InputError("the output is a folder", Loc(str(output)), "give -o a file's name")
-        for path in kept:
-            if not is_stream(output) and _same_file(output, path):
-                raise InputError(f"the output would overwrite the input {path}", Loc(str(output)), "choose another -o")
+        if not is_stream(output) and (path := kept.get(_identity(output))):
+            raise InputError(f"the output would overwrite the input {path}", Loc(str(output)), "name another file")
 
 
 def write_all(contents: Mapping[Path, bytes]) -> None:

@@ -3,27 +3,23 @@
 import gc
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
+from tilex.cli.stack import deep_stack
 from tilex.ir.devices import DEVICES
 from tilex.ir.languages import LANGUAGES
-
-if TYPE_CHECKING:
-    from tilex.cli.batch.library import Settings
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path, readable=False)
 _TARGETS = click.Choice([*(name for name in LANGUAGES if name != "tile"), "all"])
 _GPU_TARGETS = click.Choice(["triton", "tilelang", "cuda", "mojo"])
-_STACK_BYTES = 64 << 20
-#: The most C stack that one Python call is taken to need.
-_FRAME_BYTES = 2 << 10
+_LEVELS = click.Choice(["never", "unsafe", "unknown", "unsupported", "warning", "conditional"])
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
 
@@ -70,30 +66,43 @@ def _common_options(command: _F) -> _F:
     return command
 
 
-def _batch_options(command: _F) -> _F:
-    seconds = click.FloatRange(0.001, 1e6)
+def _shard(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text or "", re.ASCII)
+    if text is not None and not (found and 1 <= int(found[1]) <= int(found[2])):
+        raise click.BadParameter(f"write I/N, where I is from 1 to N, not {text!r}")
+    return found and (int(found[1]), int(found[2]))
+
+
+def _seconds(_context: click.Context, _option: click.Parameter, value: float) -> float:
+    if not 0 < value <= 1e6:
+        raise click.BadParameter("a time is over 0 and at most a million seconds")
+    return value
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _worker_options(command: _F) -> _F:
+    jobs: dict[str, Any] = {"type": click.IntRange(0), "default": _cores, "envvar": "TILEX_JOBS", "metavar": "N"}
+    seconds: dict[str, Any] = {"type": float, "default": 300, "callback": _seconds, "metavar": "SECONDS"}
     options = [
-        click.option("--exclude", "excluded", multiple=True, metavar="GLOB", help="Files or folders to pass over."),
-        click.option("-j", "--jobs", type=click.IntRange(0, 1024), metavar="N", help="Workers; one a core by default."),
-        click.option(
-            "--timeout", type=seconds, default=120, metavar="S", help="Processor seconds for a kernel's step."
-        ),
-        click.option("--cache/--no-cache", default=True, help="Whether to use and keep earlier results."),
+        click.option("-j", "--jobs", **jobs, help="Worker processes; one a core by default."),
+        click.option("--timeout", **seconds, help="Processor time for one step of a kernel; 300 by default."),
+        click.option("--cache/--no-cache", default=True, envvar="TILEX_RESULT_CACHE", help="Use and keep results."),
     ]
     for option in reversed(options):
         command = option(command)
     return command
 
 
-def _settings(common: dict[str, Any]) -> "Settings":
-    """Take the values of `_batch_options` out of `common`."""
-    from tilex.cli.batch.library import Settings
-    from tilex.cli.batch.pool import available_cores
-
-    jobs, timeout, cache, excluded = (common.pop(key) for key in ("jobs", "timeout", "cache", "excluded"))
-    return Settings(available_cores() if jobs is None else jobs, timeout, cache, excluded, progress=True)
+def _batch_options(command: _F) -> _F:
+    exclude = click.option("--exclude", multiple=True, metavar="GLOB", help="What to pass over in folders; repeatable.")
+    shard = click.option("--shard", callback=_shard, metavar="I/N", help="Take only part I of N of the kernels.")
+    return exclude(shard(_worker_options(command)))
 
 
+_list_option = click.option("--list", "only_list", is_flag=True, help="Name the kernels, and do nothing else.")
 _gpu_option = click.option("--gpu", is_flag=True, help="Run Triton, CUDA, Mojo and TileLang on an NVIDIA GPU.")
 _size_option = click.option(
     "--size", "sizes", multiple=True, callback=_sizes, metavar="NAME=VALUE", help="Overrides the example; repeatable."
@@ -129,30 +138,61 @@ def lift(file: Path, output: Path | None, **common: Any) -> int:
 
 @tilex.command()
 @click.argument("file", type=_PATH, default="-")
-@click.option("-t", "--target", type=_TARGETS, required=True, help="The language to write.")
+@click.option("-t", "--target", type=_TARGETS, help="The language to write.  [required]")
 @click.option("-o", "--output", type=_PATH, metavar="OUT", help="Write OUT and OUT.toml; a folder with --target all.")
+@_list_option
 @_json_option
+@_batch_options
 @_common_options
-def lower(file: Path, target: str, output: Path | None, as_json: bool, **common: Any) -> int:
+def lower(file: Path, target: str | None, output: Path | None, only_list: bool, as_json: bool, **common: Any) -> int:
     """Write .tile text, or any source, in a target language.
 
-    With no FILE, reads .tile text from standard input.
+    FILE may be a folder of sources. With no FILE, reads .tile text from standard input.
     """
-    from tilex.cli.convert import LowerCommand
+    if not target and not only_list:
+        raise click.UsageError(f"Missing option '-t' / '--target'. Choose from {', '.join(_TARGETS.choices)}.")
+    from tilex.cli.convert import ListCommand, LowerCommand
 
+    if only_list:
+        return ListCommand(common, as_json).execute([file])
     return LowerCommand(common, as_json).execute(file, target, output)
 
 
 @tilex.command()
 @click.argument("files", type=_PATH, nargs=-1, required=True, metavar="FILE...")
 @click.option("-t", "--target", type=_TARGETS, help="Check each kernel as fitted to this target too.")
+@click.option("--fail-on", type=_LEVELS, default="unsupported", help="The least that fails; unsupported by default.")
+@click.option("--sarif", type=_PATH, metavar="OUT.sarif", help="Also write the findings as SARIF.")
+@click.option("--baseline", type=_PATH, metavar="FILE", help="Known findings, which do not fail.")
+@click.option("--write-baseline", "new_baseline", type=_PATH, metavar="FILE", help="Record the findings as known.")
+@_list_option
 @_json_option
+@_batch_options
 @_common_options
-def check(files: tuple[Path, ...], target: str | None, as_json: bool, **common: Any) -> int:
-    """Give each kernel's safety verdict."""
-    from tilex.cli.convert import CheckCommand
+def check(files: tuple[Path, ...], target: str | None, only_list: bool, as_json: bool, **common: Any) -> int:
+    """Give each kernel's safety verdict.
 
-    return CheckCommand(common, as_json).execute(files, target)
+    A FILE may be a folder of sources.
+    """
+    from tilex.cli.convert import ListCommand
+    from tilex.cli.lint.command import CheckCommand, Policy
+
+    policy = Policy(*(common.pop(key) for key in ("fail_on", "sarif", "baseline", "new_baseline")))
+    if only_list:
+        return ListCommand(common, as_json).execute(files)
+    return CheckCommand(common, as_json).execute(files, target, policy)
+
+
+@tilex.command()
+@click.argument("file", type=_PATH)
+@click.option("-o", "--output", type=_PATH, metavar="OUT.toml", help="Write here, not to FILE.toml.")
+@_worker_options
+@_common_options
+def init(file: Path, output: Path | None, **common: Any) -> int:
+    """Draft a launch file to edit. Tables that are there already are kept."""
+    from tilex.cli.drafts import InitCommand
+
+    return InitCommand(common).execute(file, output)
 
 
 @tilex.command()
@@ -258,8 +298,20 @@ def coverage(
     """Report which of a library's kernels lift and convert, and what blocks the rest."""
     from tilex.cli.coverage.command import CoverageCommand
 
-    settings = _settings(common)
-    return CoverageCommand(common, as_json).execute(paths, targets, up_to, keep, settings)
+    return CoverageCommand(common, as_json).execute(paths, targets, up_to, keep)
+
+
+@tilex.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option("-o", "--output", type=_PATH, metavar="DIR", help="Write here, not beside each source.")
+@click.option("--no-run", "mode", flag_value="skip", help="Record the launches, but run no kernel.")
+@click.option("--gpu", "mode", flag_value="gpu", help="Run the kernels on the GPU, not in Triton's interpreter.")
+@click.option("--force", is_flag=True, help="Replace launch files, where otherwise only new tables are added.")
+def capture(command: tuple[str, ...], output: Path | None, mode: str | None, force: bool) -> int:
+    """Run a Python program, with no GPU needed, and draft launch files from its Triton launches."""
+    from tilex.cli.capture.command import CaptureCommand
+
+    return CaptureCommand({}).execute(command, output, mode or "interpret", force)
 
 
 @tilex.command()
@@ -272,17 +324,8 @@ def doctor(as_json: bool) -> int:
 
 
 def _prepare_interpreter() -> None:
-    """Room for deeply nested sources, and fewer collections of the IR's many small, acyclic objects."""
-    stack = 8 << 20
-    if sys.platform == "linux":  # where the main thread's stack grows to a limit set after it started
-        import resource
-
-        with suppress(ValueError, OSError):
-            soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
-            if 0 <= soft < _STACK_BYTES:
-                resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
-            stack = _STACK_BYTES
-    sys.setrecursionlimit(stack // _FRAME_BYTES)
+    """Fewer collections of the IR's many small, acyclic objects. A request to stop ends a run as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread a core, for small arrays
 
@@ -290,7 +333,7 @@ def _prepare_interpreter() -> None:
 def invoke(arguments: list[str]) -> int:
     """Run one command line, and give its exit status."""
     try:
-        with tilex.make_context("tilex", arguments) as context:
+        with deep_stack(), tilex.make_context("tilex", arguments) as context:
             return int(tilex.invoke(context))
     except click.exceptions.Exit as request:
         return request.exit_code

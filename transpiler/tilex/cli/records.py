@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tilex.cli.results import Result
+from tilex.cli.answers import Judged
 from tilex.ir.errors import Loc, TilexError
 from tilex.safety.verdict import Finding
 
@@ -35,8 +35,8 @@ def finding_record(finding: Finding, fallback: Loc) -> Record:
     }
 
 
-def kernel_record(result: Result) -> Record:
-    fallback = (result.kernel and result.kernel.loc) or Loc(result.file)
+def kernel_record(result: Judged) -> Record:
+    fallback = result.loc or Loc(result.file)
     return {
         "name": result.name,
         "file": result.file,

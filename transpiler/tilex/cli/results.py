@@ -18,12 +18,16 @@ class InternalError(UnsupportedError):
     """A fault in tilex, not in its input."""
 
 
+def shows_tracebacks() -> bool:
+    return os.environ.get("TILEX_TRACEBACK") == "1"
+
+
 def as_tilex_error(error: Exception, loc: Loc | None) -> TilexError:
     """Any exception as one of ours. `TILEX_TRACEBACK=1` lets unexpected ones through."""
     if isinstance(error, TilexError):
         error.loc = error.loc or loc
         return error
-    if os.environ.get("TILEX_TRACEBACK") == "1":
+    if shows_tracebacks():
         raise error
     summary = " ".join(f"{type(error).__name__}: {error}".split())[:200].rstrip(":")
     return InternalError(f"internal error: {summary} (a fault in tilex; TILEX_TRACEBACK=1 shows where)", loc)
@@ -68,6 +72,14 @@ class Result:
         return 0 if self.checked else UnsupportedError.exit_status if self.verdict is Verdict.UNSUPPORTED else 1
 
     @property
+    def passed(self) -> bool:
+        return self.checked is not None
+
+    @property
+    def loc(self) -> Loc:
+        return (self.kernel and self.kernel.loc) or Loc(self.file)
+
+    @property
     def assumed(self) -> list[str]:
         return [*self.kernel.inferred, *map(format_expression, self.kernel.assumes)] if self.kernel else []
 
@@ -87,7 +99,7 @@ class Result:
 
     def stopped_by(self, cause: Exception) -> "Result":
         """This result, ended by an exception from the next stage."""
-        error = as_tilex_error(cause, (self.kernel and self.kernel.loc) or Loc(self.file))
+        error = as_tilex_error(cause, self.loc)
         if isinstance(error, UnsupportedError):
             verdict, finding = Verdict.UNSUPPORTED, Finding("unsupported", "error", error.loc, error.message)
         elif isinstance(error, CapacityError):

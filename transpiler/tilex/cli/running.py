@@ -20,6 +20,7 @@ from tilex.ir.launch import Launch
 from tilex.ir.variants import Variant, variants_of
 from tilex.lower.targets import assemble
 from tilex.run import native, routes
+from tilex.run.inputs import global_buffers
 from tilex.run.job import Outcome
 from tilex.run.resolve import Resolution
 from tilex.run.verify import Output, Settings, Subject, Trial, Verification, prepare
@@ -144,9 +145,12 @@ def subject_of(unit: pipeline.Unit, lifted: Result, lowered: Iterable[Result]) -
     launch = unit.module.completed(name, launch) if hasattr(unit.module, "completed") else launch
     outputs = [saved_output(result) for result in lowered if result.emitted]
     source = unit.source
-    if lifted.repairs:  # the file has its faults still, so the kernel as repaired stands in for it
-        source = replace(source, language="tile")
-    return Subject(written, source, launch, lifted.kernel, outputs, source_name=name)
+    overreads = list(dict.fromkeys(repair.buffer for repair in lifted.repairs))
+    inputs = {buffer.name for buffer in global_buffers(written) if not any(buffer.name in a for a in written.aliases)}
+    if not inputs.issuperset(overreads) or any(buffer.same_as in overreads for buffer in written.buffers.values()):
+        # The file has faults that spoil its results, so the kernel as repaired stands in for it.
+        source, overreads = replace(source, language="tile"), []
+    return Subject(written, source, launch, lifted.kernel, outputs, source_name=name, overreads=overreads)
 
 
 def verify_kernels(

@@ -62,7 +62,8 @@ class Tuning:
             run=min(self.run or usual.run, elements),
             matrix=(self.rows or rows, self.columns or columns, self.depth or depth),
         )
-        forms = fit(kernel, device, replace(schedule, sizing=sizing), may_regrid=may_regrid)
+        wide_columns = 0 if self.rows or self.columns else schedule.wide_columns
+        forms = fit(kernel, device, replace(schedule, sizing=sizing, wide_columns=wide_columns), may_regrid=may_regrid)
         threads = (self.threads,) if self.threads else ()
         return (replace(form, threads=threads or form.threads, stages=self.stages or form.stages) for form in forms)
 

@@ -60,6 +60,12 @@ class CapacityError(TilexError):
     exit_status = 1
 
 
+class UnsafeError(TilexError):
+    """A kernel was refuted, or was not proved."""
+
+    exit_status = 1
+
+
 class RunError(TilexError):
     """A kernel misbehaved as it ran. `kind` is a finding kind, such as `bounds`."""
 

@@ -14,7 +14,7 @@ from tilex.ir.ops import Access, Atomic, Barrier, Binary, Body, Claim, Expr, For
 from tilex.ir.schedule import Assign, Define, Named, Namer, inline_nodes, schedule, step_inputs
 from tilex.ir.spelling import WORDS, Speller, escaped, format_expression, literal
 
-__all__ = ["FORMAT_VERSION", "format_expression", "format_kernels"]
+__all__ = ["FORMAT_VERSION", "format_expression", "format_kernels", "joined_texts"]
 
 FORMAT_VERSION = 1
 _WIDTH = 110
@@ -24,7 +24,13 @@ _FUNCTIONS = ("sum", "max", "min", "exp", "block", "range", "load", "store", "do
 
 
 def format_kernels(kernels: Iterable[Kernel]) -> str:
-    return f"# tilex {FORMAT_VERSION}\n" + "\n\n".join("\n".join(_kernel_lines(kernel)) + "\n" for kernel in kernels)
+    return joined_texts("\n".join(_kernel_lines(kernel)) + "\n" for kernel in kernels)
+
+
+def joined_texts(texts: Iterable[str]) -> str:
+    """Several kernels' texts as one."""
+    header = f"# tilex {FORMAT_VERSION}\n"
+    return header + "\n\n".join(text.removeprefix(header) for text in texts)
 
 
 def _kernel_lines(kernel: Kernel) -> Iterator[str]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-FILE, FOLDER, ABSENT = "file", "folder", "absent"
+KINDS = FILE, FOLDER, ABSENT = "file", "folder", "absent"
 #: Each is told a path, and its text or else its kind.
 text_watchers: list[Callable[[Path, str], None]] = []
 kind_watchers: list[Callable[[Path, str], None]] = []

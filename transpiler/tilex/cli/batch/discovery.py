@@ -59,7 +59,8 @@ def _files_under(folder: Path, excluded: Sequence[str], errors: list[TilexError]
     """Hidden names, virtual environments and links to folders are passed over."""
 
     def is_wanted(path: Path) -> bool:
-        spellings = path.name, path.relative_to(folder).as_posix(), path.as_posix()
+        below = path.relative_to(folder).as_posix()
+        spellings = path.name, below, f"/{below}", path.as_posix()
         is_excluded = any(fnmatchcase(text, pattern.rstrip("/")) for text in spellings for pattern in excluded)
         return not (is_excluded or path.name.startswith(".") or os.path.exists(path / "pyvenv.cfg"))
 

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from tilex.cli import pipeline
 from tilex.cli.batch.discovery import discover
@@ -13,11 +13,16 @@ from tilex.cli.batch.pool import MAX_BYTES, Done, Pool, Task
 from tilex.cli.batch.progress import Progress
 from tilex.cli.batch.store import Store
 from tilex.cli.sources import Options
+from tilex.cli.tunings import tuning_path
+from tilex.ir import reads
 from tilex.ir.errors import InputError, Loc, TilexError
 from tilex.ir.kernel import Kernel
 from tilex.ir.languages import Source
-from tilex.ir.launch import Launch
+from tilex.ir.launch import Launch, launch_path
 from tilex.lift.module import Module
+
+_MAX_SECONDS = 1_000_000
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -27,11 +32,19 @@ class Settings:
     #: Worker processes; with none, the work is done in this process and has no time limit.
     jobs: int = 0
     #: Processor seconds for each step of one kernel.
-    timeout: float = 120
+    timeout: float = 300
     cache: bool = False
     #: Globs of files and folders to pass over.
-    excluded: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    #: Which of how many equal parts of the kernels to take, counted from 1.
+    shard: tuple[int, int] | None = None
     progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.shard and not 1 <= self.shard[0] <= self.shard[1]:
+            raise InputError(f"there is no shard {self.shard[0]} of {self.shard[1]}", remedy="count them from 1")
+        if self.jobs < 0 or not 0 < self.timeout <= _MAX_SECONDS:
+            raise InputError(f"jobs cannot be negative, and a timeout is over 0 s and at most {_MAX_SECONDS:,}")
 
 
 @dataclass(frozen=True)
@@ -109,6 +122,8 @@ class Library:
         self.members: list[Member] = []
         #: The faults of whole files.
         self.errors: list[TilexError] = []
+        #: The files that the answers so far were made from.
+        self.inputs: set[Path] = set()
         #: How many answers came from other code of tilex.
         self.kept = 0
 
@@ -124,15 +139,17 @@ class Library:
         self._pool.close()
 
     def _read(self) -> None:
-        found, self.errors = discover(self._paths, self._options, self._settings.excluded)
+        found, self.errors = discover(self._paths, self._options, self._settings.exclude)
         tasks = [(_source_key(item.source), Task(item.source, _list, (item.source,))) for item in found]
         units, places = [], []
         listings = self._results("reading", tasks, lambda done: self._keep_listings and done.value is not None)
         for item, done in zip(found, listings, strict=True):
+            path = item.source.path
+            self.inputs |= {path, launch_path(path), tuning_path(path), item.source.launch or path}
             try:
                 if done.value is None:
                     error = done.error or InputError(f"reading the file {self.overrun(done)}")
-                    error.loc = error.loc or Loc(str(item.source.path))
+                    error.loc = error.loc or Loc(str(path))
                     raise error
                 if done.value or item.relative is None:
                     units.append(pipeline.unit_of(item.source, self._options, Listing(done.value)))
@@ -145,6 +162,11 @@ class Library:
         for unit, (definitions, relative) in zip(units, places, strict=True):
             self.members += [Member(unit, name, definitions[unit.source_name(name)], relative) for name in unit.names]
         self.kept = 0
+
+    def shard(self, items: Sequence[_Item]) -> Sequence[_Item]:
+        """They are dealt out in turn, so that a costly template's instantiations are spread."""
+        number, count = self._settings.shard or (1, 1)
+        return items[number - 1 :: count]
 
     def overrun(self, done: Done) -> str:
         """The end of a sentence about a task that met a limit."""
@@ -200,6 +222,7 @@ class Library:
                         self._note_table(done, tables[missing[index]] if tables else None)
                         self._store.put(tasks[missing[index]][0] + limited * bool(done.limit), done)
                 progress.hide()
+                self.inputs |= {Path(path) for path, state in ready[place].reads.items() if state not in reads.KINDS}
                 yield ready.pop(place)
 
     def _note_table(self, done: Done, table: Loc | None) -> None:

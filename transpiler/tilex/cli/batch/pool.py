@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, Literal
 
-from tilex.cli.results import InternalError, as_tilex_error
+from tilex.cli.results import InternalError, as_tilex_error, shows_tracebacks
 from tilex.ir import reads
 from tilex.ir.errors import Loc, TilexError
 from tilex.ir.languages import Source
@@ -53,10 +53,6 @@ class Done:
 
 def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _peak_bytes() -> int:
@@ -159,7 +155,7 @@ class Pool:
     """With no `jobs`, tasks are done in this process, and no limit applies."""
 
     def __init__(self, jobs: int, seconds: float) -> None:
-        self._jobs = jobs if hasattr(os, "fork") and os.environ.get("TILEX_TRACEBACK") != "1" else 0
+        self._jobs = jobs if hasattr(os, "fork") and not shows_tracebacks() else 0
         self._seconds = seconds
         self._workers: list[_Worker] = []
         self._inbox: list[tuple[str, Any]] = []

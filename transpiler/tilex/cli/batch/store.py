@@ -14,6 +14,7 @@ from typing import Any
 import tilex
 from tilex.cli import files
 from tilex.cli.batch.pool import Done, text_digest
+from tilex.cli.results import shows_tracebacks
 from tilex.ir import reads
 from tilex.ir.cache import cache_folder
 from tilex.ir.errors import TilexError, read_text
@@ -23,6 +24,7 @@ _PLAIN = {
     "tilex.cli.answers": {"Answer"},
     "tilex.cli.batch.library": {"Definition"},
     "tilex.cli.batch.pool": {"Done"},
+    "tilex.cli.drafts": {"Draft"},
     "tilex.cli.coverage.measure": {"Blocker", "Row"},
     "tilex.ir.errors": {"CapacityError", "InputError", "Loc", "TilexError", "UnsupportedError"},
     "tilex.ir.launch": {"Launch"},
@@ -58,7 +60,7 @@ class Store:
         self._folder: Path | None = None
         self._state = cache(_state)
         with suppress(TilexError):
-            self._folder = cache_folder() / "results" if enabled else None
+            self._folder = cache_folder() / "results" if enabled and not shows_tracebacks() else None
         self._code = code_digest() if self._folder else ""
 
     def _path(self, key: str) -> Path:
@@ -74,7 +76,7 @@ class Store:
             if hashlib.sha256(data[_CHECKSUM_BYTES:]).digest() != data[:_CHECKSUM_BYTES]:
                 return None
             code, done = _PlainReader(io.BytesIO(data[_CHECKSUM_BYTES:])).load()
-            is_fresh = all(self._state(path, state in _KINDS) == state for path, state in done.reads.items())
+            is_fresh = all(self._state(path, state in reads.KINDS) == state for path, state in done.reads.items())
             return (done, code != self._code) if is_fresh and (code == self._code or outlives_code(done)) else None
         except Exception:  # missing, or written by another version
             return None
@@ -87,9 +89,6 @@ class Store:
 
     def digest_of(self, path: Path) -> str:
         return self._state(os.fspath(path.absolute()), False)
-
-
-_KINDS = (reads.FILE, reads.FOLDER, reads.ABSENT)
 
 
 def _state(path: str, only_kind: bool) -> str:

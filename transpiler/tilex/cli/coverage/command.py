@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tilex.cli.batch.library import Library, Member, Settings
+from tilex.cli.batch.library import Library, Member
 from tilex.cli.batch.pool import Done
 from tilex.cli.command import Command, target_names
 from tilex.cli.coverage.measure import DIFFERS, NO_TOOLCHAIN, Blocker, Row, error_blocker, measure
@@ -38,18 +38,16 @@ def _is_lasting(done: Done) -> bool:
 
 
 class CoverageCommand(Command):
-    def body(
-        self, paths: Sequence[Path], targets: Sequence[str], last_stage: str, keep: str | None, settings: Settings
-    ) -> None:
+    def body(self, paths: Sequence[Path], targets: Sequence[str], last_stage: str, keep: str | None) -> None:
         def outlives_code(done: Done) -> bool:
             row = done.value
             return keep == "all" or (keep == "passes" and row is not None and not (row.stage or row.blockers))
 
         rows: list[tuple[Member, Row]] = []
-        with Library(paths, self.options, settings, keep_listings=bool(keep)) as library:
+        with Library(paths, self.options, self.settings, keep_listings=bool(keep)) as library:
             for error in library.errors:
                 self.fail(error)
-            chosen = representatives(library.members)
+            chosen = library.shard(representatives(library.members))
             members, arguments = [member for member, _ in chosen], (last_stage, target_names(targets))
             ends = library.map(
                 "coverage", measure, members, *arguments, outlives_code=outlives_code, is_lasting=_is_lasting

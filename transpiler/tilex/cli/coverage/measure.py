@@ -112,6 +112,7 @@ class _Runs:
     def as_written(self, result: Result) -> Blocker | None:
         """Set the IR against the source. One that is not proved may fault, and is judged where it does not."""
         subject = replace(running.subject_of(self._unit, result, ()), source=self._unit.source, raised=None)
+        subject = replace(subject, may_stand_in=False)
         trial = self._trial(subject)
         if result.checked and not result.repairs:
             return _disagreement("run", trial.run(), ["lifted"])

@@ -1,0 +1,1 @@
+"""The command `check` as a linter: findings by source line, baselines and SARIF."""
