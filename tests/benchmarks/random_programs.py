@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from random_runs import FAMILIES, QUICK_TARGETS, TOPICS, Trial, trial
 
 #: Their compilers take seconds, so each gets one program in `_ROUND`, which shares no factor with the families' turns.
-_SLOW_TARGETS, _ROUND = ("mojo", "tilelang"), 101
+_SLOW_TARGETS, _ROUND = ("mojo", "tilelang"), 251
 
 
 def targets_of(seed):

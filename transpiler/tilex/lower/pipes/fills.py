@@ -4,7 +4,21 @@ from dataclasses import replace
 
 from tilex.ir import arith, build, walk
 from tilex.ir.facts import Facts
-from tilex.ir.ops import ELEMENTWISE, Atomic, Binary, Body, Broadcast, Expr, Load, Reduce, Reshape, Select, Stmt, Store
+from tilex.ir.ops import (
+    ELEMENTWISE,
+    Atomic,
+    Binary,
+    Body,
+    Broadcast,
+    Expr,
+    Load,
+    Reduce,
+    Reshape,
+    Select,
+    Stmt,
+    Store,
+    Undef,
+)
 from tilex.lower.pipes.native import Knowledge, size_of
 
 Conditions = frozenset[Expr]
@@ -51,7 +65,16 @@ def _divides_integers(expr: Expr) -> bool:
     return isinstance(expr, Binary) and expr.dtype.is_int and expr.op in arith.DIVISIONS and bool(expr.right.shape)
 
 
+def _filled(stmt: Stmt) -> list[Stmt]:
+    if isinstance(stmt, Load) and isinstance(stmt.fill, Undef):
+        return [replace(stmt, fill=build.const(0, stmt.fill.dtype))]
+    return [stmt]
+
+
 def without_needless_fills(body: Body, facts: Facts) -> Body:
+    nodes = list(walk.postorder(walk.all_inputs(body)))
+    if any(isinstance(node, Binary) and node.op == "rem" and node.dtype.is_float for node in nodes):
+        return walk.map_statements(body, _filled)  # the scalar unit loops on the value of every element
     #: For each tile, tests that hold of every element that matters.
     needed: dict[Expr, Conditions] = {}
 
@@ -65,7 +88,7 @@ def without_needless_fills(body: Body, facts: Facts) -> Body:
             inputs = inputs[:-1]
         for expr in inputs:
             need(expr, _ALWAYS)
-    for expr in reversed(list(walk.postorder(walk.all_inputs(body)))):
+    for expr in reversed(nodes):
         conditions = needed[expr] if expr.shape else _ALWAYS
         if isinstance(expr, Reshape) and conditions:
             conditions = _through_reshape(conditions, expr, facts)

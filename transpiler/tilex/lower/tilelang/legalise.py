@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from tilex.ir import build, elements
 from tilex.ir.ops import Binary, Compare, Dot, Expr, Reduce, Scan, Unary
 from tilex.ir.types import BF16, BOOL, F16, F32, I8, I32, INDEX, U32, DType
-from tilex.lower.tiles.rules import Rules, expanded
+from tilex.lower.tiles.rules import Rules, expanded, first_best
 
 #: The extents of one matrix instruction divide this; on the summed axis of 8-bit tiles, twice this.
 GEMM_UNIT = 16
@@ -63,7 +63,7 @@ class TileLangRules(Rules):
             case Reduce("mul", value, axis):
                 return _at(self.running("mul", value, axis), axis, value.shape[axis] - 1, expr)
             case Reduce("argmin" | "argmax" as op, value, axis):
-                return _first_best(op.removeprefix("arg"), value, axis)
+                return first_best(op.removeprefix("arg"), value, axis)
             case Binary("xor", a, b) if expr.dtype is BOOL:
                 return build.ne(build.cast(a, I32), build.cast(b, I32))
             case Unary() | Binary() | Compare() if _is_narrow(expr.operands[0].dtype):
@@ -115,12 +115,3 @@ def _at(value: Expr, axis: int, position: int, like: Expr) -> Expr:
     coords = list(elements.iotas(like.shape))
     coords.insert(axis, build.const(position))
     return build.broadcast(build.take(value, coords), like.shape)
-
-
-def _first_best(op: str, value: Expr, axis: int) -> Expr:
-    """The least position that holds the best value; 0 if all are NaN."""
-    extent = value.shape[axis]
-    best = build.expand_dims(build.reduce(op, value, axis), axis)
-    position = build.cast(build.iota(extent, axis, len(value.shape)), I32)
-    first = build.reduce("min", build.select(build.eq(value, best), position, extent), axis)
-    return build.cast(build.and_(first, extent - 1), INDEX)

@@ -60,6 +60,15 @@ class Rules:
         return self.facts.machine_type(most) if expr.op == "add" else I64
 
 
+def first_best(op: str, value: Expr, axis: int) -> Expr:
+    """The least position that holds the best value; 0 if all are NaN. The extent is a power of two."""
+    extent = value.shape[axis]
+    best = build.expand_dims(build.reduce(op, value, axis), axis)
+    position = build.cast(build.iota(extent, axis, len(value.shape)), I32)
+    first = build.reduce("min", build.select(build.eq(value, best), position, extent), axis)
+    return build.cast(build.and_(first, extent - 1), INDEX)
+
+
 def expanded(product: Dot) -> Expr:
     """A matrix product as a sum over a tile of all its terms."""
     *batch, m, k = product.left.shape

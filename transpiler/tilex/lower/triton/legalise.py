@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tilex.ir import build, elements, ops, walk
 from tilex.ir.ops import Binary, Compare, Dot, Expr, Iota, Reduce, Scan, Take, Unary
 from tilex.ir.types import BF16, BOOL, F16, F32, I8, I32, I64, INDEX, DType, next_pow2
-from tilex.lower.tiles.rules import Rules, expanded
+from tilex.lower.tiles.rules import Rules, expanded, first_best
 
 #: The least summed extent of a tl.dot; on 8-bit tiles, twice this. Triton pads the other extents itself.
 MIN_DOT = 16
@@ -44,6 +44,9 @@ class TritonRules(Rules):
                 return self.take(expr)
             case Dot():
                 return self.dot(expr)
+            case Reduce("argmin" | "argmax" as op, value, axis) if value.dtype.is_float:
+                # Compiled, tl.argmax forgets the best value so far whenever it meets a NaN.
+                return first_best(op.removeprefix("arg"), build.cast(value, F32), axis)
             case Binary("floordiv" | "mod" | "cdiv"):
                 return self.rounded_division(expr)
             case Compare(_, left, _) if left.dtype is INDEX and expr.shape:

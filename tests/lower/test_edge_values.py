@@ -1,0 +1,39 @@
+"""Values that an output once got wrong. Each answer is worked out here, without the IR."""
+
+import numpy as np
+import pytest
+
+from tilex.cli import pipeline, running
+from tilex.cli.sources import Options
+from tilex.ir.languages import LANGUAGES
+from tilex.run import routes
+
+NAN, INF = np.nan, np.inf
+
+
+@pytest.fixture
+def converted(tmp_path):
+    def run(text, target, **values):
+        """The buffers after the output has run, and its text."""
+        (path := tmp_path / "kernel.tile").write_text(text)
+        unit = pipeline.open_unit(path, Options())
+        lifted = pipeline.lift_kernel(unit, unit.names[0], Options())
+        output = running.saved_output(pipeline.lower_kernel(lifted, target, LANGUAGES[target].device, Options()))
+        return routes.run(output.source, unit.names[0], output.launch, values).buffers, output.source.path.read_text()
+
+    return run
+
+
+def test_triton_finds_the_largest_number_among_nans(converted):
+    text = "@kernel(grid=3)\ndef f(x: f32[3, 4], y: Out[i32[3]]):\n    y[block(0)] = i32(argmax(x[block(0), 0:4]))\n"
+    x = np.array([[1, 5, NAN, 2], [NAN, -INF, NAN, -INF], [NAN] * 4], np.float32)
+    got, code = converted(text, "triton", x=x, y=np.full(3, 9, np.int32))
+    assert got["y"].tolist() == [1, 1, 0]
+    assert "tl.argmax" not in code  # which ignores a NaN only when interpreted
+
+
+def test_pto_takes_no_remainder_of_padding(converted):
+    text = "@kernel(grid=1, requires=[n <= 64])\ndef f(x: f32[n], y: Out[f32[n]]):\n    y[0:64] = rem(x[0:64], 1.5)\n"
+    x = np.array([4, -4, 0.25, INF, NAN], np.float32)
+    got, _ = converted(text, "pto", x=x, y=np.zeros(5, np.float32))
+    np.testing.assert_array_equal(got["y"], [1, -1, 0.25, NAN, NAN])
