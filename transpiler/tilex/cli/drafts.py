@@ -83,7 +83,7 @@ class InitCommand(Command):
             write_code(text)
         elif tables:
             kept = {launch_path(path).absolute(), output.absolute()}
-            files.require_writable([output], [path, *(library.inputs - kept)])
+            files.require_writable([output], [path, *(item for item in library.inputs if item.absolute() not in kept)])
             files.write_all({output: text.encode()})
             self.console.note(f"wrote {output}")
         else:

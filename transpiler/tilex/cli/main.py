@@ -19,6 +19,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path, readable=False)
 _TARGETS = click.Choice([*(name for name in LANGUAGES if name != "tile"), "all"])
 _GPU_TARGETS = click.Choice(["triton", "tilelang", "cuda", "mojo"])
+_BENCH_TARGETS = click.Choice([*_GPU_TARGETS.choices, "msl", "ascendc"])
 _LEVELS = click.Choice(["never", "unsafe", "unknown", "unsupported", "warning", "conditional"])
 _INTERRUPTED, _BROKEN_PIPE = 130, 141
 
@@ -246,7 +247,7 @@ def explain(file: Path, targets: tuple[str, ...], page: Path | None, as_json: bo
 
 @tilex.command()
 @click.argument("file", type=_PATH)
-@click.option("-t", "--target", "targets", type=_GPU_TARGETS, multiple=True, help="Repeatable; all four by default.")
+@click.option("-t", "--target", "targets", type=_BENCH_TARGETS, multiple=True, help="Repeatable; the GPU's by default.")
 @_size_option
 @_rounds_option
 @click.option("--plot", type=_PATH, metavar="OUT.svg", help="Also draw the times.")
@@ -261,7 +262,7 @@ def bench(
     as_json: bool,
     **common: Any,
 ) -> int:
-    """Check and time the targets against each other and the source, on an NVIDIA GPU."""
+    """Check and time the targets on an NVIDIA GPU, or count their work in the Apple and Ascend models."""
     from tilex.cli.measure import BenchCommand
 
     return BenchCommand(common, as_json).execute(file, targets, sizes, rounds, plot)

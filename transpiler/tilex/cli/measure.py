@@ -9,6 +9,7 @@ import click
 from tilex.cli import files, pipeline, running
 from tilex.cli.command import STREAM, Command
 from tilex.cli.console import assignments, coloured
+from tilex.cli.counts import tally_of
 from tilex.cli.records import Record, kernel_record
 from tilex.cli.reports import plot
 from tilex.cli.results import Result, as_tilex_error
@@ -70,22 +71,30 @@ class BenchCommand(_MeasuringCommand):
     ) -> None:
         devices = pipeline.target_devices(list(dict.fromkeys(targets or GPU_TARGETS)), self.options)
         path = self.source_path(file)
+        if picture and not devices.keys() & GPU_TARGETS:
+            raise InputError("a plot shows times, and these targets have only counts", remedy="leave out --plot")
         if picture == STREAM:
             raise InputError("the plot cannot go to standard output", remedy="give --plot a file's name")
         self.protect_inputs([picture] if picture else [], path)
         unit = pipeline.open_unit(path, self.options)
-        machine, results = self.machine(), {}
+        machine, results = self.machine() if devices.keys() & GPU_TARGETS else {}, {}
         for name in unit.names:
             lifted = pipeline.lift_kernel(unit, name, self.options)
             lowered, more = self.converted(lifted, devices), dict[str, Any]()
             try:
-                if lowered:
-                    subject = running.subject_of(unit, lifted, lowered)
+                more = {"targets": [kernel_record(result) for result in lowered]} if lowered else {}
+                if modelled := [result for result in lowered if result.target not in GPU_TARGETS]:
+                    tally = tally_of(running.subject_of(unit, lifted, modelled), sizes)
+                    self.statuses += [error.exit_status for error in tally.refusals.values()]
+                    self.say([self.console.plain(line) for line in tally.lines(name)])
+                    more |= tally.record()
+                if timed := [result for result in lowered if result.target in GPU_TARGETS]:
+                    subject = running.subject_of(unit, lifted, timed)
                     contest = bench.Contest(subject, sizes, bench.Rig(), rounds)
                     found = results[name] = bench.standings(contest, [bench.Form(o, name) for o in subject.outputs])
                     self.statuses += found.exit_statuses(named=bool(targets))
                     self.say(self._table(name, found, rounds))
-                    more = {**_standings_record(found), "targets": [kernel_record(result) for result in lowered]}
+                    more |= _standings_record(found)
             except Exception as error:
                 self.fail(as_tilex_error(error, Loc(lifted.file)), name)
             self.record(lifted, **more)
