@@ -1,7 +1,7 @@
-"""A long run of random programs: `random_programs.py LOG [COUNT]`.
+"""A long run of random programs: `random_programs.py LOG [COUNT [PROCESSES]]`.
 
 It takes seeds in order until COUNT programs have been proved safe and run, with a line in LOG for each. Started
-again, it goes on from the log, and first repeats the seeds that differed.
+again, it goes on from the log, and first repeats the seeds that differed. With a COUNT of 0 it only reports.
 """
 
 import gc
@@ -13,28 +13,36 @@ import time
 import traceback
 from collections import Counter
 from dataclasses import asdict
+from itertools import count, islice
+from multiprocessing import Pool
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from random_runs import FAMILIES, QUICK_TARGETS, TOPICS, Trial, trial
 
-#: Their compilers take seconds, so each gets one program in `_ROUND`, which shares no factor with the families' turns.
-_SLOW_TARGETS, _ROUND = ("mojo", "tilelang"), 251
+#: Their compilers take seconds, so each gets one program in so many. Primes, so that they meet every family.
+_SLOW_TARGETS = {"mojo": 401, "tilelang": 101}
 
 
 def targets_of(seed):
     turn = seed % len(QUICK_TARGETS)
-    slow = _SLOW_TARGETS[seed % _ROUND :][:1]
+    slow = [target for target, period in _SLOW_TARGETS.items() if seed % period == 0]
     return (*slow, *QUICK_TARGETS[turn:], *QUICK_TARGETS[:turn])
 
 
-def record(seed, folder):
+def record(seed):
     start = time.process_time() + sum(os.times()[2:4])
+    sys.setrecursionlimit(10_000)
+    gc.disable()
     try:
-        found = trial(seed, folder, targets_of(seed))
+        with tempfile.TemporaryDirectory() as folder:
+            found = trial(seed, Path(folder), targets_of(seed))
     except Exception as error:
         where = traceback.extract_tb(error.__traceback__)[-1]
         found = Trial(seed, FAMILIES[seed % len(FAMILIES)], differences=[f"{where.name}: {error!r:.300}"])
+    # Collect one program's garbage, and never look again at what outlives it.
+    gc.collect()
+    gc.freeze()
     return {**asdict(found), "seconds": round(time.process_time() + sum(os.times()[2:4]) - start, 2)}
 
 
@@ -55,22 +63,21 @@ def report(records):
     return bool(differing)
 
 
-def main(log, count):
+def main(log, wanted=5000, processes=1):
     records = {item["seed"]: item for item in map(json.loads, log.read_text().splitlines() if log.exists() else ())}
-    again = [seed for seed, item in records.items() if item["differences"] and count]
-    with tempfile.TemporaryDirectory() as folder, log.open("a", buffering=1) as stream:
-        while again or sum(not item["skipped"] for item in records.values()) < count:
-            seed = again.pop() if again else max(records, default=-1) + 1
-            records[seed] = record(seed, Path(folder))
-            print(json.dumps(records[seed]), file=stream)
-            # Collect one program's garbage, and never look again at what outlives it.
-            gc.collect()
-            gc.freeze()
-    return report(list(records.values()))
+    seeds = [seed for seed, item in records.items() if item["differences"] and wanted]
+    with Pool(processes) as pool, log.open("a", buffering=1) as stream:
+        while True:
+            lacking = max(wanted - sum(not item["skipped"] for item in records.values()), 0)
+            seeds += islice((seed for seed in count() if seed not in records), lacking)
+            if not seeds:
+                return report(list(records.values()))
+            for item in pool.imap_unordered(record, seeds):
+                records[item["seed"]] = item
+                print(json.dumps(item), file=stream)
+            seeds = []
 
 
 if __name__ == "__main__":
-    sys.setrecursionlimit(10_000)
-    gc.disable()
     os.environ.setdefault("TILEX_CXXFLAGS", "-O0")
-    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 5000))
+    sys.exit(main(Path(sys.argv[1]), *map(int, sys.argv[2:])))
