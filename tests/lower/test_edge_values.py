@@ -37,3 +37,9 @@ def test_pto_takes_no_remainder_of_padding(converted):
     x = np.array([4, -4, 0.25, INF, NAN], np.float32)
     got, _ = converted(text, "pto", x=x, y=np.zeros(5, np.float32))
     np.testing.assert_array_equal(got["y"], [1, -1, 0.25, NAN, NAN])
+
+
+def test_the_low_bits_of_a_u64_past_the_largest_i64(converted):
+    text = "@kernel(grid=1)\ndef f(x: f32[4], y: Out[i32[4]]):\n    y[0:4] = i32(u64(x[0:4]))\n"
+    got, _ = converted(text, "pto", x=np.array([7.5, 2**32 + 512, 2**63, 1.8e19], np.float32), y=np.ones(4, np.int32))
+    assert got["y"].tolist() == [7, 512, 0, 0]

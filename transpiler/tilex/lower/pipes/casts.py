@@ -136,7 +136,10 @@ def _low_word(value: Expr, known: Knowledge) -> Expr | None:
         case Reduce("argmin" | "argmax"):
             return cast(shapes.position_of_extreme(value, known), I32)
         case Cast(inner) if inner.dtype.is_float and dtype not in SMALL:
-            return _stored_word(converted(cast(inner, F32), I64), known)
+            number = cast(inner, F32)
+            if dtype is U64:  # the conversion would saturate, and so large a float has no low bits
+                number = build.select(build.lt(number, 2.0**63), number, 0)
+            return _stored_word(converted(number, I64), known)
         case Cast(inner):
             word = cast(inner, I32)
         case Unary(op) | Binary(op) | Reduce(op) | Scan(op) if op in _MODULAR:
