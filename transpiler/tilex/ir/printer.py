@@ -11,6 +11,7 @@ from tilex.ir import build, ops, views, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Model, Scalar, Space
 from tilex.ir.ops import Access, Atomic, Barrier, Binary, Body, Claim, Expr, For, If, Load, Stmt, Store, Undef, While
+from tilex.ir.origins import mark
 from tilex.ir.schedule import Assign, Define, Named, Namer, inline_nodes, schedule, step_inputs
 from tilex.ir.spelling import WORDS, Speller, escaped, format_expression, literal
 
@@ -212,7 +213,10 @@ class _BodyPrinter:
         return self.block(self.schedule.body)
 
     def block(self, body: Body) -> list[str]:
-        lines = [line for k, step in enumerate(body) if not self.inlines(step, body, k) for line in self.step(step)]
+        lines = []
+        for step in (step for position, step in enumerate(body) if not self.inlines(step, body, position)):
+            first, *rest = self.step(step)
+            lines += [mark(step) + first, *rest]
         return [f"    {line}" for line in lines or ["pass"]]
 
     def inlines(self, step: Stmt, body: Body, position: int) -> bool:

@@ -6,6 +6,7 @@ from functools import cache
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 
 from tilex.ir.launch import Launch
+from tilex.ir.origins import mark
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Emitted:
 
 @cache
 def templates() -> Environment:
-    return Environment(
+    environment = Environment(
         loader=PackageLoader("tilex", "templates"),
         bytecode_cache=FileSystemBytecodeCache(pattern="tilex-%s.cache"),
         undefined=StrictUndefined,
@@ -49,3 +50,5 @@ def templates() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals["mark"] = mark
+    return environment

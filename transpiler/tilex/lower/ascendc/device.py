@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tilex.ir import build
 from tilex.ir.ops import Expr
+from tilex.ir.origins import stamped
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, I64, U8, U32, U64, DType
 from tilex.lower.ascendc.instructions import Instructions
@@ -120,7 +121,7 @@ class Core:
         return text if tile.offset == build.ZERO else f"{text}[{self.spell(tile.offset)}]"
 
     def _block(self, steps: Steps) -> list[Line]:
-        return [line for step in steps for line in self._lines(step)]
+        return [line for step in steps for line in stamped(self._lines(step), step)]
 
     def _lines(self, step: Step) -> list[Line]:
         spell = self.spell

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilex.ir.ops import Const, Expr
+from tilex.ir.origins import Traced
 from tilex.lower.ascendc.spelling import Speller
 
 
@@ -18,7 +19,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(Traced):
     function: str
     arguments: tuple[object, ...] = ()
     #: The variable that takes the result, with its type if this declares it.
@@ -26,13 +27,13 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Set:
+class Set(Traced):
     target: str
     value: str
 
 
 @dataclass(frozen=True)
-class For:
+class For(Traced):
     counter: str
     start: object
     stop: object
@@ -41,7 +42,7 @@ class For:
 
 
 @dataclass(frozen=True)
-class Block:
+class Block(Traced):
     """An `if` or a `while`."""
 
     keyword: str

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilex.ir import build
 from tilex.ir.ops import Binary, Bitcast, Cast, Compare, Const, Expr, Select, Symbol, Unary
+from tilex.ir.origins import Traced
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, F32, I32, I64, INDEX, DType
 from tilex.lower.interface import Argument
@@ -20,7 +21,7 @@ _SIGNLESS = frozenset({"add", "sub", "mul", "and", "or", "xor", "shl"})
 
 
 @dataclass(frozen=True)
-class Op:
+class Op(Traced):
     """`results = text`, then its regions, each after the words that lead to it."""
 
     results: tuple[str, ...]

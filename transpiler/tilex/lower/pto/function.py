@@ -5,6 +5,7 @@ from dataclasses import replace
 from tilex.ir import build
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.ops import Const, Expr, Var
+from tilex.ir.origins import stamped
 from tilex.ir.types import I16, I32, INDEX
 from tilex.lower.interface import Interface
 from tilex.lower.pipes import plan
@@ -45,6 +46,7 @@ class Function:
     def _block(self, steps: Steps) -> None:
         arith = self._arith
         for step in steps:
+            start = len(arith.ops)
             match step:
                 case Vector():
                     self._vector(step)
@@ -70,6 +72,7 @@ class Function:
                     self._repeat(step)
                 case plan.Branch():
                     self._branch(step)
+            arith.ops[start:] = stamped(arith.ops[start:], step)
 
     def _types(self, variables: list[Var]) -> str:
         return ", ".join(self._arith.type_of(var.dtype) for var in variables)

@@ -13,6 +13,7 @@ from tilex.ir.elements import flatten
 from tilex.ir.errors import CapacityError
 from tilex.ir.kernel import SIMD_WIDTH, Kernel
 from tilex.ir.ops import Expr, Load, Var
+from tilex.ir.origins import stamped
 from tilex.ir.types import BOOL, DType, Shape
 from tilex.lower.threads import layout as layouts
 from tilex.lower.threads.layout import Layout, Nest
@@ -137,6 +138,12 @@ class Block:
 
     def _forget(self, stale: Callable[[Var, int], bool]) -> None:
         self._staged = {tile: copy for tile, copy in self._staged.items() if not stale(tile, copy[1])}
+
+    @contextmanager
+    def made_from(self, source: object) -> Iterator[None]:
+        start = len(self._scopes[-1])
+        yield
+        self._scopes[-1][start:] = stamped(self._scopes[-1][start:], source)
 
     def control(self, stmt: Statement) -> None:
         self._scopes[-1].append(stmt)

@@ -17,6 +17,7 @@ from tilex.ir import walk
 from tilex.ir.build import int_of
 from tilex.ir.errors import Loc
 from tilex.ir.ops import BlockIndex, Expr, Number
+from tilex.ir.origins import Traced
 from tilex.ir.types import DType, Shape
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ class SimdReduce(Expr):
 
 
 @dataclass(frozen=True)
-class Statement:
+class Statement(Traced):
     @property
     def kind(self) -> str:
         return type(self).__name__

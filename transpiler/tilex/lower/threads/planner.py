@@ -183,7 +183,8 @@ class _Planner:
         def fill() -> None:
             begin()
             for stmt in body:
-                self.statement(stmt)
+                with self.block.made_from(stmt):
+                    self.statement(stmt)
 
         return self.block.scope(fill)
 

@@ -133,7 +133,7 @@ class _Scalarizer:
                 scalar = Array(place.label, place.dtype)
                 rename = walk.Rewriter(replacements={place: scalar.at()})
                 later = plan.map_statements(rest[1:], lambda s, f=rename: [plan.map_expressions(s, f)])  # type: ignore[misc]
-                code = (*code[:position], Declare(scalar, stmt.value), *later)
+                code = (*code[:position], Declare(scalar, stmt.value, origin=stmt.origin), *later)
         return tuple(
             plan.map_bodies(stmt, self._in_nest if isinstance(stmt, Loop) and stmt.unrolled else self._outside)
             for stmt in code
@@ -166,7 +166,7 @@ def _with_initial_values(code: Code) -> Code:
             waiting = [k for k, other in enumerate(result) if other == Declare(array)]
             if waiting and all(element.array != array for element in plan.elements(result[waiting[0] :])):
                 del result[waiting[0]]
-                stmt = Declare(array, stmt.value)
+                stmt = Declare(array, stmt.value, origin=stmt.origin)
         result.append(plan.map_bodies(stmt, _with_initial_values))
     return tuple(result)
 
@@ -216,6 +216,6 @@ def _with_repeats_named(stmt: Statement, namer: Namer) -> list[Statement]:
         if is_op and node not in pinned and (repeats or (sizes[node] > _LONGEST and node not in roots)):
             hint = node.name or ("holds" if node.dtype is BOOL else "t" if node.dtype.is_float else "idx")
             scalar = Array(namer.fresh(hint), node.dtype)
-            names.append(Declare(scalar, done[node]))
+            names.append(Declare(scalar, done[node], origin=stmt.origin))
             done[node], sizes[node] = scalar.at(), 0
     return [*names, plan.map_expressions(stmt, done.__getitem__)]

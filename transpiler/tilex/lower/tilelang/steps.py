@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Expr, Var
+from tilex.ir.origins import Traced
 from tilex.ir.types import DType, Shape
 
 
@@ -40,7 +41,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Map:
+class Map(Traced):
     """`target = value` at all `coords` where `guard` holds. With no coordinates, one thread does it."""
 
     coords: tuple[Var, ...]
@@ -51,7 +52,7 @@ class Map:
 
 
 @dataclass(frozen=True)
-class Update:
+class Update(Traced):
     """An atomic `Map`, which leaves the earlier contents in `result`."""
 
     op: str
@@ -63,7 +64,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Copy:
+class Copy(Traced):
     """Moves a box of a tensor to or from a whole tile. Elements outside the tensor read as 0, and are not written."""
 
     tile: str
@@ -78,7 +79,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Reduction:
+class Reduction(Traced):
     op: str
     source: str
     target: str
@@ -86,7 +87,7 @@ class Reduction:
 
 
 @dataclass(frozen=True)
-class Gemm:
+class Gemm(Traced):
     """`total += left @ right`, where either operand may be held transposed."""
 
     left: str
@@ -96,7 +97,7 @@ class Gemm:
 
 
 @dataclass(frozen=True)
-class Let:
+class Let(Traced):
     """Gives a scalar a name, or if `mutable` sets a variable. `keys` are the expressions that then read it."""
 
     name: str
@@ -109,12 +110,12 @@ class Let:
 
 
 @dataclass(frozen=True)
-class Sync:
+class Sync(Traced):
     pass
 
 
 @dataclass(frozen=True)
-class Loop:
+class Loop(Traced):
     counter: Var
     name: str
     bounds: tuple[Expr, Expr, Expr]
@@ -123,7 +124,7 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Branch:
+class Branch(Traced):
     """An `if`, or a `while` if it `repeats`."""
 
     condition: Expr

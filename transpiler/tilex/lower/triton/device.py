@@ -7,6 +7,7 @@ from tilex.ir import build, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Access, Atomic, Barrier, Binary, Body, Dot, Expr, For, If, Load, Stmt, Store, Undef, While
+from tilex.ir.origins import Traced, stamped
 from tilex.ir.schedule import Assign, Define, Schedule, step_inputs
 from tilex.ir.types import BF16, BOOL, F32, I32, I64
 from tilex.lower.interface import Argument, Interface
@@ -18,7 +19,7 @@ _IN_PLACE = {"add": "+", "sub": "-", "mul": "*"}
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Traced):
     """`kind` says how the template spells it, and `fields` fill that in."""
 
     kind: str
@@ -63,7 +64,7 @@ class DevicePlan:
         return [] if code.weak else [_assignment(name, code.text)]
 
     def _block(self, body: Body) -> tuple[Step, ...]:
-        return tuple(self._step(stmt) for stmt in body)
+        return tuple(step for stmt in body for step in stamped([self._step(stmt)], stmt))
 
     def _declare(self, var: Expr, code: Code) -> str:
         """Every variable that goes by this one's name holds the type of `code`."""
