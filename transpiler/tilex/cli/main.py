@@ -235,7 +235,7 @@ def verify(
 @tilex.command()
 @click.argument("file", type=_PATH)
 @click.option("-t", "--target", "targets", type=_TARGETS, multiple=True, help="Repeatable; every target by default.")
-@click.option("--html", "page", type=_PATH, metavar="OUT.html", help="Also write a page that shows the source.")
+@click.option("--html", "page", type=_PATH, metavar="OUT.html", help="Also write a page of source, IR and outputs.")
 @_json_option
 @_common_options
 def explain(file: Path, targets: tuple[str, ...], page: Path | None, as_json: bool, **common: Any) -> int:

@@ -109,9 +109,6 @@ class Finder:
                     return Trip(axes, condition, build.named(fold, item.var.name), init)
         return None
 
-    def _varies(self, condition: Expr, axes: Axes) -> bool:
-        return walk.depends_on(condition, {self.counter, *axes})
-
     def _step(self, term: Expr, kept: set[Expr], op: str, peak: Expr, higher: Expr) -> tuple[Fold, set[Expr]] | None:
         """One trip's fold, and the conditions on it that the peak does not have."""
         var, coords = (peak.value, peak.coords) if isinstance(peak, Take) else (peak, ())
@@ -133,10 +130,7 @@ class Finder:
             hidden, own_exponent = under_conditions(found[1], _NOTHING)
             given = {*kept, *build.conjuncts(guard), *(p for p in build.conjuncts(hidden) if _vanishes(factor, p))}
             extra = given.difference(shared)
-            varying = [part for part in build.conjuncts(guard) if part in extra and self._varies(part, axes)]
-            if varying:  # terms that the sum skips, but not the peak, get a factor of 0
-                factor, extra = build.select(build.all_of(varying), factor, _ZERO), extra.difference(varying)
-            varies = any(self._varies(part, axes) for part in extra)
+            varies = any(walk.depends_on(part, {self.counter, *axes}) for part in extra)
             is_covered = given.issuperset((*shared, *build.conjuncts(hidden)))
             inside = self.facts.given(build.all_of(shared)).simplify
             if _same(inside(own_exponent), inside(exponent)) and is_covered and not varies:

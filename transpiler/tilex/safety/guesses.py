@@ -1,10 +1,11 @@
 """Tells the faults that stand on their own from those that show only under an inferred launch fact."""
 
 import re
+from collections.abc import Iterable
 
 from tilex.ir import walk
 from tilex.ir.kernel import Kernel, Space
-from tilex.ir.ops import Load
+from tilex.ir.ops import Expr, Load, Store
 from tilex.safety.watcher import Fault
 
 _CONSTANT = "a constant"
@@ -21,6 +22,12 @@ class Guesses:
         self._kernel = kernel
         self._facts = {_subject(text): text for text in reversed(kernel.inferred)}
 
+    def _sources(self, roots: Iterable[Expr]) -> list[str]:
+        """The buffers whose elements these are computed from."""
+        leaves = set(walk.leaves(*roots))
+        loads = (op for op in walk.memory_ops(self._kernel.body) if isinstance(op, Load) and op.result in leaves)
+        return [load.access.buffer for load in loads]
+
     def behind(self, fault: Fault) -> str | None:
         """A guess without which the fault might not happen."""
         stmt, details = fault.stmt, fault.details
@@ -32,7 +39,8 @@ class Guesses:
             # Threads that share a value with no barrier race at any count above one; rival stores need not.
             shares = isinstance(stmt, Load) or isinstance(fault.other, Load)
             hinges += [] if shares else ["threads"]
-            hinges += [buffer.name, _CONSTANT] if buffer and buffer.space is Space.GLOBAL and not shares else []
+            if buffer and buffer.space is Space.GLOBAL and not shares:
+                hinges += [buffer.name, _CONSTANT, *self._sources(stmt.access.index if isinstance(stmt, Store) else ())]
         elif fault.kind == "uninit":
             hinges += ["threads"] if walk.used_buffers(self._kernel, Space.SCRATCH) or details.get("thread") else []
         elif fault.kind == "overflow":

@@ -22,6 +22,8 @@ from tilex.safety.touches import Touch
 
 Scope = Literal["store", "block", "grid"]
 _FEW_PAIRS = 4
+#: A buffer with more accesses than this is not searched for stores that only get a warning.
+_MOST_OVERWRITES = 16
 _FEW_GAPS = 32
 
 
@@ -44,7 +46,7 @@ def check_overwrites(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
     """Stores of a Triton program that may overtake an earlier access, where Triton lays the two tiles out unalike."""
     races = _Races(prover, overwrites=True)
     for group in _grouped(touches, lambda touch: touch.buffer.name):
-        if len(group) > 1 and any(touch.value is not None for touch in group):
+        if 1 < len(group) <= _MOST_OVERWRITES and any(touch.value is not None for touch in group):
             yield from islice(races.within_block(group, group), 1)
 
 

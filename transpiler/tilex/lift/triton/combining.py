@@ -6,13 +6,14 @@ from functools import partial
 
 from tilex.ir import build, ops, walk
 from tilex.ir.errors import InputError, UnsupportedError
-from tilex.ir.ops import Binary, Expr
-from tilex.ir.types import BOOL, F16, F32, I32, U32
+from tilex.ir.ops import Binary, Carried, Const, Expr, For
+from tilex.ir.types import BOOL, F16, F32, I32, INDEX, U32
 from tilex.lift.triton.arithmetic import convert, integer, tensor, tensor_binary, widened_bf16
 from tilex.lift.triton.tiles import along, flip
 from tilex.lift.triton.trace import LIBRARY, Trace, library
 from tilex.lift.triton.values import Value, WrongTypeError
 
+_MOST_UNROLLED_STAGES, _MOST_UNROLLED_STEPS = 3, 5
 Tiles = Sequence[Expr]
 
 
@@ -96,10 +97,32 @@ def _cumprod(trace: Trace, input: Value, axis: Value = 0, reverse: Value = False
     return _scanned(trace, [tile], axis, reverse, lambda tiles, k: [build.scan(op, tiles[0], k)])[0]
 
 
+def _power_of_two(exponent: Expr) -> Expr:
+    return build.cast(build.binary("shl", build.const(1, I32), build.cast(exponent, I32)), INDEX)
+
+
+def _repeated(trace: Trace, count: Expr, tiles: Tiles, step: Callable[[Tiles, Expr], Tiles], most: int) -> Tiles:
+    """The steps of a network. Past `most` they are a loop, since each one unrolled doubles the work of analysing it."""
+    if (trips := build.int_of(count)) is not None and trips <= most:
+        for k in range(trips):
+            tiles = step(tiles, build.const(k))
+        return tiles
+    counter = build.var(INDEX, (), "step", trace.loc)
+    running = [build.var(tile.dtype, tile.shape, tile.name, trace.loc) for tile in tiles]
+    with trace.nested() as body:
+        after = step(list(running), counter)
+    carried = [Carried(var, a, b, build.var_like(var)) for var, a, b in zip(running, tiles, after, strict=True)]
+    for item in carried:
+        trace.guesses.flows[item.var] = trace.guesses.flows[item.result] = [item.init]
+    trace.body.append(For(counter, build.ZERO, count, build.ONE, tuple(body), tuple(carried), loc=trace.loc))
+    return [item.result for item in carried]
+
+
 class _Combiner:
     """A user's combine function, traced once on scalars and then applied to whole tiles."""
 
     def __init__(self, trace: Trace, function: Value, input: Value) -> None:
+        self._trace = trace
         self.tiles = [tensor(item) for item in (input if isinstance(input, tuple) else (input,))]
         if len({tile.shape for tile in self.tiles}) != 1:
             raise InputError("the tiles that a function combines must have one shape")
@@ -142,11 +165,15 @@ class _Combiner:
             return [build.scan(op, tile, axis) for op, tile in zip(plain, tiles, strict=True)]
         shape = tiles[0].shape
         position = build.iota(shape[axis], axis, len(shape))
-        for step in range(shape[axis].bit_length() - 1):
-            before = build.maximum(build.sub(position, 1 << step), 0)
+
+        def combine(tiles: Tiles, step: Expr) -> Tiles:
+            distance = _power_of_two(step)
+            before = build.maximum(build.sub(position, distance), 0)
+            before = before if isinstance(distance, Const) else build.minimum(before, position)
             combined = self._apply([along(tile, axis, before) for tile in tiles], tiles)
-            tiles = [build.select(build.ge(position, 1 << step), *pair) for pair in zip(combined, tiles, strict=True)]
-        return tiles
+            return [build.select(build.ge(position, distance), *pair) for pair in zip(combined, tiles, strict=True)]
+
+        return _repeated(self._trace, build.const(shape[axis].bit_length() - 1), tiles, combine, _MOST_UNROLLED_STEPS)
 
 
 @library("tl.reduce")
@@ -178,13 +205,21 @@ def _sort(trace: Trace, x: Value, dim: Value = None, descending: Value = False) 
     tile = tensor(x)
     axis = trace.axis(-1 if dim is None else dim, len(tile.shape))
     position = build.iota(tile.shape[axis], axis, len(tile.shape))
-    for stage in range(1, tile.shape[axis].bit_length()):
-        rising = build.compare("ne" if trace.flag(descending) else "eq", build.and_(position, 1 << stage), 0)
-        for step in reversed(range(stage)):
-            other = along(tile, axis, build.binary("xor", position, 1 << step))
-            keeps_larger = build.binary("xor", rising, build.eq(build.and_(position, 1 << step), 0))
-            tile = build.select(build.select(keeps_larger, build.gt(other, tile), build.lt(other, tile)), other, tile)
-    return tile
+    extent, test = tile.shape[axis], "ne" if trace.flag(descending) else "eq"
+
+    def merge(tiles: Tiles, stage: Expr) -> Tiles:
+        rising = build.compare(test, build.and_(position, _power_of_two(build.add(stage, 1))), 0)
+
+        def exchange(tiles: Tiles, step: Expr) -> Tiles:
+            own, distance = tiles[0], _power_of_two(build.sub(stage, step))
+            partner = build.binary("xor", position, distance)
+            other = along(own, axis, partner if isinstance(distance, Const) else build.mod(partner, extent))
+            keeps_larger = build.binary("xor", rising, build.eq(build.and_(position, distance), 0))
+            return [build.select(build.select(keeps_larger, build.gt(other, own), build.lt(other, own)), other, own)]
+
+        return _repeated(trace, build.add(stage, 1), tiles, exchange, _MOST_UNROLLED_STAGES)
+
+    return _repeated(trace, build.const(extent.bit_length() - 1), [tile], merge, _MOST_UNROLLED_STAGES)[0]
 
 
 @library("tl.histogram")

@@ -70,7 +70,7 @@ def _needed_count(statements: list[ast.stmt], name: str) -> int:
     return max(reached) + 1
 
 
-def _package(path: Path) -> tuple[Path, str]:
+def package_of(path: Path) -> tuple[Path, str]:
     """The folder that holds a file's outermost package, and the dotted name of the file's own package."""
     inner = next((folder for folder in path.parents[:3] if (folder / "__init__.py").is_file()), None)
     root = next(folder for folder in inner.parents if not (folder / "__init__.py").is_file()) if inner else path.parent
@@ -102,7 +102,7 @@ def load(source: Source, kernel_name: str) -> ModuleType:
     path = source.path.absolute()
     text = path.read_bytes()
     name = "tilex_kernel_" + hashlib.sha256(os.fsencode(path) + text).hexdigest()[:16]
-    root, package = _package(path)
+    root, package = package_of(path)
     if (state := _imports.pop(name, None)) is None:
         linecache.clearcache()
         state = _Import(ModuleType(name), ast.parse(text, str(path)).body)

@@ -2,36 +2,17 @@
 
 import warnings
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
-import torch
 import triton
-from triton.backends.compiler import GPUTarget
-from triton.runtime import autotuner, driver, jit
+from triton.runtime import autotuner, jit
 
 from tilex.ir.devices import SM_90
 from tilex.ir.errors import InputError
 from tilex.run.job import Compiled
+from tilex.run.triton import standin
 
-#: The multiprocessors of the GPU that is stood in for, an H100.
-PROCESSORS = 132
 _compiled: list[Any] = []
-
-
-def install_driver() -> None:
-    """Stand in for an sm_90 GPU, for modules that ask about their device as they are imported."""
-    limits = {"multiprocessor_count": PROCESSORS, "max_num_regs": 65536, "max_shared_mem": SM_90.scratch_bytes}
-    driver.set_active(
-        SimpleNamespace(
-            get_current_device=lambda: 0,
-            get_current_stream=lambda _: 0,
-            get_current_target=lambda: GPUTarget("cuda", 90, 32),
-            get_active_torch_device=lambda: torch.device("cpu"),
-            utils=SimpleNamespace(get_device_properties=lambda _: limits | {"warpSize": 32}),
-        )
-    )
-    torch.cuda.get_device_capability = lambda device=None: (9, 0)
 
 
 def install() -> None:
@@ -41,7 +22,7 @@ def install() -> None:
         _compiled.append(run(self, *args, warmup=True, **kwargs))
         return _compiled[-1]
 
-    install_driver()
+    standin.install()
     jit.JITFunction.run = compile_only
     autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
 

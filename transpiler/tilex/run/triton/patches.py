@@ -11,10 +11,10 @@ from unittest.mock import patch
 import ml_dtypes
 import numpy as np
 import triton.language as tl
+from numpy.typing import NDArray
 from triton.runtime import autotuner, interpreter
 
 from tilex.ir.errors import InputError, RunError
-from tilex.run.job import Array
 
 ROUTE = "Triton's interpreter, patched (CPU emulation)"
 #: The name and size in bytes of each of the job's buffers, by address.
@@ -83,6 +83,12 @@ def _guard_memory() -> None:
     @_around(_Builder, "create_atomic_rmw")
     def update(original: Any, self: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
         _check(pointers, mask.data, "an atomic")
+        return original(self, op, pointers, value, mask, *rest)
+
+
+def _add_bf16_atomically() -> None:
+    @_around(_Builder, "create_atomic_rmw")
+    def update(original: Any, self: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
         if value.data.dtype != _BF16:
             return original(self, op, pointers, value, mask, *rest)
         # The only atomic that Triton has for bf16 is addition.
@@ -164,7 +170,7 @@ def _type_scalars() -> None:
         return original(self, kind, interpreter.TensorHandle(scalar.data, tl.int1) if is_test else scalar)
 
 
-def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
+def _each(function: Callable[[float], float]) -> Callable[[NDArray[Any]], NDArray[Any]]:
     return np.vectorize(function, otypes=[np.float64])
 
 
@@ -262,8 +268,10 @@ def _reduce_by_halves() -> None:
         return [_tensor(array, dtype, shape) for array, dtype in zip(arrays, dtypes, strict=True)]
 
 
-def install() -> None:
-    _guard_memory()
+def install(traps: bool = True) -> None:
+    _add_bf16_atomically()
+    if traps:
+        _guard_memory()
     _compute_in_bf16()
     _type_scalars()
     _provide_libdevice()

@@ -23,7 +23,7 @@ from tilex.run.gpu.driver import Memory
 from tilex.run.gpu.programs import Work
 from tilex.run.job import Array, Job, Layout, Outcome, find_name, lookup
 from tilex.run.sizes import Sizes
-from tilex.run.triton import loading, offline, patches
+from tilex.run.triton import loading, offline, patches, standin
 from tilex.run.workers import described
 
 _GAP_BYTES = 64 << 20
@@ -218,7 +218,7 @@ def main() -> None:
     mode = os.environ["TILEX_TRITON_MODE"]
     if mode == "interpret":
         torch.set_num_threads(1)
-        offline.install_driver()
+        standin.install()
         patches.install()
     elif mode == "compile":
         offline.install()

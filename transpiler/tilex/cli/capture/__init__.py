@@ -1,0 +1,1 @@
+"""`tilex capture`: launch files drafted from the Triton launches of a program."""
