@@ -1,9 +1,9 @@
 """Finds the carried values that are only read ahead: each is a function of the trip that uses it."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from tilex.ir import build, walk
-from tilex.ir.ops import Carried, Expr, For
+from tilex.ir.ops import Binary, Carried, Expr, For
 from tilex.rewrite import nest
 from tilex.rewrite.nest import NestFacts
 
@@ -12,26 +12,52 @@ Element = Callable[[Expr, Sequence[Expr]], Expr]
 
 def prefetched(loop: For, facts: NestFacts, at: Element, used: Container[Expr]) -> Iterator[tuple[Carried, Expr, Expr]]:
     """Each such value, with what it is during a trip and after the loop. `at` gives a tile's element in normal form."""
-    own = {*(item.var for item in loop.carried), *walk.defined_in(s for s in loop.body if not _is_nested(s))}
-    goes_on = build.lt(build.add(loop.counter, loop.step), loop.stop)
-    for item in loop.carried:
-        axes = nest.axes_of(item.var.shape)
-        init = at(item.init, axes)
-        if not nest.reads([init]):
+    frames = {item: nest.axes_of(item.var.shape) for item in loop.carried}
+    inits = {item: at(item.init, axes) for item, axes in frames.items() if not _is_accumulated(item)}
+    inits = {item: init for item, init in inits.items() if nest.reads([init])}
+    if not inits:
+        return
+    nexts = {item: at(item.next, axes) for item, axes in frames.items()}
+    kept = [stmt for stmt in loop.body if not isinstance(stmt, nest.Sweep | nest.Changed)]
+    own = {*(item.var for item in loop.carried), *walk.defined_in(kept)}
+    trips = facts.simplify(build.maximum(build.cdiv(build.sub(loop.stop, loop.start), loop.step), 0))
+    end = build.add(loop.start, build.mul(trips, loop.step))
+    for item, lead in _leads(loop, nexts, used).items():
+        if item not in inits:
             continue
-        # The last trip's read matters only if something uses it after the loop.
-        ahead = at(item.next, axes) if item.result in used else facts.given(goes_on).simplify(at(item.next, axes))
-        if walk.depends_on(ahead, own) or any(read.epoch is not None for read in nest.reads([ahead])):
+
+        def matters(counter: Expr, ahead: int, item: Carried = item) -> NestFacts:
+            reaches = build.lt(build.add(counter, build.mul(loop.step, ahead)), loop.stop)
+            return facts if item.result in used else facts.given(reaches)
+
+        read = matters(loop.counter, lead + 1).simplify(nexts[item])
+        if walk.depends_on(read, own) or any(each.epoch is not None for each in nest.reads([read])):
             continue
-        trips = facts.simplify(build.maximum(build.cdiv(build.sub(loop.stop, loop.start), loop.step), 0))
         first, during, after = (
-            walk.substitute(ahead, {loop.counter: build.sub(counter, loop.step)})
-            for counter in (loop.start, loop.counter, build.add(loop.start, build.mul(trips, loop.step)))
+            facts.simplify(walk.substitute(read, {loop.counter: build.sub(counter, loop.step)}))
+            for counter in (loop.start, loop.counter, end)
         )
-        runs = facts if item.result in used else facts.given(build.lt(loop.start, loop.stop))
-        if nest.canonical(runs.simplify(first)) == nest.canonical(runs.simplify(init)):
-            yield item, *(nest.tile(axes, value) if axes else value for value in map(facts.simplify, (during, after)))
+        if len({nest.canonical(matters(loop.start, lead).simplify(value)) for value in (first, inits[item])}) == 1:
+            yield item, *(nest.tile(frames[item], value) if frames[item] else value for value in (during, after))
 
 
-def _is_nested(stmt: object) -> bool:
-    return isinstance(stmt, nest.Sweep | nest.Changed)
+def _is_accumulated(item: Carried) -> bool:
+    dependent: set[Expr] = {item.var}
+    for node in walk.postorder([item.next]):
+        if not dependent.isdisjoint(node.operands):
+            if isinstance(node, Binary):
+                return True
+            dependent.add(node)
+    return False
+
+
+def _leads(loop: For, nexts: Mapping[Carried, Expr], used: Container[Expr]) -> dict[Carried, int]:
+    """For each carried value, how many more trips there must be for it to matter."""
+    roots = [*nest.nest_inputs(loop.body), *(value for item, value in nexts.items() if item.result in used)]
+    leads: dict[Carried, int] = {}
+    for lead in range(len(nexts)):
+        needed = set(walk.postorder(roots))
+        found = [item for item in nexts if item.var in needed and item not in leads]
+        leads |= dict.fromkeys(found, lead)
+        roots = [nexts[item] for item in found]
+    return leads

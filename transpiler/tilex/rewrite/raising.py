@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from tilex.ir import walk
+from tilex.ir import walk, work
 from tilex.ir.cleanup import prune
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Model
@@ -21,6 +21,8 @@ from tilex.safety.check import check
 from tilex.safety.verdict import Checked
 
 _AS_WRITTEN = Sizing(elements=2048, whole=1 << 15, keeps_steps=True)
+#: For all attempts together.
+_MOST_WORK = 20_000_000
 
 
 def raise_kernel(checked: Checked) -> Kernel:
@@ -28,9 +30,10 @@ def raise_kernel(checked: Checked) -> Kernel:
     plain = sequential(checked.kernel)
     if walk.swaps(plain.body):  # no access may move across a lock
         return plain
-    for raised in attempts(plain, lambda pinned: _raised(plain, pinned)):
-        if check(raised, checked.device).checked():
-            return raised
+    with work.allowance(_MOST_WORK):
+        for raised in attempts(plain, lambda pinned: _raised(plain, pinned)):
+            if check(raised, checked.device).checked():
+                return raised
     return plain
 
 
