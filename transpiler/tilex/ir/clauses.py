@@ -1,12 +1,16 @@
 """The expressions of a launch file: parsing them, and evaluating them for given sizes."""
 
 import ast
+import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from contextlib import suppress
+from functools import lru_cache, reduce
+from typing import Any
 
 from tilex.ir import build, walk
+from tilex.ir.arith import INT_OPS
 from tilex.ir.errors import InputError, Loc, TilexError
-from tilex.ir.ops import Const, Expr, Number, Symbol
+from tilex.ir.ops import Binary, Compare, Const, Expr, Number, Symbol
 from tilex.ir.types import BOOL, F32, INDEX, STORED_DTYPES, DType
 
 MAX_CLAUSE_LENGTH = 2000
@@ -14,7 +18,13 @@ _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "fl
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _GRAMMAR = "use names, numbers, + - * // %, comparisons, min, max, cdiv and next_pow2"
 
+_PLAIN: dict[str, Callable[[Any, Any], Number]] = {
+    **{op: INT_OPS[op] for op in (*_OPERATORS.values(), "cdiv", "min", "max", "and", "or")},
+    **{op: getattr(operator, op) for op in COMPARISONS.values()},
+}
+
 Resolver = Callable[[str], Expr]
+_Function = Callable[[Mapping[str, Number]], Number]
 
 
 def dotted_name(node: ast.expr) -> str | None:
@@ -108,9 +118,28 @@ def _expression(node: ast.expr, resolve: Resolver) -> Expr:
 
 def evaluate(expr: Expr, values: Mapping[str, Number]) -> Number | None:
     """The value of a launch expression, or None if it needs a symbol that `values` lacks or divides by zero."""
+    if function := _compiled(expr):
+        with suppress(KeyError, ZeroDivisionError):
+            return function(values)
     known: dict[Expr, Expr] = {s: build.const(values[s.key], s.dtype) for s in walk.symbols([expr]) if s.key in values}
     result = walk.substitute(expr, known)
     return result.value if isinstance(result, Const) else None
+
+
+@lru_cache(maxsize=1 << 12)
+def _compiled(expr: Expr) -> _Function | None:
+    """Plain integer arithmetic as a Python function, since a search for sizes evaluates one clause many times."""
+    match expr:
+        case Const(value) if expr.dtype in (INDEX, BOOL):
+            return lambda _: value
+        case Symbol() if expr.dtype is INDEX:
+            key = expr.key
+            return lambda values: int(values[key])
+        case Binary(op, left, right) | Compare(op, left, right) if left.dtype in (INDEX, BOOL) and op in _PLAIN:
+            apply, first, second = _PLAIN[op], _compiled(left), _compiled(right)
+            if first and second:
+                return lambda values: apply(first(values), second(values))
+    return None
 
 
 def missing_symbols(expr: Expr, values: Mapping[str, Number]) -> list[Symbol]:

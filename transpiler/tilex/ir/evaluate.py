@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -20,13 +21,19 @@ class Value:
 
     @staticmethod
     def of(data: Array, undefined: Array | bool | None) -> "Value":
-        if undefined is None or not np.any(undefined):
-            return Value(np.asarray(data))
-        return Value(np.asarray(data), np.broadcast_to(undefined, np.shape(data)))
+        data = np.asarray(data)
+        if undefined is None or undefined is False or not np.count_nonzero(undefined):
+            return Value(data)
+        return Value(data, spread(np.asarray(undefined), data.shape))
 
     @property
     def holes(self) -> Array:
         return np.zeros(self.data.shape, bool) if self.undefined is None else self.undefined
+
+
+def spread(array: Array, shape: tuple[int, ...]) -> Array:
+    """`np.broadcast_to`, which costs as much as most ops, only where it is needed."""
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def number(value: ops.Number, dtype: DType) -> Value:
@@ -42,7 +49,7 @@ def apply(expr: Expr, operands: list[Value]) -> Value:
             fresh = fresh | (coord.data < 0) | (coord.data >= extent)
     if all(operand.undefined is None for operand in operands):
         return Value.of(data, isinstance(expr, ops.Undef) or fresh)
-    return Value.of(data, fresh | _holes(expr, operands))
+    return Value.of(data, _holes(expr, operands) if fresh is False else fresh | _holes(expr, operands))
 
 
 def _data(expr: Expr, args: list[Array]) -> Array:
@@ -107,6 +114,8 @@ def _moved(expr: Expr, args: list[Array]) -> Array:
 
 
 def _holes(expr: Expr, operands: list[Value]) -> Array:
+    if isinstance(expr, ops.Unary | ops.Binary | ops.Cast | ops.Bitcast) and expr.dtype is not BOOL:
+        return reduce(np.logical_or, [operand.undefined for operand in operands if operand.undefined is not None])
     holes = [operand.holes for operand in operands]
     match expr:
         case ops.Select():

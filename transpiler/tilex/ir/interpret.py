@@ -9,7 +9,7 @@ import numpy as np
 from tilex.ir import arith, build, walk
 from tilex.ir.arith import NUMPY_DTYPES, Array
 from tilex.ir.errors import InputError, RunError
-from tilex.ir.evaluate import Value, apply, number
+from tilex.ir.evaluate import Value, apply, number, spread
 from tilex.ir.kernel import Buffer, Kernel, Space
 from tilex.ir.ops import Atomic, Barrier, Body, Claim, Expr, For, If, Load, Number, Stmt, Store, Symbol, Sync, While
 from tilex.ir.queues import QueueError, QueueState
@@ -99,6 +99,8 @@ class _Machine:
             self.known.pop(expr, None)
 
     def value(self, root: Expr) -> Value:
+        if known := self.known.get(root):
+            return known[0]
         for expr in walk.postorder([root], self.known):
             if isinstance(expr, Symbol):
                 self.bind(expr, number(np.asarray(self.given(expr.key)).item(), expr.dtype), 0)
@@ -218,11 +220,11 @@ class _Machine:
     def memory_op(self, op: walk.MemoryOp) -> None:
         access, shape = op.access, op.access.shape
         buffer = self.kernel.buffers[access.buffer]
-        mask = np.broadcast_to(self.defined(access.mask, op, f"whether {buffer.name} is accessed"), shape)
+        mask = spread(self.defined(access.mask, op, f"whether {buffer.name} is accessed"), shape)
         operand = self.value(op.fill if isinstance(op, Load) else op.value)
-        data, holes = np.array(np.broadcast_to(operand.data, shape)), np.array(np.broadcast_to(operand.holes, shape))
+        data, holes = np.full(shape, operand.data), np.full(shape, operand.holes)
         if mask.any():
-            self.trap_where(mask & buffer.absent, "bounds", f"{buffer.name} is a null pointer", op)
+            self.trap_where(mask if buffer.absent else None, "bounds", f"{buffer.name} is a null pointer", op)
             memory = self.memory(buffer)
             places = self.places(op, buffer, memory, mask, None if isinstance(op, Load) else data)
             if memory.undefined is None and not isinstance(op, Load):
@@ -242,7 +244,8 @@ class _Machine:
         offsets, outside = np.zeros(mask.shape, np.int64), np.zeros(mask.shape, bool)
         for axis, expr in enumerate(op.access.index):
             index = self.value(expr)
-            self.trap_where(mask & index.holes, "uninit", f"an index into {buffer.name} is undefined", op)
+            if index.undefined is not None:
+                self.trap_where(mask & index.undefined, "uninit", f"an index into {buffer.name} is undefined", op)
             offsets = offsets + index.data * (1 if op.access.flat else memory.strides[axis])
             if not op.access.flat:
                 outside = outside | (index.data < 0) | (index.data >= memory.extents[axis])

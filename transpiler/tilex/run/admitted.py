@@ -2,12 +2,13 @@
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilex.ir import build, walk
 from tilex.ir.clauses import evaluate
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Const, Expr, Number, Symbol
+from tilex.ir.ops import Compare, Const, Expr, Number, Symbol
 from tilex.ir.types import BOOL, INDEX
 from tilex.safety.launches import kernel_symbols, launch_conditions
 
@@ -15,6 +16,8 @@ Values = dict[str, Number]
 _TRIES = 6000
 #: How many admitted values of one symbol are followed up before an earlier symbol changes.
 _BRANCHES = 6
+#: Where a stride is looked for, and the largest number that it is expected to be a multiple of.
+_STRIDES, _MOST_STEP = range(1, 1 << 30), 1024
 _FLOATS = (1.0, 0.5, 0.125, 1e-5, 0.0, 2.0, -1.0, 1e4)
 
 
@@ -29,14 +32,18 @@ class Admitted:
         innermost_first = [stride for buffer in buffers for stride in (buffer.strides or ())[::-1]]
         self.strides = [symbol for symbol in _integers(innermost_first) if symbol not in self.extents]
         self.others = [symbol for symbol in kernel_symbols(kernel) if symbol not in (*self.extents, *self.strides)]
-        self._conditions = [*launch_conditions(kernel), *kernel.caps]
+        self._order = [*self.extents, *self.others, *self.strides]
+        self._conditions = launch_conditions(kernel)
+        self._searches: dict[int, list[_Search]] = {}
 
     def near(self, wanted: Mapping[str, Number], padding: int = 0) -> Values | None:
         """Admitted values. Where strides are free, rows do not overlap and have `padding` elements between them."""
-        order = [*self.extents, *self.others, *self.strides]
-        for preferences in dict.fromkeys((self._nesting(padding), self._nesting(0), ())):
-            if (found := _Search(order, [*self._conditions, *preferences], wanted).run()) is not None:
-                return found
+        if padding not in self._searches:
+            preferences = dict.fromkeys((self._nesting(padding), self._nesting(0), ()))
+            self._searches[padding] = [_Search(self._order, [*self._conditions, *more]) for more in preferences]
+        for search in self._searches[padding]:
+            if (found := search.run(wanted)) is not None:
+                return found if all(evaluate(cap, found) is True for cap in self.kernel.caps) else None
         return None
 
     def _nesting(self, padding: int) -> tuple[Expr, ...]:
@@ -57,48 +64,71 @@ def _integers(roots: Sequence[Expr]) -> list[Symbol]:
 class _Search:
     """Backtracking over the symbols in order. A condition is tested once its last symbol has a value."""
 
-    def __init__(self, order: Sequence[Symbol], conditions: Sequence[Expr], wanted: Mapping[str, Number]) -> None:
-        self.order, self.wanted, self.tries = order, wanted, _TRIES
+    def __init__(self, order: Sequence[Symbol], conditions: Sequence[Expr]) -> None:
+        self.order, self.tries = order, _TRIES
+        self.wanted: Mapping[str, Number] = {}
         self.due: list[list[Expr]] = [[] for _ in order]
         self.impossible = build.FALSE in conditions
         for condition in conditions:
             if symbols := walk.symbols([condition]):
                 self.due[max(map(order.index, symbols))].append(condition)
 
-    def run(self) -> Values | None:
+    def run(self, wanted: Mapping[str, Number]) -> Values | None:
+        self.wanted, self.tries = wanted, _TRIES
         return None if self.impossible else self._extend({})
 
     def _extend(self, known: Values) -> Values | None:
         if len(known) == len(self.order):
             return known
-        symbol = self.order[len(known)]
-        fixed = walk.Rewriter(replacements={s: build.const(known[s.key], s.dtype) for s in self.order[: len(known)]})
-        own = [fixed(condition) for condition in self.due[len(known)]]
-        for value in itertools.islice(self._passing(symbol, own), _BRANCHES):
-            if (found := self._extend(known | {symbol.key: value})) is not None:
+        for value in itertools.islice(self._passing(known), _BRANCHES):
+            if (found := self._extend(known | {self.order[len(known)].key: value})) is not None:
                 return found
         return None
 
-    def _passing(self, symbol: Symbol, conditions: list[Expr]) -> Iterator[Number]:
-        for value in self._candidates(symbol, conditions):
+    def _passing(self, known: Values) -> Iterator[Number]:
+        symbol, conditions, values = self.order[len(known)], self.due[len(known)], dict(known)
+        for value in self._candidates(symbol, conditions, known):
+            values[symbol.key] = value
             self.tries -= 1
             if self.tries < 0:
                 return
-            if all(evaluate(condition, {symbol.key: value}) is True for condition in conditions):
+            if all(evaluate(condition, values) is True for condition in conditions):
                 yield value
 
-    def _candidates(self, symbol: Symbol, conditions: list[Expr]) -> Iterator[Number]:
+    def _candidates(self, symbol: Symbol, conditions: list[Expr], known: Values) -> Iterator[Number]:
         """The wanted value, and then what the numbers in the conditions suggest, nearest first."""
         wanted = self.wanted.get(symbol.key, 1)
-        numbers = [leaf.value for leaf in walk.leaves(*conditions) if isinstance(leaf, Const)]
         if symbol.dtype is BOOL:
             yield from (bool(wanted), not wanted)
         elif symbol.dtype.is_float:
-            yield from (float(wanted), *_FLOATS, *(factor * x for x in numbers for factor in (1.0, 0.5, 2.0)))
+            yield float(wanted)
+            yield from (*_FLOATS, *(k * x for x in _numbers(conditions, known) for k in (1.0, 0.5, 2.0)))
         else:
             yield (target := int(wanted))
-            found = _suggested(target, sorted({int(x) for x in numbers if 0 < abs(x) < 1 << 30})) - {target}
+            if symbol.key not in self.wanted:
+                yield from _least(symbol, conditions, known)
+            numbers = sorted({int(x) for x in _numbers(conditions, known) if 0 < abs(x) < 1 << 30})
+            found = _suggested(target, numbers) - {target}
             yield from sorted(found, key=lambda x: (x < 0, abs(math.log((abs(x) + 0.5) / (abs(target) + 0.5))), x))
+
+
+def _numbers(conditions: list[Expr], known: Values) -> list[Number]:
+    """The constants in the conditions, once the known values are put in."""
+    fixed = {s: build.const(known[s.key], s.dtype) for s in walk.symbols(conditions) if s.key in known}
+    leaves = walk.leaves(*map(walk.Rewriter(replacements=fixed), conditions))
+    return [leaf.value for leaf in leaves if isinstance(leaf, Const)]
+
+
+def _least(symbol: Symbol, conditions: list[Expr], known: Values) -> Iterator[int]:
+    """The first admitted value from the symbol's lower bounds on, which is what a stride wants."""
+    orderings = [test for test in conditions if isinstance(test, Compare) and test.op not in ("eq", "ne")]
+    floors = [test for test in orderings if evaluate(test, known | {symbol.key: _STRIDES[-1]})]
+
+    def holds(tests: list[Expr] | list[Compare], value: int) -> bool:
+        return all(evaluate(test, known | {symbol.key: value}) is True for test in tests)
+
+    first = bisect_left(_STRIDES, True, key=lambda value: holds(floors, value))
+    return itertools.islice((value for value in _STRIDES[first : first + _MOST_STEP] if holds(conditions, value)), 1)
 
 
 def _suggested(target: int, numbers: list[int]) -> set[int]:

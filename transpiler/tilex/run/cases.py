@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from tilex.ir import walk
@@ -10,7 +11,7 @@ from tilex.ir.clauses import evaluate
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.interpret import Observer, interpret
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Body, Expr, Number
+from tilex.ir.ops import Body, Expr, For, Number, While
 from tilex.run.admitted import Admitted, Values
 from tilex.run.inputs import SPREADS, Inputs, buffer_layout, global_buffers, interpreter_values
 from tilex.run.job import Array
@@ -22,6 +23,8 @@ GPU_ELEMENTS = 1 << 29
 _RAGGED = (16411, 4133, 1061, 269, 131, 67, 37, 19, 11, 5)
 _ROUND = (512, 256, 128, 64, 32, 16)
 _MOST_LONG_AXES = 6
+#: With more axes than this, launches get less work each, and the outer axes least.
+_FEW_AXES = 3
 #: Below this length, an axis may be made longer by shortening the others.
 _LONG = 300
 #: A kernel whose smallest launch is already costly gets a multiple of that cost, up to a multiple of the work.
@@ -59,12 +62,16 @@ def elements_of(kernel: Kernel, sizes: Values) -> int:
 
 def choose_cases(kernel: Kernel, work: int = WORK, *, gpu: bool = False) -> list[Case]:
     """Launches of a checked kernel that each cost about `work` at most. The same kernel always gets the same ones."""
-    chooser = _Chooser(kernel, work)
-    cases = list(chooser.cases(gpu))
+    cases = _chosen(kernel, kernel.example, work, gpu)
     if not cases:
         remedy = "give values for them under example in the launch file"
         raise InputError(f"tilex finds no small sizes that the clauses of {kernel.name} admit", kernel.loc, remedy)
     return [case for k, case in enumerate(cases) if case not in cases[:k]]
+
+
+@lru_cache(maxsize=4)
+def _chosen(kernel: Kernel, _example: object, work: int, gpu: bool) -> tuple[Case, ...]:
+    return tuple(_Chooser(kernel, work).cases(gpu))
 
 
 class _TooMuchError(Exception):
@@ -121,21 +128,37 @@ class _Chooser:
         few, fewer, fewest = (sizes | cheap for sizes in (short, dict.fromkeys(self.axes, 2), ones))
         apart = [{name: n + 6 * (k % 3) * (n > 30) + 2 * k for k, name in enumerate(self.axes)} for n in _RAGGED[2:]]
         ladder = [{name: max(n, cheap.get(name, 1)) for name, n in sizes.items()} for sizes in apart]
-        # However much it costs, one launch has more than one of everything.
+        inner, is_wide = self._inner_axes(), len(self.axes) > _FEW_AXES
         ragged = self._largest([*ladder, few], self._others(1), self.work / 2, padding=3)
-        ragged = ragged or self.admitted.near(self._others(1) | fewer, padding=3) or smallest
+        if ragged is None:  # however much it costs, one launch has more than one of everything
+            ragged = self.admitted.near(self._others(1) | fewer, padding=3) or smallest
+            yield Case(ragged)
+            ladder = [fewest | dict.fromkeys(inner, n) for n in _RAGGED[-4:] if is_wide]
+            ragged = self._largest(ladder, self._others(1), self.work / 4, padding=3) or ragged
         yield from (Case(ragged, kind) for kind in SPREADS)
-        for turn, name in enumerate(self.axes[:_MOST_LONG_AXES]):
-            ladder = [rest | {name: n} for n in _RAGGED for rest in ([few] if n > _LONG else [few, fewest])]
-            if sizes := self._largest(ladder, self._others(turn), self.work):
+        for turn, name in enumerate(
+            sorted(self.axes, key=lambda name: is_wide and name not in inner)[:_MOST_LONG_AXES]
+        ):
+            is_alone = is_wide and name in inner
+            rests = [(n, rest) for n in _RAGGED for rest in ([few] if n > _LONG and not is_alone else [few, fewest])]
+            share = 1 / 2 if is_alone else 1 / 6 if is_wide else 1
+            if sizes := self._largest((rest | {name: n} for n, rest in rests), self._others(turn), share * self.work):
                 yield Case(sizes)
-        even = self._largest((dict.fromkeys(self.axes, n) for n in _ROUND), self._others(2), self.work)
+        ladder = [dict.fromkeys(self.axes, n) for n in _ROUND]
+        ladder += [rest | dict.fromkeys(inner, n) for n in _ROUND[-2:] for rest in (fewer, ones)]
+        even = self._largest(ladder, self._others(2), self.work / (1 + is_wide))
         yield Case(even or smallest, aliased=bool(self.kernel.aliases), is_round=True)
         if example and self.example:
             if self._cost(example, 4 * self.work) < math.inf:
                 yield Case(example)
             elif gpu and elements_of(self.kernel, example) <= GPU_ELEMENTS:
                 yield Case(example, heavy=True)
+
+    def _inner_axes(self) -> list[str]:
+        """Those that size the last axis of a buffer that is not constant."""
+        shapes = ([e for e in buffer.shape or () if walk.symbols([e])] for buffer in global_buffers(self.kernel))
+        lasts = [shape[-1] for shape in shapes if shape]
+        return [symbol.key for symbol in walk.symbols(lasts)]
 
     def _cheap_axes(self, ones: Mapping[str, int], most: float) -> dict[str, int]:
         """Sizes for the axes that can grow at little cost, as those within one tile can."""
@@ -164,11 +187,29 @@ class _Chooser:
             tried.append(sizes)
         return None
 
+    def _counted(self, body: Body, sizes: Values) -> float | None:
+        """The most that a block can cost, if the sizes alone say how long its loops are."""
+        total = 0.0
+        for stmt in body:
+            if isinstance(stmt, walk.MemoryOp):
+                total += self.costs[id(stmt)] * (1 + math.prod(stmt.access.shape) / 1024)
+            elif bodies := walk.bodies(stmt):
+                inner = [self._counted(part, sizes) for part in bodies]
+                span = [evaluate(e, sizes) for e in (stmt.start, stmt.stop, stmt.step)] if isinstance(stmt, For) else []
+                if None in (*inner, *span) or isinstance(stmt, While):
+                    return None
+                start, stop, step = (int(number or 0) for number in span or (0, 1, 1))
+                total += len(range(start, stop, max(step, 1))) * max(cost or 0 for cost in inner)
+        return total
+
     def _cost(self, sizes: Values, most: float) -> float:
-        """Judged by running the first and last blocks; infinite once they have used up their share of `most`."""
+        """Counted, or else judged by running the first and last blocks; infinite if it passes `most`."""
         grid = [int(evaluate(size, sizes) or 1) for size in self.kernel.blocks]
         if math.prod(grid) * _ACCESS_COST > most or elements_of(self.kernel, sizes) > ELEMENTS:
             return math.inf
+        if (each := self._counted(self.kernel.body, sizes)) is not None:
+            total = max(each, _ACCESS_COST) * math.prod(grid)
+            return total if total <= most else math.inf
         ends = list(dict.fromkeys([(0,) * len(grid), tuple(size - 1 for size in grid)]))
         share = len(ends) / math.prod(grid)
         meter = _Meter(self.costs, most * share)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tilex.ir import walk
+from tilex.ir import build, walk
 from tilex.ir.arith import NUMPY_DTYPES
 from tilex.ir.clauses import evaluate
 from tilex.ir.errors import RunError
+from tilex.ir.facts import Facts
 from tilex.ir.interpret import Observer, interpret
 from tilex.ir.kernel import Buffer, Kernel, Space
 from tilex.ir.ops import Binary, Bitcast, Cast, Expr, Load, Number
@@ -60,7 +62,7 @@ class Inputs:
                 self._packed |= origins.get(expr, set())
             elif isinstance(expr, Binary) and expr.op in ("div", "rem", "floordiv", "mod", "cdiv"):
                 self._divisors |= origins.get(expr.right, set())
-        self._embeds_floats = any(op.access.dtype.is_float and self._is_retyped(op) for op in loads)
+        self._embedded = [op.access for op in loads if op.access.dtype.is_float and self._is_retyped(op)]
         nodes = walk.postorder(walk.all_inputs(kernel.body))
         punned = [node.value for node in nodes if isinstance(node, Bitcast) and node.dtype.is_float]
         whole = [value.value if isinstance(value, Cast) else value for value in punned]
@@ -70,13 +72,36 @@ class Inputs:
     def _is_retyped(self, load: Load) -> bool:
         return load.access.dtype is not self.kernel.buffers[load.access.buffer].dtype
 
+    @cached_property
+    def _float_fields(self) -> list[tuple[Buffer, int, DType]] | None:
+        """Where floats lie along the last axis of byte buffers; None if only a run can tell."""
+        facts, fields = Facts(self.kernel if self._embedded else None), []
+        for access in self._embedded:
+            buffer = self.kernel.buffers[access.buffer]
+            if buffer.space is not Space.GLOBAL:
+                continue
+            if buffer.dtype.size > 1 or not buffer.shape or buffer.element_strides[-1] != build.ONE:
+                return None
+            index = facts.split(access.index[0], buffer) if access.flat else access.index
+            start, length = facts.poly(index[-1]).constant if index else None, build.int_of(buffer.shape[-1])
+            if start is None or length is None or not 0 <= start <= length - access.dtype.size:
+                return None
+            fields.append((buffer, start, access.dtype))
+        return list(dict.fromkeys(fields))
+
     def values(
         self, sizes: Mapping[str, Number], kind: str = "random", seed: int = 0, *, positive: bool = False
     ) -> dict[str, Any]:
         """Every buffer, scalar and size. `sizes` are admitted values of the kernel's symbols."""
         draw = _Draw(np.random.default_rng(seed), kind, positive)
         values = self.raw(sizes, draw)
-        if self._embeds_floats:
+        if self._float_fields is not None:
+            for buffer, start, dtype in self._float_fields:
+                records = buffer_layout(buffer, sizes).view(values[buffer.name].reshape(-1))
+                field = records[..., start : start + dtype.size]
+                floats = stored(draw.floats(field.size // dtype.size) / 16, dtype)
+                field[...] = floats.view(field.dtype).reshape(field.shape)
+        else:
             copies = interpreter_values(self.kernel, values)
             with suppress(RunError):  # the runs that follow will report it
                 interpret(self.kernel, copies, _FloatPlanter(self.kernel, (values, copies), draw))
@@ -145,6 +170,8 @@ class _Draw:
     def bits(self, dtype: DType, count: int) -> Array:
         low, high = dtype.limits
         numbers = self.random.integers(low, high, count, storage_dtype(dtype), endpoint=True)
+        if self.positive:  # with the top bit of each byte clear, no float that is put together from them overflows
+            numbers = (numbers.view(np.uint8) & 0x7F).view(numbers.dtype)
         return self.random.choice(numbers[:4], count) if self.kind == "ties" else numbers
 
     def integers(self, dtype: DType, count: int) -> Array:

@@ -98,9 +98,11 @@ def repeated(source: Source, kernel_name: str, launch: Launch) -> Callable[[Mapp
         resolution = Resolution(source, kernel_name, launch, values)
         job = resolution.job
         scalars = tuple((name, type(value)) for name, value in job.scalars.items())
-        key = tuple(job.constants.items()), tuple(job.dtypes.items()), tuple(job.buffers), tuple(job.unfilled), scalars
+        arguments = tuple(job.dtypes.items()), tuple(job.buffers), tuple(job.unfilled), scalars
+        key = arguments if arguments in runners else (arguments, tuple(job.constants.items()))
         if key not in runners:
-            runners[key] = route.runner(job)
+            built = route.runner(job)
+            runners[key := arguments if getattr(built, "takes_any_constants", False) else key] = built
         outcome = runners[key](job)
         return Outcome(resolution.restore(outcome.buffers), outcome.route)
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tilex.ir.errors import RunError, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.kernel import Kernel
 from tilex.ir.languages import Source
@@ -14,13 +16,15 @@ from tilex.ir.launch import Launch
 from tilex.ir.ops import Number
 from tilex.lower.interface import launch_of
 from tilex.run import routes, tile
-from tilex.run.cases import WORK, Case, case_values, choose_cases
+from tilex.run.cases import ELEMENTS, WORK, Case, case_values, choose_cases
 from tilex.run.compare import Agreement, Expectation, Tolerance
 from tilex.run.inputs import Inputs
 from tilex.run.job import Outcome
 
 Runner = Callable[[Mapping[str, Any]], Outcome]
 _SOURCE = "source"
+#: How many times its own length a source may read past a buffer, where that was repaired.
+_ROOM = 64
 _ASSUMED_CONSTANT = re.compile(r"(\w+) = (-?\d+(?:\.\d+)?|True|False|(bool|b?f\d+|[iu]\d+))")
 
 
@@ -88,6 +92,10 @@ class Subject:
     source_name: str = ""
     #: What all forms must agree with, the source too, if that is not the source.
     reference: Runner | None = None
+    #: The buffers that the source reads past, to no effect; `written` has those loads masked.
+    overreads: Sequence[str] = ()
+    #: Whether `written` stands in for the source where that faults even with room after those buffers.
+    may_stand_in: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,9 @@ def source_launch(written: Kernel, given: Launch) -> Launch:
     notes = filter(None, map(_ASSUMED_CONSTANT.fullmatch, written.inferred))
     assumed = {note[1]: note[3] or ast.literal_eval(note[2]) for note in notes}
     constants = assumed | given.constants
-    return replace(launch_of(written), constants=constants, descriptors=given.descriptors, loc=given.loc)
+    return replace(
+        launch_of(written), constants=constants, descriptors=given.descriptors, workspace=given.workspace, loc=given.loc
+    )
 
 
 class Trial:
@@ -140,7 +150,12 @@ class Trial:
             key: partial(tile.run_kernel, form, subject.source) for key, form in forms.items()
         }
         for label, (file, name) in self._files.items():
-            runners[label] = partial(routes.run, file.source, name, file.launch, gpu=label in self._on_gpu)
+            if label in self._on_gpu:
+                runners[label] = partial(routes.run, file.source, name, file.launch, gpu=True)
+            elif label == _SOURCE and subject.overreads:
+                runners[label] = _with_room(file, name, subject, runners["lifted"])
+            else:
+                runners[label] = routes.repeated(file.source, name, file.launch)
         return runners
 
     def run(self) -> Verification:
@@ -165,6 +180,27 @@ class Trial:
             for output in (output for output in self.subject.outputs if output.label not in self._on_gpu):
                 result.compilations += _compilations(output, self.subject.written.name, values)
         return result
+
+
+def _with_room(file: Output, name: str, subject: Subject, stand_in: Runner) -> Runner:
+    """Runs the source with zeros after the buffers that it reads past."""
+    launch, roomy = file.launch, subject.overreads
+    flat = {key: f"{subject.written.buffers[key].dtype}[elements_with_room_{k}]" for k, key in enumerate(roomy)}
+    strides = {key: terms for key, terms in launch.strides.items() if key not in roomy}
+    run = routes.repeated(file.source, name, replace(launch, buffers=launch.buffers | flat, strides=strides))
+
+    def padded(values: Mapping[str, Any]) -> Outcome:
+        room = {key: min(_ROOM * values[key].size, ELEMENTS) + _ROOM**2 for key in roomy}
+        try:
+            outcome = run({**values, **{key: np.pad(values[key].ravel(), (0, room[key])) for key in roomy}})
+        except RunError as error:
+            if error.kind != "bounds" or not subject.may_stand_in:
+                raise
+            return stand_in(values)
+        trimmed = {key: outcome.buffers[key][: values[key].size].reshape(values[key].shape) for key in roomy}
+        return Outcome(outcome.buffers | trimmed, f"{outcome.route}, with room after {', '.join(roomy)}")
+
+    return padded
 
 
 def expectation(

@@ -39,10 +39,12 @@ def check_bounds(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
 def _outside(prover: Prover, touch: Touch, index: Expr, extent: Expr) -> Doubt | None:
     frames, goal = touch.site.frames, in_range(index, extent)
     if touch.access.flat and len(touch.buffer.extents) > 1:
-        each = build.all_of(map(in_range, touch.split, touch.buffer.extents)) if touch.split else None
-        if any(prover.plainly_holds(frames, option, touch.mask) for option in (each, goal) if option):
+        axes = map(in_range, touch.split, touch.buffer.extents) if touch.split else [goal]
+        tests = [test for axis in axes for test in build.conjuncts(axis)]
+        tests = [test for test in tests if not prover.plainly_holds(frames, test, touch.mask)]
+        if not tests or prover.plainly_holds(frames, goal, touch.mask):
             return None
-        if each and not prover.doubt(frames, each, touch.mask):
+        if touch.split and not any(prover.doubt(frames, test, touch.mask) for test in tests):
             return None
     return prover.doubt(frames, goal, touch.mask, index)
 
@@ -56,6 +58,8 @@ def missing_mask(prover: Prover, touch: Touch) -> Expr:
     buffer, access = touch.buffer, touch.access
     if buffer.absent:
         return build.FALSE
+    if touch.width > 1 and (tests := _outer_tests(prover, touch)) is not None:
+        return tests
     by_axis = touch.split is not None and touch.width == 1 and touch.shape == (access.shape or touch.shape)
     limits = list(zip(touch.split or (), buffer.extents, strict=False))
     if not by_axis or any(index.shape for index, _ in limits if not access.shape):
@@ -63,3 +67,22 @@ def missing_mask(prover: Prover, touch: Touch) -> Expr:
     tests = (test for limit in limits for test in build.conjuncts(in_range(*limit)))
     mask = touch.mask if by_axis else access.mask
     return prover.facts.simplify(build.all_of(test for test in tests if prover.doubt(touch.site.frames, test, mask)))
+
+
+def _outer_tests(prover: Prover, touch: Touch) -> Expr | None:
+    """For a value that covers several elements, the tests by axis that may fail, if all are the same for each."""
+    start = prover.facts.split(touch.access.index[0], touch.buffer) if touch.access.flat else None
+    if start is None or touch.split is None or (not touch.access.shape and any(index.shape for index in start)):
+        return None
+    found = []
+    for first, index, extent in zip(start, touch.split, touch.buffer.extents, strict=True):
+        for own, test in zip(_sides(first, extent), _sides(index, extent), strict=True):
+            if prover.doubt(touch.site.frames, test, touch.mask):
+                if prover.facts.poly(touch.pointwise(first)) != prover.facts.poly(index):
+                    return None
+                found.append(own)
+    return prover.facts.simplify(build.all_of(found))
+
+
+def _sides(index: Expr, extent: Expr) -> tuple[Expr, Expr]:
+    return build.ge(index, 0), build.lt(index, extent)

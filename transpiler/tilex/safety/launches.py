@@ -52,8 +52,7 @@ class Launches:
         return next(self.examples((1,)), None)
 
     def admits(self, sizes: Sizes) -> bool:
-        known = walk.Rewriter(replacements={s: build.const(sizes[s.key], s.dtype) for s in self.symbols})
-        return all(known(condition) == build.TRUE for condition in self._all)
+        return all(clauses.evaluate(condition, sizes) is True for condition in self._all)
 
     def completed(self, sizes: Sizes) -> Sizes:
         """`sizes` with a value for every symbol; floats get one that suits the clauses, if any does."""

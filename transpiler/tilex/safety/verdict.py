@@ -56,6 +56,8 @@ class Repair:
     kind: Kind
     loc: Loc | None
     message: str
+    #: For a load that was masked, the buffer that it left.
+    buffer: str = ""
 
 
 @dataclass(frozen=True)

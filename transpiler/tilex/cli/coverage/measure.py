@@ -148,11 +148,10 @@ def _attempt(stage: str, result: Result, step: Any, *arguments: Result) -> Block
 
 def _checked(unit: pipeline.Unit, name: str, options: Options) -> Result:
     """As written if that passes or cannot be mended, and else as repaired."""
-    result = pipeline.check_kernel(unit, name, replace(options, repair=False, allow_unproved=False))
-    if any(finding.severity == "error" and finding.kind != "unsupported" for finding in result.findings):
-        repaired = pipeline.check_kernel(unit, name, replace(options, repair=True, allow_unproved=False))
-        return repaired if repaired.checked else result
-    return result
+    result = pipeline.check_kernel(unit, name, replace(options, repair=True, allow_unproved=False))
+    if not result.repairs or (result.checked and any(repair.kind != "precision" for repair in result.repairs)):
+        return result
+    return pipeline.check_kernel(unit, name, replace(options, repair=False, allow_unproved=False))
 
 
 def measure(unit: pipeline.Unit, name: str, options: Options, last_stage: str, asked: Sequence[str]) -> Iterator[Row]:

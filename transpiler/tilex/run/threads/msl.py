@@ -1,12 +1,20 @@
 """Metal Shading Language on a CPU: the text, lightly edited, built against our own standard library."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from dataclasses import fields as fields_of
+from typing import Any
+
+import numpy as np
 
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.languages import Source
+from tilex.ir.launch import Launch
+from tilex.ir.types import U64
 from tilex.run import native
 from tilex.run.job import Job, Outcome, find_name
+from tilex.run.resolve import Resolution
 from tilex.run.threads import edits, outline, program
 from tilex.run.threads.outline import Declaration
 from tilex.run.threads.tokens import Token, Tokens
@@ -28,6 +36,22 @@ _SWIZZLE = re.compile(r"[xyzw]{1,4}|[rgba]{1,4}")
 _ASSIGNMENT = re.compile(r"([-+*/%&|^]|<<|>>)?=")
 _COLLECTIVE = re.compile(r"(simd|simdgroup|quad)_(?!vote|matrix|\w+8x8)\w+|threadgroup_barrier")
 _ABSENT_TYPE = re.compile(r"double|(texture|depth)(1d|2d|3d|cube|_buffer)\w*")
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Totals over all threadgroups, in the order of the runtime's own struct."""
+
+    #: Of device memory, as each thread asks for them: no cache is modelled.
+    bytes_read: int
+    bytes_written: int
+    device_accesses: int
+    threadgroup_bytes: int
+    #: Once a threadgroup. The next two are once a SIMD group, and the first includes the second.
+    barriers: int
+    simd_operations: int
+    matrix_instructions: int
+    threads: int
 
 
 @dataclass(frozen=True)
@@ -199,6 +223,35 @@ def kernel_names(source: Source) -> list[str]:
 
 
 def run(job: Job) -> Outcome:
-    text = _File(job.source).translate(job)
+    return runner(job)(job)
+
+
+def runner(first: Job) -> "_Built":
+    return _Built(first)
+
+
+class _Built:
+    """A kernel for every job that has the names and types of the first one's arguments."""
+
+    def __init__(self, job: Job) -> None:
+        file = _File(job.source)
+        text, entry = file.translate(job), file.entries[program.choose(job.name, file.entries, job)]
+        #: Whether a job may have other constants: function constants are read as it runs, template arguments are not.
+        self.takes_any_constants = entry.naming is not entry.definition or not entry.definition.template_parameters
+        job.required_grid(), job.required_threads()
+        self._path = program.build(text, "metal_threads.h", job)
+
+    def __call__(self, job: Job) -> Outcome:
+        return Outcome(program.run_checked(self._path, job), ROUTE)
+
+
+def measure(source: Source, name: str, launch: Launch, values: Mapping[str, Any]) -> tuple[Outcome, Counts]:
+    """Run a kernel once, and count its work. -Wp gives the option to the compiler and keeps it from the linker."""
+    resolution = Resolution(source, name, launch, values)
+    job, totals = resolution.job, np.zeros(len(fields_of(Counts)), np.uint64)
     job.required_grid(), job.required_threads()
-    return Outcome(program.run_checked(program.build(text, "metal_threads.h", job), job), ROUTE)
+    built = program.build(_File(source).translate(job), "metal_threads.h", job, ["-Wp,-fsanitize=thread"])
+    job = replace(job, buffers=job.buffers | {"@tally": totals}, dtypes=job.dtypes | {"@tally": U64})
+    buffers = program.run_once(built, job)
+    counts = Counts(*map(int, buffers.pop("@tally")))
+    return Outcome(resolution.restore(buffers), ROUTE), counts

@@ -25,10 +25,17 @@ class LoadRepairs:
         if not isinstance(stray, Load) or stray.result in self._written or kernel.model is Model.PIPES:
             return None
         name, prover = stray.access.buffer, Prover(kernel)
-        masks: dict[Expr, Expr] = {}
-        for touch in all_touches(prover):
-            if isinstance(load := touch.stmt, Load) and (load.loc, load.access.buffer) == (stray.loc, name):
-                masks[load.result] = missing_mask(prover, touch)
+        touches = [touch for touch in all_touches(prover) if touch.buffer.name == name]
+        loads = [(load, touch) for touch in touches if isinstance(load := touch.stmt, Load)]
+        masks = {load.result: missing_mask(prover, touch) for load, touch in loads if load.loc == stray.loc}
+        # Other lines that lack the same tests, as the fields of one record do, are mended in the same round.
+        lacking = {test for mask in masks.values() for test in build.conjuncts(mask)}
+        places = {stray.loc: None}
+        for load, touch in loads:
+            if load.loc != stray.loc and load.result not in self._written:
+                mask = missing_mask(prover, touch)
+                if mask != build.TRUE and lacking.issuperset(build.conjuncts(mask)):
+                    masks[load.result], places[load.loc] = mask, None
 
         def guarded(load: Stmt) -> list[Stmt]:
             if not isinstance(load, Load) or masks.get(load.result, build.TRUE) == build.TRUE:
@@ -40,7 +47,7 @@ class LoadRepairs:
 
         message = f"masked this load where it leaves {name}; what it read there reaches no store, address or branch"
         body = walk.map_statements(kernel.body, guarded)
-        return Change(replace(kernel, body=body), (Repair("bounds", stray.loc, message),))
+        return Change(replace(kernel, body=body), tuple(Repair("bounds", place, message, name) for place in places))
 
     def settled(self, kernel: Kernel) -> Change | None:
         """Once proved unused, the lanes that were turned off may as well have the load's own fill."""
