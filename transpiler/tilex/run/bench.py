@@ -75,7 +75,7 @@ class Rig:
         return self._session.seconds(form.label)
 
 
-def timed_sizes(kernel: Kernel, asked: Mapping[str, Number]) -> Values:
+def timed_sizes(kernel: Kernel, asked: Mapping[str, Number], filling: int = _FILLING_ELEMENTS) -> Values:
     """Those asked for, else the example's, else large ones."""
     admitted = Admitted(kernel)
     names = [symbol.key for symbol in (*admitted.extents, *admitted.others, *admitted.strides)]
@@ -89,7 +89,7 @@ def timed_sizes(kernel: Kernel, asked: Mapping[str, Number]) -> Values:
         if sizes is None or elements_of(kernel, sizes) > GPU_ELEMENTS:
             break
         found = sizes
-        if elements_of(kernel, sizes) >= _FILLING_ELEMENTS:
+        if elements_of(kernel, sizes) >= filling:
             break
     if found is None:
         message = f"tilex finds no sizes for {kernel.name} within its clauses and {GPU_ELEMENTS:,} elements"

@@ -56,7 +56,7 @@ class Resolution:
             is_number = array.ndim == 0 and spelling not in declared
             if is_number and (array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"):
                 numbers[name] = self._number(name, array)
-            elif name not in launch.absent:
+            elif name not in (*launch.absent, *launch.workspace):
                 self._given[name], self._spellings[name] = array, spelling
                 self._dtypes[name] = self._dtype(name, array)
         return numbers

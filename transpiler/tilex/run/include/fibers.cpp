@@ -17,6 +17,7 @@ static Thread host;
 Thread* self = &host;
 Triple block_position, block_size, grid_size;
 bool used_atomics;
+Tally tally;
 
 namespace {
 
@@ -112,6 +113,7 @@ void run_simd_group(Fiber* group, unsigned count) {
         if (!behind) return;
         self = behind;
         behind->combine(lanes);
+        tally.simd_operations++;
         for (unsigned k = 0; k < count; k++)
             if (lanes.active >> k & 1) group[k].state = State::ready;
     }
@@ -129,6 +131,7 @@ bool pass_barrier(unsigned count) {
         }
         if (fiber->state == State::at_barrier) fiber->state = State::ready, fiber->returned_early = false;
     }
+    tally.barriers += bool(waiting);
     return waiting;
 }
 
@@ -177,6 +180,7 @@ void run_grid(Triple grid, Triple threads, void (*kernel)(void*), void* context)
     for (size_t k = 0; k < blocks; k++) {
         block_position = unflatten(reversed ? blocks - 1 - k : k, grid);
         run_block(count);
+        tally.threads += count;
     }
     self = &host;
 }
@@ -286,10 +290,35 @@ Triple triple(const char* name) {
     return {axis(0), axis(1), axis(2)};
 }
 
+static void count_access(const char* place, size_t bytes, Size& total) {
+    auto holds = [&](const Region& region) { return size_t(place - region.data) < region.bytes; };
+    for (int k = 0; k < shared_count; k++)
+        if (holds(*shared_regions[k])) return void(tally.shared_bytes += bytes);
+    for (int k = 0; k < given_regions; k++)
+        if (holds(regions[k])) return void((total += bytes, tally.global_accesses++));
+}
+
 }  // namespace tilex
+
+// A kernel that is compiled for ThreadSanitizer, but not linked with it, reports each of its accesses here.
+#define TILEX_HOOKS(kind, total)                                                                                    \
+    TILEX_HOOK(kind, 1, total) TILEX_HOOK(kind, 2, total) TILEX_HOOK(kind, 4, total) TILEX_HOOK(kind, 8, total)     \
+    TILEX_HOOK(kind, 16, total)                                                                                     \
+    void __tsan_##kind##_range(void* place, long bytes) { tilex::count_access((char*)place, bytes, total); }
+#define TILEX_HOOK(kind, bytes, total)                                                                              \
+    void __tsan_##kind##bytes(void* place) { tilex::count_access((char*)place, bytes, total); }                     \
+    void __tsan_unaligned_##kind##bytes(void* place) { __tsan_##kind##bytes(place); }
+extern "C" {
+TILEX_HOOKS(read, tilex::tally.bytes_read)
+TILEX_HOOKS(write, tilex::tally.bytes_written)
+void __tsan_init() {}
+void __tsan_func_entry(void*) {}
+void __tsan_func_exit(void*) {}
+}
 
 int main() {
     tilex::entry();
+    if (tilex::has_buffer("@tally")) memcpy(tilex::buffer("@tally"), &tilex::tally, sizeof tilex::tally);
     snprintf(tilex::buffer("@notes"), tilex::buffer_bytes("@notes"), "%d\n%s", tilex::used_atomics, tilex::left_out);
     tilex::finish();
 }

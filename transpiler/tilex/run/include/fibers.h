@@ -282,6 +282,13 @@ template <int K, class First, class... Rest> struct Nth : Nth<K - 1, Rest...> {}
 template <class First, class... Rest> struct Nth<0, First, Rest...> { using type = Argument<First>; };
 template <int K, class Result, class... All> typename Nth<K, All...>::type parameter(Result (*)(All...));
 
+// What a launch has done, in the order of msl.Counts. Accesses are counted only in a build that reports them.
+struct Tally {
+    Size bytes_read, bytes_written, global_accesses, shared_bytes, barriers, simd_operations, matrix_instructions;
+    Size threads;
+};
+extern Tally tally;
+
 // Each translation unit defines this, to launch its kernel.
 void entry();
 

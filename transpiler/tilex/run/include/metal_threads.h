@@ -191,6 +191,7 @@ inline float2 matrix_product(float2 a, float2 b, float2 c) {
     struct Slot { float2 a, b, c; bool whole; } slot{a, b, c};
     tilex::collective(slot, [](tilex::Meeting<Slot> all) {
         if (all.lanes.active != ~0u) return;
+        tilex::tally.matrix_instructions++;
         float left[8][8], right[8][8];
         all.each([&](int lane) {
             int row = simdgroup_float8x8::row(lane), column = simdgroup_float8x8::column(lane);

@@ -211,6 +211,10 @@ def _differs(a: Array, b: Array, slack: float) -> Array:
     return differs
 
 
+def run_once(program: Path, job: Job) -> dict[str, Array]:
+    return _run(program, job, _numbers(job), _Conditions()).buffers
+
+
 def run_checked(program: Path, job: Job, settings: Mapping[str, int] | None = None) -> dict[str, Array]:
     """Run twice, changing all that should not matter; if the results differ, find out which change did it."""
     plain = _Conditions()
