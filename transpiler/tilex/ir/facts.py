@@ -110,7 +110,11 @@ class Facts:
             if isinstance(stmt, For):
                 start, step = self.poly(stmt.start), self.poly(stmt.step)
                 divisor = math.gcd(self.ranges.divisor(start), self.ranges.divisor(step))
-                self._define_range(stmt.counter, start, self.poly(stmt.stop), divisor)
+                stop = self.poly(stmt.stop)
+                # A step that is a size, and goes into the range evenly, ends a whole step short of the stop.
+                is_even = step.constant is None and len(step.terms) == 1 and not self._multiples(stop - start, step)[1]
+                is_even = is_even and self.ranges.nonnegative(step - 1)
+                self._define_range(stmt.counter, start, stop - step + 1 if is_even else stop, divisor)
             elif isinstance(stmt, Load) and buffers and stmt.access.buffer not in written:
                 self._learn_load(stmt, buffers[stmt.access.buffer])
 

@@ -146,12 +146,12 @@ def through(b: Builder, pointer: Pointer, action: Callable[[Target], Leaf], rest
 def load(b: Builder, pointer: Pointer, dtype: DType | None) -> Leaf:
     if len(pointer.targets) == 1:
         return pointer.targets[0].read(b, pointer, dtype)
-    return through(b, pointer, lambda target: target.read(b, pointer, dtype))
+    return through(b, pointer, lambda target: target.read(b, pointer.into(target), dtype))
 
 
 def store(b: Builder, pointer: Pointer, value: Leaf) -> None:
     def write(target: Target) -> Leaf:
-        target.write(b, pointer, value)
+        target.write(b, pointer.into(target), value)
         return build.ZERO
 
     through(b, pointer, write)
@@ -160,7 +160,7 @@ def store(b: Builder, pointer: Pointer, value: Leaf) -> None:
 def atomic(b: Builder, pointer: Pointer, op: str, value: Expr) -> Expr:
     def update(target: Target) -> Leaf:
         if isinstance(target, Memory):
-            return target.update(b, pointer, op, value)
+            return target.update(b, pointer.into(target), op, value)
         if target is not NOWHERE:
             raise UnsupportedError(f"an atomic operation on the private variable {target.name}", b.loc)
         target.write(b, pointer, value)

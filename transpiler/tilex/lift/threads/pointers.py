@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tilex.ir import build
@@ -74,6 +74,27 @@ class Pointer:
         if target not in self.targets:
             return build.FALSE
         return _is_number(self.number, target.number)
+
+    def into(self, target: Target) -> Pointer:
+        """This pointer where it points into `target`: the choices that lead there are made in its offset too."""
+        which, sides = self.number, dict[Expr, bool]()
+        while isinstance(which, Select):
+            excluded = [_is_number(arm, target.number) == build.FALSE for arm in (which.if_true, which.if_false)]
+            if not any(excluded):
+                break
+            sides[which.condition] = excluded[1]
+            which = which.if_true if excluded[1] else which.if_false
+        if not sides:
+            return self
+        offset = Poly(0)
+        for monomial, c in self.offset.terms.items():
+            term = Poly(c)
+            for atom in monomial:
+                while isinstance(atom, Select) and atom.condition in sides:
+                    atom = atom.if_true if sides[atom.condition] else atom.if_false
+                term *= as_poly(atom)
+            offset += term
+        return replace(self, offset=offset)
 
 
 Leaf = Expr | Pointer
