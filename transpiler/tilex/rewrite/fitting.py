@@ -10,7 +10,7 @@ from tilex.ir.devices import Device
 from tilex.ir.kernel import SIMD_WIDTH, Kernel
 from tilex.ir.types import next_pow2
 from tilex.rewrite.forms import forms
-from tilex.rewrite.passes import attempts
+from tilex.rewrite.passes import attempts, within_limits
 from tilex.rewrite.sizing import Sizing
 
 
@@ -32,7 +32,7 @@ SCHEDULES = {
     "nvidia": Schedule(
         Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True, splits_products=True), 32, 256, stages=3
     ),
-    "apple": Schedule(Sizing(1024, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
+    "apple": Schedule(Sizing(2048, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
     "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64))),
 }
 _WARP_GROUPS = replace(SCHEDULES["nvidia"], wide_columns=256)
@@ -67,7 +67,7 @@ def fit(
 
 def _candidates(kernel: Kernel, schedule: Schedule, may_regrid: bool) -> Iterator[Kernel]:
     seen = set()
-    for candidate in attempts(kernel, lambda pinned: _forms(kernel, pinned, schedule, may_regrid)):
+    for candidate in within_limits(attempts(kernel, lambda pinned: _forms(kernel, pinned, schedule, may_regrid))):
         if (summary := _summary(candidate)) not in seen:
             seen.add(summary)
             yield _with_hints(candidate, schedule)

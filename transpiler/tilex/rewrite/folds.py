@@ -66,6 +66,15 @@ class Normaliser:
         which = nest.axis(len(options))
         if rolled := roll([[self.facts.simplify(option)] for option in options], which, self.facts):
             return self.facts.simplify(nest.substitute(rolled[0], {which: position}))
+        count = len(options)
+        if count > 2 and count % 2 == 0 and len({signature(option) for option in options}) == 2:
+            half = count // 2
+            for kind, rank, sides in (
+                (build.mod(position, 2), build.floordiv(position, 2), (options[::2], options[1::2])),
+                (build.floordiv(position, half), build.mod(position, half), (options[:half], options[half:])),
+            ):
+                if all(len({signature(option) for option in side}) == 1 for side in sides):
+                    return self._picked([self._picked(side, self.facts.simplify(rank)) for side in sides], kind)
         result = options[-1]
         for number in reversed(range(len(options) - 1)):
             result = build.select(self.facts.simplify(build.eq(position, number)), options[number], result)

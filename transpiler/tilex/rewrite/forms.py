@@ -10,6 +10,7 @@ from tilex.ir.kernel import Kernel
 from tilex.rewrite import nest
 from tilex.rewrite.bands import in_bands
 from tilex.rewrite.blocks import Regridder
+from tilex.rewrite.collapsing import with_collapsed_loops
 from tilex.rewrite.passes import GIVES_UP, nested, tiled, with_body
 from tilex.rewrite.sharing import digits_of
 from tilex.rewrite.sizing import Sizing
@@ -56,7 +57,8 @@ def _halvings(sizing: Sizing) -> Iterator[Sizing]:
 
 def _with_sharers(form: Kernel, sizing: Sizing) -> Iterator[Kernel]:
     with suppress(*GIVES_UP):
-        digits = digits_of(form)
+        digits, (rows, *others) = digits_of(form), sizing.matrix
+        sizing = replace(sizing, matrix=(rows // 2, others[0], others[1]))  # the weights need room beside the sums
         for wider in _regridded(digits.kernel, sizing, dict.fromkeys(digits.origins.values(), _SHARERS)):
             rejoined = digits.rejoined(wider)
             yield with_body(rejoined, rejoined.body)
@@ -71,7 +73,7 @@ def _may_rescale(form: Kernel) -> bool:
 def _with_free_steps(kernel: Kernel, pinned: Collection[str]) -> Kernel | None:
     """The nest form with rescaled sums as folds, if it has any. The source's pipeline depth went with its step."""
     with suppress(*GIVES_UP):
-        form = nested(kernel, pinned, rescales=True)
+        form = nested(with_collapsed_loops(kernel), pinned, rescales=True)
         if any(isinstance(node, nest.Weighted) for node in walk.postorder(nest.nest_inputs(form.body))):
             return replace(form, stages=0)
     return None

@@ -19,6 +19,7 @@ from tilex.rewrite import digits
 from tilex.rewrite.nest import Axis, Stack, axis, fold, free_axes, identity
 
 _LARGEST_TILE = 1 << 14
+Element = Callable[[Expr, Sequence[Expr]], Expr]
 _IDEMPOTENT = ("min", "max", "and", "or")
 
 
@@ -130,7 +131,7 @@ class Networks:
                 total = _Sets(total.inputs, np.asarray(repeats), total.undefined)
         return total
 
-    def reduction(self, tile: Expr, coords: Sequence[Expr], at: Callable[[Expr, Sequence[Expr]], Expr]) -> Expr | None:
+    def reduction(self, tile: Expr, coords: Sequence[Expr], at: Element) -> Expr | None:
         """`tile[coords]` as folds over its inputs, whose elements `at` gives."""
         axes: list[Axis] = sorted(frozenset[Axis]().union(*map(free_axes, coords)), key=lambda item: item.id)
         tables = [table for coord in coords if (table := digits.tabulate(coord, axes)) is not None]
@@ -145,18 +146,37 @@ class Networks:
         if sets.repeats.any() or sets.undefined.any():
             return None
         counts = {leaf: set(map(int.bit_count, bits.flat)) for leaf, bits in sets.inputs.items()}
-        if any(len(own) > 1 for own in counts.values()) or max(map(max, counts.values()), default=0) < 2:
+        if max(map(max, counts.values()), default=0) < 2:
             return None
         result = None
         for leaf, bits in sets.inputs.items():
             if counts[leaf] == {0}:
                 continue
-            along = axis(*counts[leaf])
-            if (position := digits.fit_expression(_members(bits), [*axes, along])) is None:
+            part = self._scan(leaf, bits, axes, at) if len(counts[leaf]) > 1 else self._fold(leaf, bits, axes, at)
+            if part is None:
                 return None
-            part = fold(self.op, (along,), build.TRUE, at(leaf, unflatten(position, leaf.shape)))
             result = part if result is None else build.binary(self.op, result, part)
         return result
+
+    def _fold(self, leaf: Expr, bits: Array, axes: Sequence[Axis], at: Element) -> Expr | None:
+        members = _members(bits)
+        along = axis(members.shape[-1])
+        position = digits.fit_expression(members, [*axes, along])
+        return position and fold(self.op, (along,), build.TRUE, at(leaf, unflatten(position, leaf.shape)))
+
+    def _scan(self, leaf: Expr, bits: Array, axes: Sequence[Axis], at: Element) -> Expr | None:
+        """If each element combines a row of the leaf from its start, with rows of one length."""
+        ends, counts = (np.vectorize(measure)(bits) for measure in (int.bit_length, int.bit_count))
+        size = math.prod(leaf.shape)
+        length = math.gcd(size, *(ends - counts).ravel().tolist())
+        runs = ((1 << int(end)) - (1 << int(end - count)) for end, count in zip(ends.flat, counts.flat, strict=True))
+        if counts.min() == 0 or counts.max() > length or list(runs) != list(bits.flat):
+            return None
+        position = digits.fit_expression(ends - 1, axes)
+        shape = (size // length, length) if length < size else (size,)
+        return position and at(
+            build.scan(self.op, build.reshape(leaf, shape), len(shape) - 1), unflatten(position, shape)
+        )
 
 
 def _gathered(sets: _Sets, coords: list[Array]) -> _Sets:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
-from tilex.ir import walk
+from tilex.ir import walk, work
 from tilex.ir.cleanup import prune
 from tilex.ir.errors import InputError
 from tilex.ir.facts import Facts
@@ -16,6 +16,8 @@ from tilex.rewrite.tiling import to_tiles
 
 #: What stops a rewrite without being a fault: its own limits, a tile past the IR's, or very deep expressions.
 GIVES_UP = (NotRewrittenError, InputError, RecursionError)
+#: For all the attempts to raise a kernel, or to fit it.
+_MOST_WORK = 20_000_000
 
 
 def with_body(kernel: Kernel, body: Body) -> Kernel:
@@ -54,3 +56,16 @@ def attempts(kernel: Kernel, rewrite: Callable[[Collection[str]], Iterable[Kerne
             yield from rewrite(pinned)
         except GIVES_UP:
             continue
+
+
+def within_limits(kernels: Iterator[Kernel]) -> Iterator[Kernel]:
+    """Those that come before the work on them all has reached its limit."""
+    left = _MOST_WORK
+    while True:
+        kernel = None
+        with work.allowance(left) as granted:
+            kernel = next(kernels, None)
+        if kernel is None:
+            return
+        left = granted.left
+        yield kernel

@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from tilex.ir import walk, work
+from tilex.ir import walk
 from tilex.ir.cleanup import prune
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Model
 from tilex.ir.ops import Barrier, Claim, For, While
 from tilex.rewrite.blocks import loops_as_blocks
 from tilex.rewrite.extrema import with_extrema
-from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled
+from tilex.rewrite.orders import in_plain_order
+from tilex.rewrite.passes import GIVES_UP, attempts, nested, tiled, within_limits
 from tilex.rewrite.scratch import promote_scratch
 from tilex.rewrite.shares import items_as_blocks
 from tilex.rewrite.sizing import Sizing
@@ -21,8 +22,6 @@ from tilex.safety.check import check
 from tilex.safety.verdict import Checked
 
 _AS_WRITTEN = Sizing(elements=2048, whole=1 << 15, keeps_steps=True)
-#: For all attempts together.
-_MOST_WORK = 20_000_000
 
 
 def raise_kernel(checked: Checked) -> Kernel:
@@ -30,10 +29,9 @@ def raise_kernel(checked: Checked) -> Kernel:
     plain = sequential(checked.kernel)
     if walk.swaps(plain.body):  # no access may move across a lock
         return plain
-    with work.allowance(_MOST_WORK):
-        for raised in attempts(plain, lambda pinned: _raised(plain, pinned)):
-            if check(raised, checked.device).checked():
-                return raised
+    for raised in within_limits(attempts(plain, lambda pinned: _raised(plain, pinned))):
+        if check(raised, checked.device).checked():
+            return raised
     return plain
 
 
@@ -51,6 +49,8 @@ def _raised(kernel: Kernel, pinned: Collection[str]) -> Iterator[Kernel]:
     with suppress(*GIVES_UP):
         if itemised := items_as_blocks(kernel):
             yield from _raised(itemised, pinned)
+    if reordered := in_plain_order(kernel):
+        yield from _raised(reordered, pinned)
     facts = Facts(kernel)
     kernel = replace(kernel, body=unroll_fills(kernel, facts))
     with suppress(*GIVES_UP):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
+from tilex.ir.elements import unflatten
 from tilex.ir.ops import Carried, Cast, Expr, For, Take
 from tilex.ir.types import BF16, F16, INDEX
 from tilex.rewrite import nest
@@ -246,11 +247,13 @@ class Reducer(Layer):
         summed = build.all_of(part for part in parts if free_axes(part).intersection(fold.axes))
         operands = []
         for side, (first, second) in zip(sides, ((rows, fold.axes), (fold.axes, columns)), strict=True):
-            frame = (*batch, *first, *second)
-            laid = self.lay(
-                self.masked(side, summed, build.const(0, side.dtype)), frame, with_guard(guards, fold.guard)
-            )
+            value, inside = self.masked(side, summed, build.const(0, side.dtype)), fold.guard
             matrix = math.prod(shape_of(first)), math.prod(shape_of(second))
+            frame = (*batch, *first, *second)
+            if plain := self.along_one_axis(fold.axes, (value, inside)):
+                depth, (value, inside) = plain
+                frame = tuple(dict.fromkeys(depth if item in fold.axes else item for item in frame))
+            laid = self.lay(value, frame, with_guard(guards, inside))
             operands.append(build.reshape(build.broadcast(laid, shape_of(frame)), (*shape_of(batch), *matrix)))
         own = (*batch, *rows, *columns)
         if is_split:
@@ -261,3 +264,13 @@ class Reducer(Layer):
         result = build.reshape(build.located(result, fold.loc), shape_of(own))
         rest = build.all_of(part for part in parts if not free_axes(part).intersection(fold.axes))
         return build.select(self.lay(rest, dims, guards), arranged(result, own, dims), 0)
+
+    def along_one_axis(self, axes: Axes, values: Sequence[Expr]) -> tuple[Axis, list[Expr]] | None:
+        """The values over an axis whose digits are `axes`, if only the other factor needs those apart."""
+        if len(axes) < 2:
+            return None
+        both = nest.axis(math.prod(shape_of(axes)))
+        join = nest.substitution(dict(zip(axes, unflatten(both, shape_of(axes)), strict=True)))
+        joined = [self.facts.simplify(join(value)) for value in values]
+        divisions = (node for node in walk.postorder(joined) if getattr(node, "op", "") in ("floordiv", "mod"))
+        return None if any(both in free_axes(node) for node in divisions) else (both, joined)

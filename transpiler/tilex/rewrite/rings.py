@@ -1,6 +1,6 @@
 """A ring of slots in scratch, as one buffer a slot: the accesses stand still, and each trip moves the contents on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -23,8 +23,30 @@ class _Ring:
     dtype: DType
 
 
-def without_ring(kernel: Kernel, buffer: Buffer, facts: Facts) -> tuple[Kernel, list[list[Buffer]]] | None:
-    """The kernel, and the slots of each ring. Later uses of the buffer find an unbound variable in it."""
+@dataclass(frozen=True)
+class Still:
+    """A kernel whose accesses stand still in the slots of `rings`. It lacks the turns of the loop at `position`."""
+
+    kernel: Kernel
+    position: int
+    rings: list[list[Buffer]]
+
+    def with_turns(self, kernel: Kernel) -> Kernel:
+        body = list(kernel.body)
+        turns = [stmt for slots in self.rings for stmt in _turn([kernel.buffers[slot.name] for slot in slots])]
+        body[self.position] = walk.map_bodies(body[self.position], lambda inner: (*inner, *turns))
+        return replace(kernel, body=tuple(body))
+
+
+def with_accesses(body: Body, moved: Mapping[Access, Access]) -> Body:
+    def move(stmt: Stmt) -> list[Stmt]:
+        return [replace(stmt, access=moved.get(stmt.access, stmt.access)) if isinstance(stmt, Load | Store) else stmt]
+
+    return walk.map_statements(body, move)
+
+
+def standing_still(kernel: Kernel, buffer: Buffer, facts: Facts) -> Still | None:
+    """Uses of the buffer for something else, after the loop, find an unbound variable in it."""
     for position, loop in enumerate(kernel.body):
         if isinstance(loop, For) and build.int_of(loop.step) and _accesses(loop.body, buffer):
             turner = _Turner(buffer, loop, facts)
@@ -91,7 +113,7 @@ class _Turner:
         places = sorted((start, start + ring.size) for ring in rings for start in ring.starts)
         return rings if all(a[1] <= b[0] for a, b in pairwise(places)) else None
 
-    def rewritten(self, kernel: Kernel, position: int, rings: list[_Ring]) -> tuple[Kernel, list[list[Buffer]]] | None:
+    def rewritten(self, kernel: Kernel, position: int, rings: list[_Ring]) -> Still | None:
         slots, facts = len(rings[0].starts), self.facts
         groups = [[self.slot(ring, start) for start in ring.starts] for ring in rings]
 
@@ -118,11 +140,12 @@ class _Turner:
         after = self.moved(rest[:reuse], later)
         if before is None or inside is None or after is None:
             return None
-        loop = replace(self.loop, body=(*inside, *(stmt for group in groups for stmt in _turn(group))))
-        lost = [_store(self.buffer, dtype, facts) for dtype in {a.dtype for a in _accesses(rest[reuse:], self.buffer)}]
-        body = (*before, loop, *after, *lost, *rest[reuse:])
+        dtypes = dict.fromkeys(access.dtype for access in _accesses(rest[reuse:], self.buffer))
+        lost = [_unknown(self.buffer, dtype, facts) for dtype in dtypes]
+        body = (*before, replace(self.loop, body=inside), *after, *lost, *rest[reuse:])
         new = (buffer for group in groups for buffer in group)
-        return replace(kernel, body=body, locals=(*kernel.locals, *new), stages=max(kernel.stages, slots)), groups
+        kernel = replace(kernel, body=body, locals=(*kernel.locals, *new), stages=max(kernel.stages, slots))
+        return Still(kernel, position, groups)
 
     def width(self, ring: _Ring) -> int:
         return max(ring.dtype.size // self.buffer.dtype.size, 1)
@@ -132,14 +155,9 @@ class _Turner:
         return Buffer(f"{self.buffer.name}_at_{start}", ring.dtype, shape, Space.SCRATCH, loc=self.buffer.loc)
 
     def moved(self, body: Body, place: Callable[[Access], Access | None]) -> Body | None:
-        places = {access: place(access) for access in _accesses(body, self.buffer)}
-
-        def move(stmt: Stmt) -> list[Stmt]:
-            if isinstance(stmt, Load | Store) and (access := places.get(stmt.access)):
-                return [replace(stmt, access=access)]
-            return [stmt]
-
-        return None if None in places.values() else walk.map_statements(body, move)
+        accesses = set(_accesses(body, self.buffer))
+        places = {access: new for access in accesses if (new := place(access))}
+        return with_accesses(body, places) if len(places) == len(accesses) else None
 
 
 def _from(start: int, steps: Sequence[int]) -> tuple[int, ...]:
@@ -157,7 +175,7 @@ def _turn(slots: Sequence[Buffer]) -> Iterator[Stmt]:
     yield from (Store(_whole(slot), var) for slot, var in zip(slots, [*contents[1:], contents[0]], strict=True))
 
 
-def _store(buffer: Buffer, dtype: DType, facts: Facts) -> Store:
+def _unknown(buffer: Buffer, dtype: DType, facts: Facts) -> Store:
     width = max(dtype.size // buffer.dtype.size, 1)
     offsets = build.mul(build.iota(int(facts.bounds(buffer.span)[1]) // width), width)
     return Store(build.access(buffer.name, dtype, [offsets], flat=True), build.var(dtype, offsets.shape))

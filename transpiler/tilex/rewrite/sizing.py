@@ -15,6 +15,7 @@ from tilex.rewrite.nest import RESCALED, Axes, Axis, Fold, Read, free_axes
 _LEAST_SIDE, _LEAST_STEP = 16, 32
 #: A source that steps no further than this along a row expects short rows, so a tile takes several.
 _SHORT_ROW = 128
+_MOST_SPLIT_SUMS = 64 * 128
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Sizing:
 
     def splits(self, sums: int) -> bool:
         """Whether to split a product with this many sums, which are then held once for each part."""
-        return self.splits_products and 4 * sums <= self.matrix[0] * self.matrix[1]
+        return self.splits_products and sums <= _MOST_SPLIT_SUMS
 
     def sizes(self, axes: Axes, outer: Axes, roots: Iterable[Expr]) -> dict[Axis, int]:
         """Each axis's share of a tile that already has the axes `outer`. The innermost is served first."""

@@ -15,26 +15,30 @@ from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Space
 from tilex.ir.ops import Access, Atomic, Expr, For, Load, Stmt, Store, Var
 from tilex.rewrite import digits
-from tilex.rewrite.rings import without_ring
+from tilex.rewrite.rings import standing_still, with_accesses
 from tilex.rewrite.scratch import promote_scratch
 
 
 def with_plain_staging(kernel: Kernel, facts: Facts) -> Kernel | None:
     """The kernel with such buffers as values, if it has any and they all can be."""
-    before = kernel
-    for buffer in walk.used_buffers(kernel, Space.SCRATCH):
-        if any(isinstance(op, Atomic) and op.access.buffer == buffer.name for op in walk.memory_ops(kernel.body)):
-            continue
-        kernel, groups = without_ring(kernel, buffer, facts) or (kernel, [[buffer]])
-        for group in groups:
-            kernel = _without_swizzle(kernel, group, facts) or kernel
-    if kernel is before:
+    atomic = {op.access.buffer for op in walk.memory_ops(kernel.body) if isinstance(op, Atomic)}
+    changed: set[str] = set()
+    for buffer in (item for item in walk.used_buffers(kernel, Space.SCRATCH) if item.name not in atomic):
+        if still := standing_still(kernel, buffer, facts):
+            kernel = still.kernel
+            for slots in still.rings:
+                kernel = _renumbered(kernel, slots, facts) or kernel
+            kernel = still.with_turns(kernel)
+            changed |= {buffer.name, *(slot.name for slots in still.rings for slot in slots)}
+        elif plain := _renumbered(kernel, [buffer], facts):
+            kernel = plain
+            changed.add(buffer.name)
+    if not changed:
         return None
-    changed = {op.access.buffer for op in walk.memory_ops(kernel.body) if op not in set(walk.memory_ops(before.body))}
     kernel = replace(kernel, body=promote_scratch(kernel, facts))
-    roots = list(walk.all_inputs(kernel.body))
-    is_open = {leaf for leaf in walk.leaves(*roots) if isinstance(leaf, Var)} - walk.defined_in(kernel.body)
-    return None if is_open or changed & {op.access.buffer for op in walk.memory_ops(kernel.body)} else kernel
+    variables = {leaf for leaf in walk.leaves(*walk.all_inputs(kernel.body)) if isinstance(leaf, Var)}
+    is_closed = variables <= walk.defined_in(kernel.body)
+    return kernel if is_closed and changed.isdisjoint(op.access.buffer for op in walk.memory_ops(kernel.body)) else None
 
 
 @dataclass(frozen=True)
@@ -71,35 +75,30 @@ def _accesses(body: Sequence[Stmt], loops: tuple[For, ...] = ()) -> Iterator[tup
             yield from _accesses(inner, (*loops, stmt) if isinstance(stmt, For) else loops)
 
 
-def _without_swizzle(kernel: Kernel, group: Sequence[Buffer], facts: Facts) -> Kernel | None:
-    """With the cells of like buffers numbered in the order first stored, if every access is then a sum of digits."""
-    buffers = {buffer.name: buffer for buffer in group}
-    size = build.int_of(facts.simplify(group[0].span))
+def _renumbered(kernel: Kernel, group: Sequence[Buffer], facts: Facts) -> Kernel | None:
+    """With the cells of like buffers numbered anew, so that every access is a sum of digits and a ring has no gaps."""
+    names, size = {buffer.name for buffer in group}, build.int_of(facts.simplify(group[0].span))
     found: dict[Access, _Cells] = {}
-    stored = []
-    for op, loops in _accesses(kernel.body):
-        access = op.access
-        if access.buffer in buffers and not (len(group) > 1 and access.index == iotas((size or 1,))):
-            cells = _cells(access, buffers[access.buffer], loops, facts)
-            if cells is None or not access.shape or access.dtype is not next(iter(found), access).dtype:
-                return None
-            found[access] = cells
-            stored += [cells.offsets.ravel()] if isinstance(op, Store) else []
-    if size is None or not stored or all(digits.fit_axes(cells.offsets) for cells in found.values()):
+    stored: list[int] = []
+    for op, loops in (item for item in _accesses(kernel.body) if item[0].access.buffer in names):
+        cells = _cells(op.access, kernel.buffers[op.access.buffer], loops, facts) if op.access.shape else None
+        if size is None or cells is None or op.access.dtype is not next(iter(found), op.access).dtype:
+            return None
+        found[op.access] = cells
+        stored += cells.offsets.ravel().tolist() if isinstance(op, Store) else []
+    order = list(dict.fromkeys(stored))
+    is_plain = all(digits.fit_axes(cells.offsets) for cells in found.values())
+    if not order or (is_plain and (len(group) == 1 or len(order) == size)):
         return None
-    order = list(dict.fromkeys(np.concatenate(stored).tolist()))
-    if min(order) < 0 or max(order) >= size or not all(np.isin(c.offsets, order).all() for c in found.values()):
+    if not all(np.isin(cells.offsets, order).all() for cells in found.values()):
         return None
-    numbers = np.zeros(size, np.int64)
-    numbers[order] = np.arange(len(order)) * max(next(iter(found)).dtype.size // group[0].dtype.size, 1)
+    width = max(next(iter(found)).dtype.size // group[0].dtype.size, 1)
+    numbers = {cell: width * rank for rank, cell in enumerate(sorted(order) if is_plain else order)}
     moved = {}
     for access, cells in found.items():
-        if (offset := digits.fit_expression(numbers[cells.offsets], cells.axes)) is None:
+        if (offset := digits.fit_expression(np.vectorize(numbers.get)(cells.offsets), cells.axes)) is None:
             return None
         moved[access] = replace(access, index=(build.spread(facts.simplify(offset), access.shape),), flat=True)
-
-    def renumbered(stmt: Stmt) -> list[Stmt]:
-        is_moved = isinstance(stmt, Load | Store) and stmt.access in moved
-        return [replace(stmt, access=moved[stmt.access]) if is_moved and isinstance(stmt, Load | Store) else stmt]
-
-    return replace(kernel, body=walk.map_statements(kernel.body, renumbered))
+    shape = (build.const(width * len(order)),)
+    packed = (replace(item, shape=shape, strides=None) if item.name in names else item for item in kernel.locals)
+    return replace(kernel, body=with_accesses(kernel.body, moved), locals=tuple(packed))

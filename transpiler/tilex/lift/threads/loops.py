@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from tilex.ir import build
-from tilex.ir.ops import Expr, For
+from tilex.ir import build, walk
+from tilex.ir.ops import Binary, Claim, Expr, For, Load
 from tilex.lift.threads.builder import Builder, Trace
 from tilex.lift.threads.rolled import Loop, roll
 from tilex.lift.threads.values import truth
@@ -15,6 +15,7 @@ _SHORT_TRIPS, _SHORT_WORK = 32, 6_000
 MAX_TRIPS, _MAX_WORK = 256, 150_000
 #: Trips up to which a loop of instructions on whole tiles is unrolled for the sake of a private array.
 _SHORT_TILE_TRIPS = 4
+_LEAST_SCALINGS = 3
 
 
 class _KeepRolledError(Exception):
@@ -27,7 +28,7 @@ def run_loop(b: Builder, loop: Loop, *, test_first: bool = True) -> None:
             loop = loop.tested_last(b, build.TRUE)
         trips = b.trial(partial(_constant_trips, b, loop)).result
         if not b.folding and (short := _try_unrolling(b, loop, trips, _SHORT_TRIPS, _SHORT_WORK, False)):
-            b.commit(short)
+            b.commit(_as_recurrence(b, loop, short) or short)
         elif b.folding:
             b.commit(_try_unrolling(b, loop, trips, 16 * MAX_TRIPS, _MAX_WORK) or b.trial(partial(roll, b, loop)))
         else:
@@ -41,6 +42,24 @@ def run_loop(b: Builder, loop: Loop, *, test_first: bool = True) -> None:
             unrolled = _try_unrolling(b, loop, trips, MAX_TRIPS, _MAX_WORK) if unrolls else None
             b.commit(unrolled or rolled)
             b.computed_indices = b.computed_indices if unrolled else after
+
+
+def _as_recurrence(b: Builder, loop: Loop, unrolled: Trace[None]) -> Trace[None] | None:
+    """The loop kept, if it only reads and its trips scale a running value: unrolled, no pass could join them again."""
+    values = [value for value in unrolled.writes.values() if isinstance(value, Expr)]
+    if len(_scalings(values)) < _LEAST_SCALINGS or not all(isinstance(stmt, Load | Claim) for stmt in unrolled.body):
+        return None
+    before = b.computed_indices
+    rolled = b.trial(partial(roll, b, loop))
+    indexes, b.computed_indices = b.computed_indices > before, before
+    carried = [item for stmt in rolled.body if isinstance(stmt, For) for item in stmt.carried]
+    recurs = any(item.var in product.operands for item in carried for product in _scalings([item.next]))
+    return rolled if recurs and not indexes else None
+
+
+def _scalings(roots: list[Expr]) -> list[Expr]:
+    products = (node for node in walk.postorder(roots) if isinstance(node, Binary) and node.op == "mul")
+    return [node for node in products if any(getattr(side, "op", "") in ("exp", "exp2") for side in node.operands)]
 
 
 def _constant_trips(b: Builder, loop: Loop) -> int | None:
