@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilex.ir import build, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Expr, For, Stmt
+from tilex.ir.ops import Carried, Expr, For, Stmt
 from tilex.ir.types import INDEX
 
 
@@ -17,7 +17,7 @@ def with_collapsed_loops(kernel: Kernel) -> Kernel:
 def _collapsed(outer: Stmt, facts: Facts) -> For | None:
     if not (isinstance(outer, For) and len(outer.body) == 1 and isinstance(inner := outer.body[0], For)):
         return None
-    passed = {(item.var, item.next): item for item in outer.carried}
+    passed: dict[tuple[Expr, Expr], Carried] = {(item.var, item.next): item for item in outer.carried}
     if inner.start != build.ZERO or set(passed) != {(item.init, item.result) for item in inner.carried}:
         return None
     stop = _stop(outer, inner, facts)

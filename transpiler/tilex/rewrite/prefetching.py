@@ -38,7 +38,8 @@ def prefetched(loop: For, facts: NestFacts, at: Element, used: Container[Expr]) 
             for counter in (loop.start, loop.counter, end)
         )
         if len({nest.canonical(matters(loop.start, lead).simplify(value)) for value in (first, inits[item])}) == 1:
-            yield item, *(nest.tile(frames[item], value) if frames[item] else value for value in (during, after))
+            axes = frames[item]
+            yield (item, nest.tile(axes, during), nest.tile(axes, after)) if axes else (item, during, after)
 
 
 def _is_accumulated(item: Carried) -> bool:
