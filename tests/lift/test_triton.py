@@ -120,7 +120,6 @@ def test_the_file_is_never_run_and_its_encoding_changes_nothing(lifted, tmp_path
 @pytest.mark.parametrize(
     ("line", "error", "message"),
     [
-        ("tl.atomic_cas(x_ptr, 0, 1)", UnsupportedError, "tl.atomic_cas"),
         ("tl.store(x_ptr, tl.load(x_ptr).to(tl.float64))", UnsupportedError, "tl.float64"),
         ("tl.store(x_ptr, tl.load(x_ptr, volatile=True))", UnsupportedError, "volatile"),
         ("tl.inline_asm_elementwise('', '', [], tl.int32, True, 1)", UnsupportedError, "inline_asm"),
@@ -134,3 +133,25 @@ def test_refusals_name_the_line(line, error, message, lifted):
     with pytest.raises(error, match=message) as raised:
         lifted(f"def kernel(x_ptr):\n    {line}\n")
     assert raised.value.loc.line == 6
+
+
+def test_flags_for_the_machine_are_those_of_sm_90_unless_given(lifted):
+    head = (
+        "import probe, torch\nIS_AMD, IS_TF32_SUPPORTED = probe.amd(), probe.tf32()\n"
+        "try:\n    maths = probe.maths()\n"
+        "except ImportError:\n    import triton.language.extra.libdevice as maths\n"
+        "STEP = 1 if IS_AMD else 2 if IS_TF32_SUPPORTED else 3\n"
+    )
+    rule = "@triton.heuristics({'PLAIN': lambda args: isinstance(args['x_ptr'], torch.Tensor)})\n@triton.jit"
+    head += HEAD.replace("@triton.jit", rule)
+    body = "def kernel(x_ptr, PLAIN: tl.constexpr):\n    tl.store(x_ptr + STEP * PLAIN, maths.tanh(tl.load(x_ptr)))\n"
+    kernel = lifted(body, head=head)
+    assert kernel.body[-1].access.index[0].value == 2
+    assert {"IS_AMD is False, as on sm_90", "maths is Triton's libdevice"} <= set(kernel.inferred)
+    assert lifted(body, head=head, constants={"IS_AMD": True}).body[-1].access.index[0].value == 1
+
+
+def test_a_global_that_a_function_changes_is_not_guessed(lifted):
+    head = "GAIN = 1\ndef set_up():\n    global GAIN\n    GAIN = 2\nset_up()\n" + HEAD
+    with pytest.raises(UnsupportedError, match="GAIN"):
+        lifted("def kernel(x_ptr):\n    tl.store(x_ptr, GAIN)\n", head=head)

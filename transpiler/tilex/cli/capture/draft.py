@@ -13,6 +13,7 @@ from tilex.ir.types import next_pow2
 from tilex.run.capture.records import Record, Tensor
 
 _STRIDE = re.compile(r"stride|pitch|^ld[a-d]$", re.IGNORECASE)
+_TILE = re.compile(r"BLOCK|TILE|GROUP_SIZE|^pad_|^num_(warps|stages)$")
 _I32 = range(-(1 << 31), 1 << 31)
 
 
@@ -68,21 +69,17 @@ class Draft:
         for axis, wanted in enumerate(columns):
             from_end = len(columns) - axis
             hint = guessed[-from_end] if from_end <= len(guessed) else None
-            hint = hint if hint is None or not hint.isdigit() else int(hint)
             # Sizes that only chanced to be equal are told apart by the guess, or by their being used already.
-            names = sorted(self._known.named(wanted, self._sizes), key=shape.__contains__)
-            term = self._known.first(wanted, [hint, *names, 1, *self._tiles_in(guessed)])
-            term = term or self._known.derived(wanted, [size for size in self._sizes if size in self._values])
+            names = [size for size in (*self._sizes, *self._tiles) if size == hint or not _TILE.search(size)]
+            names.sort(key=lambda size: (size != hint, size in shape))
+            term = self._known.first(wanted, [*names, 1, int(hint) if hint and hint.isdigit() else hint])
+            term = term or self._known.derived(wanted, self._sizes)
             if term is None:
                 stem = re.sub(r"(?i)_?ptr$", "", name) or name
                 term = self._host_size("rows" if axis == 0 and len(columns) == 2 else f"{stem}_{axis}", wanted)
                 self._sizes.append(term)
             shape.append(term)
         return shape
-
-    def _tiles_in(self, extents: Sequence[str]) -> list[str]:
-        """The constants that the source's own footprint has as an extent, as a head's width is."""
-        return [name for name in self._tiles if str(self._known.series[name][0]) in extents]
 
     def _add_buffers(self) -> None:
         launch, keys = self.launch, dict[tuple[str, ...], str]()
@@ -96,7 +93,9 @@ class Draft:
             launch.aliases.extend([twin, name] for twin in sorted({tensor.twin for tensor in tensors} - {""}))
             if tensors[0].block:
                 blocks = zip(*(tensor.block for tensor in tensors), strict=True)
-                launch.descriptors[name] = [self._known.first(row, self._tiles) or row[0] for row in blocks]
+                launch.descriptors[name] = [
+                    row[0] if len(set(row)) == 1 else self._known.first(row, self._tiles) or row[0] for row in blocks
+                ]
 
     def _stride_argument(self, name: str, axis: int, free: Sequence[str]) -> str | None:
         """The argument that carries a stride: the one that the source uses so, else the first that is still free."""
@@ -141,8 +140,10 @@ class Draft:
         axes = zip(*((*record.grid, 1, 1)[:rank] for record in self._records), strict=True)
         grid: list[Term] = []
         for wanted, hint in zip(axes, (*(self._guess.grid or ()), None, None, None), strict=False):
-            spelt = [self._with_tile_names(str(hint)), hint] if hint else []
-            term = self._known.first(wanted, [*spelt, 1]) or self._known.blocks(wanted, self._sizes, self._tiles)
+            spelt: list[Term] = [self._with_tile_names(str(hint)), hint] if hint else []
+            # An axis that the source was not seen to ignore may have had one block only because the sizes were small.
+            spelt += [1] if self._guess.grid and not hint else []
+            term = self._known.first(wanted, spelt) or self._known.blocks(wanted, self._sizes, self._tiles)
             grid.append(term or self._host_size("programs", wanted))
         return grid
 
@@ -174,10 +175,9 @@ class Draft:
 
     def _add_constant(self, name: str, values: list[Constant]) -> None:
         launch = self.launch
-        formula = self._rounding(name) if name in self._tiles else None
         if len(values) == 1:
             launch.constants[name] = values[0]
-        elif formula:
+        elif name in self._tiles and (formula := self._rounding(name)):
             # The powers of two between those that were seen are as likely.
             seen = self._known.series[name]
             between = [1 << k for k in range(min(seen).bit_length(), max(seen).bit_length())]
@@ -191,11 +191,9 @@ class Draft:
         for size in self._sizes:
             rounded = tuple(map(next_pow2, self._known.series[size]))
             if rounded == row:
-                is_tiled = f"cdiv({size}, " in " ".join(map(str, self.launch.grid or ()))
-                self._require([] if is_tiled or len(set(row)) > 1 else [f"{size} <= {name}"])
                 return f"next_pow2({size})"
             for clamp, limit in ((min, max(row)), (max, min(row))):
-                if tuple(clamp(limit, n) for n in rounded) == row and len(set(row)) > 1:
+                if tuple(clamp(limit, n) for n in rounded) == row:
                     return f"{clamp.__name__}({limit}, next_pow2({size}))"
         return None
 

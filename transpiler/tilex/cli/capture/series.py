@@ -46,15 +46,10 @@ class Known:
         return name
 
     def derived(self, wanted: Series, sizes: Sequence[str]) -> Term | None:
-        """A product of sizes; or, if the launches differ enough to show it, a small multiple or a successor."""
+        """A product of sizes; or, if the launches differ enough to show it, a small multiple of one."""
         factors = {name: self.series[name] for name in sizes[:_MOST_NAMES]}
-        if len(set(wanted)) > 1:
-            for name, row in factors.items():
-                forms = {f"{k} * {name}": [k * n for n in row] for k in (2, 3, 4)}
-                forms |= {f"{name} + 1": [n + 1 for n in row], f"{name} // 2": [n // 2 for n in row]}
-                if found := [text for text, numbers in forms.items() if tuple(numbers) == wanted]:
-                    return found[0]
-        return next(_products(wanted, factors), None)
+        forms = [f"{k} * {name}" for name in factors for k in (2, 3, 4)] if len(set(wanted)) > 1 else []
+        return next(_products(wanted, factors), None) or self.first(wanted, forms)
 
     def blocks(self, wanted: Series, sizes: Sequence[str], tiles: Sequence[str]) -> Term | None:
         """One axis of a grid, as a product of sizes and of counts of tiles."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -109,6 +110,12 @@ class PythonFile:
         self.bindings: dict[str, list[Binding]] = {}
         self._count = 0
         self._bind_all(statements_of(self.tree), (), False)
+
+    @cached_property
+    def reassigned(self) -> set[str]:
+        """The globals that functions may change."""
+        nodes = descendants(self.tree) if re.search(r"\bglobal\s", self.text) else ()
+        return {item.name.value for node in nodes if isinstance(node, cst.Global) for item in node.names}
 
     @cached_property
     def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:

@@ -7,11 +7,23 @@ from functools import partial, reduce
 from tilex.ir import build
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
-from tilex.ir.types import BOOL, F32, INDEX, next_pow2
+from tilex.ir.types import BOOL, F32, INDEX, DType, next_pow2
 from tilex.lift.triton import arithmetic
 from tilex.lift.triton.arithmetic import MAX_CONSTANT_SIZE
+from tilex.lift.triton.guesses import TILE_SIDE
 from tilex.lift.triton.trace import LIBRARY, Trace, library
-from tilex.lift.triton.values import Config, External, Pointer, PointerType, Range, Value, Weak, Window, describe
+from tilex.lift.triton.values import (
+    TL_DTYPES,
+    Config,
+    External,
+    Pointer,
+    PointerType,
+    Range,
+    Value,
+    Weak,
+    Window,
+    describe,
+)
 
 CONSTANTS = {
     "math.pi": math.pi,
@@ -21,6 +33,17 @@ CONSTANTS = {
     "typing.TYPE_CHECKING": False,
     "triton.knobs.runtime.interpret": False,
 }
+_OTHER_MACHINES = {"AMD", "HIP", "ROCM", "INTEL", "XPU", "NPU", "ASCEND", "ARM", "MPS", "BLACKWELL", "SM100", "SM120"}
+_THIS_MACHINE = {"NVIDIA", "CUDA", "HOPPER", "SM90", "TF32", "BF16X3"}
+
+
+def machine_flag(name: str) -> bool | None:
+    """What a global such as `IS_AMD` or `IS_TF32_SUPPORTED` would be on sm_90, going by its name."""
+    first, *words = name.strip("_").split("_")
+    subjects = set(words) - {"SUPPORTED", "AVAILABLE"}
+    if first not in ("IS", "HAS") or not subjects or subjects - _OTHER_MACHINES - _THIS_MACHINE:
+        return None
+    return subjects <= _THIS_MACHINE
 
 
 @library("tl.constexpr")
@@ -132,6 +155,20 @@ def _next_power_of_2(trace: Trace, n: Value) -> Value:
     return next_pow2(number) if number else 0
 
 
+@library("tl._log2")
+def _log2(trace: Trace, n: Value) -> int:
+    return max(trace.whole(n, "the argument of _log2", TILE_SIDE), 1).bit_length() - 1
+
+
+@library("tl.get_int_dtype")
+def _int_dtype(trace: Trace, bitwidth: Value, signed: Value) -> DType:
+    bits = trace.whole(bitwidth, "a width")
+    name = "int1" if bits == 1 else f"{'' if trace.flag(signed) else 'u'}int{bits}"
+    if name not in TL_DTYPES:
+        raise InputError(f"there is no integer of {bits} bits")
+    return TL_DTYPES[name]
+
+
 @library("isinstance")
 def _isinstance(trace: Trace, value: Value, kind: Value) -> bool:
     if isinstance(kind, tuple):
@@ -140,6 +177,8 @@ def _isinstance(trace: Trace, value: Value, kind: Value) -> bool:
         return isinstance(value, Window) and value.offsets is None
     if kind == External("tl.tensor"):
         return isinstance(value, Expr | Pointer)
+    if kind == External("torch.Tensor"):
+        return isinstance(value, Pointer)
     raise UnsupportedError(f"isinstance with {describe(kind)}")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import libcst as cst
 from tilex.ir.errors import Loc, TilexError, UnsupportedError
 from tilex.lift.triton.files import Binding, Imported, Project, PythonFile, submodule
 from tilex.lift.triton.guesses import Guesses
-from tilex.lift.triton.host import CONSTANTS
+from tilex.lift.triton.host import CONSTANTS, machine_flag
 from tilex.lift.triton.trace import LIBRARY, Trace
 from tilex.lift.triton.values import TL_DTYPES, Definition, External, Namespace, Value
 
@@ -145,11 +146,24 @@ class Names(Trace):
             return Definition(file, definition, External("triton.jit") in self.decorators(definition, frame))
         if isinstance(definition, cst.ClassDef):
             return Definition(file, definition)
-        value = self.attempt(definition, frame) if definition else MISSING
+        value = self.attempt(definition, frame) if definition and name not in file.reassigned else MISSING
+        if value is MISSING and name not in self._constants and (flag := machine_flag(name)) is not None:
+            self.notes[f"{name} is {flag}, as on sm_90"] = None
+            return flag
+        if value is MISSING and self._falls_back_to_libdevice(name, binding, file):
+            self.notes[f"{name} is Triton's libdevice"] = None
+            return External("libdevice")
         if value is MISSING:
             remedy = f"give {name} under constants in the launch file"
             raise UnsupportedError(f"the global {name}, whose value only running Python would give", remedy=remedy)
         return value
+
+    def _falls_back_to_libdevice(self, name: str, binding: Binding, file: PythonFile) -> bool:
+        """Libraries try a vendor's own mathematics module first, and take Triton's if that fails."""
+        fallbacks = [other for other in file.bindings[name] if other.fallback and not binding.fallback]
+        with suppress(UnsupportedError):
+            return bool(fallbacks) and self._bound(name, fallbacks[0], file) == External("libdevice")
+        return False
 
     def decorators(self, function: cst.FunctionDef, frame: Frame) -> list[Value]:
         """What decorates a function, without its arguments."""

@@ -22,9 +22,11 @@ from tilex.lift.triton.values import (
     Clash,
     Definition,
     External,
+    Pointer,
     Range,
     Value,
     Weak,
+    Window,
     WrongTypeError,
     map_tensors,
     require_alike,
@@ -263,9 +265,10 @@ class Interpreter(Expressions):
 
         if isinstance(condition, Weak):
             # Triton decides this condition as it compiles, so what one side defines lives on.
+            by_trip = any(isinstance(leaf, Var) for leaf in walk.leaves(test))  # then it lives on into later trips
             for this, other in ((first, second), (second, first)):
                 for name in [name for name in this if name not in other]:
-                    if node and this is first and id(node) in self._last_cases:
+                    if node and (by_trip or (this is first and id(node) in self._last_cases)):
                         other[name] = Clash(InputError(f"{name} is not defined in every case"), node, condition)
                         continue
                     other[name] = map_tensors(this[name], lambda v: build.broadcast(build.undef(v.dtype), v.shape))
@@ -321,7 +324,8 @@ class Interpreter(Expressions):
         with self.nested() as statements:
             self.run(statements_of(stmt.body), inner)
         self.loc = loc
-        self.body.append(For(counter, start, stop, step, tuple(statements), self._left(frame, inner, starts), loc=loc))
+        carried = self._left(stmt, frame, inner, starts, list(walk.all_inputs(statements)))
+        self.body.append(For(counter, start, stop, step, tuple(statements), carried, loc=loc))
         if span.unrolled:  # unrolling would have left these defined
             lost = InputError("a variable of a loop is used after it")
             frame.variables |= {key: Clash(lost, stmt, None) for key in {name, *assigned_names(stmt.body)} - {*starts}}
@@ -354,7 +358,9 @@ class Interpreter(Expressions):
                 condition = build.var(BOOL, (), "again", loc)
                 extra = [Carried(condition, first, self._scalar_test(stmt.test, inner), build.var_like(condition))]
         self.loc = loc
-        self.body.append(While(condition, tuple(statements), (*self._left(frame, inner, starts), *extra), loc=loc))
+        roots = [condition, *walk.all_inputs(statements), *(item.next for item in extra)]
+        carried = self._left(stmt, frame, inner, starts, roots)
+        self.body.append(While(condition, tuple(statements), (*carried, *extra), loc=loc))
 
     def _scalar_test(self, node: cst.BaseExpression, frame: Frame) -> Expr:
         return build.reshape(arithmetic.tensor(self.truth(self.evaluate(node, frame))), ())
@@ -373,13 +379,26 @@ class Interpreter(Expressions):
         starts = {name: map_tensors(frame.variables[name], partial(running, name)) for name in names}
         return replace(frame, variables={**frame.variables, **starts}), starts
 
-    def _left(self, frame: Frame, inner: Frame, starts: _Variables) -> tuple[Carried, ...]:
-        """What a loop carries. Its results replace the variables in `frame`."""
+    def _is_read(self, start: Value, inner: Frame, starts: _Variables, roots: list[Expr]) -> bool:
+        ends = [tensor for name in starts for tensor in tensors_of(inner.variables.get(name))]
+        return not set(tensors_of(start)).isdisjoint(walk.leaves(*roots, *ends))
+
+    def _left(
+        self, loop: cst.CSTNode, frame: Frame, inner: Frame, starts: _Variables, roots: list[Expr]
+    ) -> tuple[Carried, ...]:
+        """What a loop carries, given the expressions in it. Its results replace the variables in `frame`."""
         carried: list[Carried] = []
         for name, start in starts.items():
             if isinstance(start, Clash):
                 continue
             end = self.evaluate_name(name, inner)
+            if isinstance(start, Pointer | Window) and not self._is_read(start, inner, starts, roots):
+                # Only the name is used again, so it may point into another buffer.
+                try:
+                    require_alike(name, start, end)
+                except TilexError as error:
+                    frame.variables[name] = Clash(error, loop, None)
+                    continue
             require_alike(name, start, end)
             first = len(carried)
             for var, init, after in zip(*map(tensors_of, (start, frame.variables[name], end)), strict=True):
