@@ -156,11 +156,25 @@ class _Grid:
                 within = build.lt(position, item.extent) if item.extent else build.TRUE
                 domain = domain.changed({item: position}, (inner,), within)
             stmt = part.statement(solved(domain, facts).simplified(facts))
-            body.append(joiner.tidied(stmt) if isinstance(stmt, Sweep) else stmt)
+            body.append(joiner.tidied(_combined(stmt, facts)) if isinstance(stmt, Sweep) else stmt)
         used = set(walk.symbols([*grid, *nest.nest_inputs(body)]))
         lost = [size for size in self.kernel.blocks if used.intersection(walk.symbols([size]))]
         caps = [test for size in lost if not facts.proves(test := build.ge(size, 1))]
         return _without_unused_sizes(replace(kernel, body=tuple(body), caps=(*kernel.caps, *caps)))
+
+
+def _combined(sweep: Sweep, facts: NestFacts) -> Sweep:
+    """Atomics that blocks made on one element, and that one block now makes, as one."""
+    [write, *others] = sweep.writes
+    idle = tuple(item for item in sweep.axes if item not in free_axes(write.place))
+    is_exact = write.op == "add" if write.value.dtype.is_float else write.op in ("add", "min", "max")
+    if others or not (idle and is_exact and nest.is_static(idle)) or write.value.dtype.size < 4:
+        return sweep
+    first = nest.substitute(sweep.guard, dict.fromkeys(idle, build.ZERO))
+    if not facts.given(sweep.guard).proves(first):
+        return sweep
+    total = replace(write, value=nest.fold(write.op, idle, sweep.guard, write.value))
+    return replace(sweep, axes=tuple(item for item in sweep.axes if item not in idle), guard=first, writes=(total,))
 
 
 def _is_for_host(test: Expr) -> bool:

@@ -87,8 +87,7 @@ class Reducer(Layer):
         for is_now, other in [(now, node) for now, exprs in self.upcoming for node in walk.postorder(exprs)]:
             if not isinstance(other, Fold) or other in own or other in found or other.op == nest.RESCALED:
                 continue
-            is_alike = free_axes(other) == frozenset(dims)
-            if not (is_alike or (inner and nest.is_static(free_axes(other)))):
+            if not nest.is_static(free_axes(other)):
                 continue
             if [item.extent for item in other.axes] != extents or self.home([other]) is None:
                 continue
@@ -100,7 +99,7 @@ class Reducer(Layer):
             partners = {node for node in (*roots, *found) if isinstance(node, Fold)}
             waits = walk.depends_on(other, partners) or any(walk.depends_on(f, {other}) for f in found)
             is_early = not is_now and any(read.epoch is not None for read in its_reads - own)
-            if (inner & its_inner or (is_alike and its_reads & shared)) and not (waits or is_early):
+            if (inner & its_inner or its_reads & shared) and not (waits or is_early):
                 found[other] = renamed
         members = [
             Member(new, dims, guards, self.canonical(old, dims, guards))
@@ -124,7 +123,11 @@ class Reducer(Layer):
         parts = {item: item if sizes[item] == item.extent else nest.axis(sizes[item]) for item in domain.axes}
         axes = tuple(part for part in parts.values() if part.size > 1)
         count, wide = len(domain.values), tuple(item for item in domain.axes if sizes[item] > 1)
-        frames = [self.frame(member.fold, member.dims, wide, parts) for member in members]
+        defers = self.sizing.defers_sums and not any(matrix_sides(member.fold) for member in members)
+        frames = [
+            tuple(parts.get(item, item) for item in self.interleaved(m.dims, wide, m.fold.value)) if defers else m.dims
+            for m in members
+        ]
 
         def trip(part: Domain, totals: list[Expr]) -> list[Expr]:
             self.upcoming.append((True, part.values))
@@ -150,12 +153,6 @@ class Reducer(Layer):
         totals = self.strips(whole, looped, inits, names, () if effect else members[0].dims, trip)
         for member, total, frame in zip(members, totals, frames, strict=True):
             self.remember(member.key, self.reduced(member.fold, total, frame, member.dims))
-
-    def frame(self, fold: Fold, dims: Axes, axes: Axes, parts: Mapping[Axis, Axis]) -> Axes:
-        """The axes of a fold's running total."""
-        if not self.sizing.defers_sums or matrix_sides(fold):
-            return dims
-        return tuple(parts.get(item, item) for item in self.interleaved(dims, axes, fold.value))
 
     def interleaved(self, dims: Axes, axes: Axes, value: Expr) -> Axes:
         """The axes in the order of a read that has them all, so that it needs no transpose."""
