@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 import torch
 import transformers
@@ -25,6 +26,8 @@ def parsed(words: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--gpu", action="store_true", help="run on an NVIDIA GPU, not on the target's CPU route")
     parser.add_argument("--compare", action="store_true", help="fail unless transformers gives the same tokens")
     arguments = parser.parse_args(words)
+    if arguments.model.startswith((".", "/")) and not Path(arguments.model).is_dir():
+        parser.error(f"{arguments.model} is not a folder")
     if arguments.tokens < 1:
         parser.error("--tokens is at least 1")
     if arguments.gpu and arguments.target not in GPU_TARGETS:

@@ -112,7 +112,7 @@ def main() -> int:
     sources = arguments.source or SOURCES
     items = [(source, name, False, arguments.outputs) for name in names for source in sources]
     items += [(source, name, True, arguments.outputs) for name in names for source in arguments.token]
-    rows = measured([partial(Outputs, *item) for item in items], arguments.jobs)
+    rows = list(measured([partial(Outputs, *item) for item in items], arguments.jobs))
     rows.sort(key=lambda row: (names.index(row["kernel"]), SOURCES.index(row["source"])))
     report(rows, summary(rows), arguments.json)
     done = {(row["source"], row["kernel"], row["token"]) for row in rows}

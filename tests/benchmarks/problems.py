@@ -6,7 +6,7 @@ import multiprocessing
 import os
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from tilex.run.gpu.resident import Resident
 ROOT = Path(__file__).parents[2]
 #: The most that the norm of the error may be, over the norm of the right values.
 TOLERANCE = 1e-4
+_BUILT, _ENDED = "built", "ended"
 
 
 def launch_of(source: Source, name: str) -> Launch:
@@ -90,9 +91,8 @@ class Problem(ABC):
         return works
 
 
-def _serve(share: list[Callable[[], Problem]], barrier, turn, results) -> None:
-    """All processes compile at once, and then each has the GPU to itself in turn."""
-    rows = []
+def _serve(share: list[Callable[[], Problem]], go, turn, messages) -> None:
+    """Compile, wait for `go`, and then take a turn on the GPU."""
     try:
         try:
             driver.start()
@@ -106,23 +106,32 @@ def _serve(share: list[Callable[[], Problem]], barrier, turn, results) -> None:
                 driver.synchronize()
                 problem.release()
         finally:
-            barrier.wait()
+            messages.put(_BUILT)
+        go.wait()
         with turn:
             for problem in problems:
                 problem.fill()
-                rows += problem.rows()
+                for row in problem.rows():
+                    messages.put(row)
                 problem.release()
     finally:
-        results.put(rows)
+        messages.put(_ENDED)
 
 
-def measured(problems: list[Callable[[], Problem]], jobs: int) -> list[dict]:
-    """The rows of all problems, in any order."""
+def measured(problems: list[Callable[[], Problem]], jobs: int, stragglers: int = 0) -> Iterator[dict]:
+    """Each row as soon as it is timed. Timing starts when all processes have compiled, but for `stragglers`."""
     count, context = min(jobs, len(problems)), multiprocessing.get_context("spawn")
-    shared = context.Barrier(count), context.Lock(), context.Queue()
+    go, turn, messages = context.Event(), context.Lock(), context.Queue()
     for k in range(count):
-        context.Process(target=_serve, args=(problems[k::count], *shared)).start()
-    return [row for _ in range(count) for row in shared[2].get()]
+        context.Process(target=_serve, args=(problems[k::count], go, turn, messages)).start()
+    building = running = count
+    while running:
+        message = messages.get()
+        building, running = building - (message == _BUILT), running - (message == _ENDED)
+        if building <= stragglers:
+            go.set()
+        if isinstance(message, dict):
+            yield message
 
 
 def add_shared_options(parser: ArgumentParser, jobs_a_core: int = 1) -> None:

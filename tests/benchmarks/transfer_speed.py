@@ -68,24 +68,39 @@ class Transfer(Problem):
         return [row]
 
 
+class Prebuild(Transfer):
+    """Fills the compiler's cache with a pair's second form while another process builds the first."""
+
+    labels = ("plain",)
+
+    def rows(self) -> list[dict]:
+        return []
+
+
 def title(index: int) -> str:
     return f"{PAIRS[index].optimisation} ({PAIRS[index].language}/{PAIRS[index].kernel})"
 
 
+def cell(row: dict) -> str:
+    if "outcome" not in row:
+        return "FAILED"
+    times = f"{row['plain_us']:.0f} / {row['optimised_us']:.0f}"
+    return f"{times}, {row['ratio']:.3f} ({row['spread']:.3f}) {_WORDS[row['outcome']]}"
+
+
 def summary(rows: list[dict]) -> Iterator[str]:
-    timed = [row for row in rows if "outcome" in row]
-    yield f"\n{'':38}{'target':10}{'plain us':>9}{'optimised':>11}{'ratio':>8}{'spread':>8}"
-    for row in timed:
-        figures = f"{row['plain_us']:9.1f}{row['optimised_us']:11.1f}{row['ratio']:8.3f}{row['spread']:8.3f}"
-        yield f"{row['title']:38}{row['target']:10}{figures}  {_WORDS[row['outcome']]}"
-    yield "closed: the difference is within the spread, so fitting gave the plain source what it lacked"
-    for target in dict.fromkeys(row["target"] for row in timed):
-        faster = {
-            PAIRS[row["pair"]].optimisation
-            for row in timed
-            if (row["target"], row["outcome"]) == (target, timing.FASTER)
-        }
-        yield f"{target}: faster with {', '.join(sorted(faster)) or 'none'}"
+    targets = list(dict.fromkeys(row["target"] for row in rows))
+    yield "\nMicroseconds, plain / optimised, then the optimised one's share of the time and its spread."
+    yield "closed: the difference is within the spread, so after fitting the optimisation gains nothing.\n"
+    yield f"| Optimisation | {' | '.join(targets)} |\n|---{'|--:' * len(targets)}|"
+    for name in dict.fromkeys(row["title"] for row in rows):
+        cells = {row["target"]: cell(row) for row in rows if row["title"] == name}
+        yield f"| {name} | {' | '.join(cells.get(target, 'FAILED') for target in targets)} |"
+    yield ""
+    for target in targets:
+        wins = (row for row in rows if (row["target"], row.get("outcome")) == (target, timing.FASTER))
+        faster = sorted({PAIRS[row["pair"]].optimisation for row in wins})
+        yield f"{target}: faster with {', '.join(faster) or 'none'}"
     for row in (row for row in rows if "outcome" not in row):
         yield f"FAILED {row['title']} as {row['target']}: {row['checks']}"
 
@@ -99,11 +114,17 @@ def main() -> int:
     chosen = [index for index, pair in enumerate(PAIRS) if arguments.optimisation in pair.optimisation]
     if not chosen:
         parser.error(f"no optimisation has {arguments.optimisation} in its name")
-    problems = [partial(Transfer, index, target) for target in arguments.target or GPU_TARGETS for index in chosen]
-    rows = measured(problems, arguments.jobs)
+    items = [(index, target) for target in arguments.target or GPU_TARGETS for index in chosen]
+    # TileLang takes up to 45 s over each form of attention.
+    slow = [(index, target) for index, target in items if (PAIRS[index].kernel, target) == ("attn_gqa", "tilelang")]
+    problems, rows = [*(partial(Transfer, *item) for item in items), *(partial(Prebuild, *item) for item in slow)], []
+    # A straggler has two launches left, which cannot move a median, and it needs only one core.
+    for row in measured(problems, arguments.jobs, arguments.jobs // 4 if arguments.jobs >= len(problems) else 0):
+        print(f"{row['title']} as {row['target']}: {cell(row)}", file=sys.stderr, flush=True)
+        rows.append(row)
     rows.sort(key=lambda row: (row["pair"], GPU_TARGETS.index(row["target"])))
     report(rows, summary(rows), arguments.json)
-    return int(len(rows) < len(problems) or any("outcome" not in row for row in rows))
+    return int(len(rows) < len(items) or any("outcome" not in row for row in rows))
 
 
 if __name__ == "__main__":
