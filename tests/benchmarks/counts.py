@@ -46,6 +46,8 @@ def forms_of(name, targets, sources):
     for language in dict.fromkeys([*targets, *sources]):
         unit = pipeline.open_unit(path := path_of(language, name), Options())
         lifted = pipeline.lift_kernel(unit, name, Options())
+        if lifted.checked is None:
+            raise SystemExit(f"{path} is not safe: {lifted.error or lifted.findings}")
         if language in targets:
             yield Output("own", Source(path, language), read_launches(launch_path(path))[name]), "own", lifted
         for target in targets if language in sources else ():

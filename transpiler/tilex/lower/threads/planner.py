@@ -16,7 +16,7 @@ from tilex.lower.interface import Interface
 from tilex.lower.threads import collectives, plan, products
 from tilex.lower.threads.barriers import with_barriers
 from tilex.lower.threads.block import Block, Step
-from tilex.lower.threads.feeding import Pipeline, direct_loads
+from tilex.lower.threads.feeding import Pipeline, direct_loads, source_of
 from tilex.lower.threads.machine import Machine, convert
 from tilex.lower.threads.memory import Transfer, as_private, buffer_array
 from tilex.lower.threads.placement import choose_layouts, space_of
@@ -37,6 +37,7 @@ from tilex.lower.threads.prepare import Compute, largest_tile, operands_of, prep
 from tilex.lower.threads.scalars import Scalars
 from tilex.lower.threads.shared import allocate, either
 from tilex.lower.threads.tidy import tidy
+from tilex.lower.threads.units import BLOCK, PAIR
 
 _POOL = "shared_pool"
 #: The depth of a pipeline where no hint gives one, and the most that a hint gets.
@@ -124,7 +125,8 @@ class _Planner:
         self.block = Block(kernel, scalars, layouts, abilities, frugal=not stages)
         operands = list(direct_loads(self.body, self.block, self.unit.takes))
         self.operands = {load.result for load in operands}
-        for load in () if self.unit.is_tensor_core else operands:
+        shared = self._shared_operands() if stages else set()
+        for load in () if self.unit.is_tensor_core else (load for load in operands if load.result not in shared):
             self.block.deferred[load.result] = load, self.arrays[load.access.buffer]
         for buffer in walk.used_buffers(kernel, Space.SCRATCH):
             uses = [op for op in walk.memory_ops(self.body) if op.access.buffer == buffer.name]
@@ -134,6 +136,16 @@ class _Planner:
                 self.block.paired.add(stmt.target)
         #: The loads that are made elsewhere than they stand.
         self.moved: set[Expr] = set(self.block.deferred)
+
+    def _shared_operands(self) -> set[Expr]:
+        """The sources of operands that several SIMD groups would each load."""
+        found = set()
+        for stmt in walk.statements(self.body):
+            if isinstance(stmt, Compute) and isinstance(dot := stmt.value, Dot) and self.unit.takes(dot):
+                *_, rows, columns = self.block.layouts[stmt.target]
+                found |= {source_of(dot.left)} if columns.threads * PAIR > BLOCK else set()
+                found |= {source_of(dot.right)} if rows.threads > BLOCK else set()
+        return found
 
     def _block_names(self) -> list[str]:
         hints: dict[int, str] = {}
