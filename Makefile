@@ -5,7 +5,7 @@ COMPILER := $(shell find transpiler templates -type f \( -name '*.py' -o -name '
 REPORTS := $(foreach language,$(SOURCES),$(patsubst corpus/%,build/corpus/%.json,$(basename $(basename \
 	$(wildcard corpus/$(language)/*.toml)))))
 
-.PHONY: corpus verify ggml test lint grammar clean $(addprefix verify-,tile $(SOURCES))
+.PHONY: corpus verify ggml test lint wheel grammar clean $(addprefix verify-,tile $(SOURCES))
 .DELETE_ON_ERROR:
 
 corpus: build/corpus/verdicts.txt
@@ -56,9 +56,12 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+wheel: .venv/installed-test
+	$(BIN)/python tests/installed.py
+
 # Needs Node.js. The generated parser is committed, so only a change to the grammar calls for this.
 grammar:
 	cd grammars/mojo && npx --yes tree-sitter-cli@0.26.7 generate && npx --yes tree-sitter-cli@0.26.7 test
 
 clean:
-	rm -rf build
+	rm -rf build dist

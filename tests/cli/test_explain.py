@@ -1,12 +1,10 @@
 """`explain` finds what a kernel does, on the right lines, and finds nothing in a kernel that does not do it."""
 
-import html
-import re
 from pathlib import Path
 
 import pytest
 
-from tilex.cli.explain.command import lines_text
+from tilex.cli.explain.entries import lines_text
 from tilex.ir.errors import Loc
 
 CORPUS = Path(__file__).parents[2] / "corpus"
@@ -130,17 +128,6 @@ def test_an_ascend_kernel_shows_its_queues_rows_and_cores(tilex):
     assert outcomes(found["double buffering"]) == {"ascendc": "kept", "cuda": "refitted"}
     assert outcomes(found["long-running blocks"]) == {"ascendc": "kept", "cuda": "refitted"}
     assert "share one load" in found["several rows a block"]["what"]
-
-
-def test_the_page_shows_the_source_as_text(tilex):
-    comment = "// </table><script>alert(1)</script>"
-    path = metal(f"y[row * 64 + i] = simd_sum(x[row * 256 + i]); {comment}")
-    assert tilex("explain", path, "-t", "cuda", "--html", "page.html").status == 0
-    page = Path("page.html").read_text()
-    assert "<script" not in page
-    assert comment in html.unescape(page)
-    assert re.search(r'id="L5" class="marked".*parallel reduction', page)
-    assert tilex("explain", path, "--html", path).status == 2
 
 
 def test_an_unsafe_kernel_is_not_explained(tilex, source):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from markupsafe import Markup
+
 from tilex.cli.console import assignments, printable
 from tilex.lower.output import templates
 
@@ -16,7 +18,7 @@ def render(template: str, **context: Any) -> str:
 
 
 def _printable(value: Any) -> Any:
-    return printable(value) if isinstance(value, str) else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def plot(results: Mapping[str, "Standings"], gpu: str) -> str:
