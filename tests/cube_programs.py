@@ -4,7 +4,7 @@ import programs
 from tilex.ir.parser import parse_kernels
 
 _CAPS = "caps=[rows <= 16384, n <= 131072, k <= 8192]"
-_TEXT = f"""
+TEXT = f"""
 @kernel(grid=[cdiv(rows, 32), cdiv(n, 64)], {_CAPS})
 def with_epilogue(a: f16[rows, k], b: f16[n, k], bias: f32[n], c: Out[f16[rows, n]]):
     r = block(0) * 32
@@ -67,7 +67,7 @@ def picked(x: f32[64], a: f16[79, 16], c: Out[f32[16, 16]]):
     r = argmax(x[0:64])
     c[0:16, 0:16] = dot(a[r:r + 16, 0:16], a[0:16, 0:16])
 """
-KERNELS = {kernel.name: kernel for kernel in parse_kernels(_TEXT)}
+KERNELS = {kernel.name: kernel for kernel in parse_kernels(TEXT)}
 SIZES = {"rows": 37, "n": 90, "k": 75}
 
 

@@ -186,3 +186,16 @@ def test_a_bad_tuning_file_is_refused(tilex, source, text, words):
     TUNING.write_text(text)
     done = tilex("lower", source("scale"), "-t", "cuda")
     assert (done.status, words in done.err, done.out) == (2, True, "")
+
+
+def test_bench_counts_apple_and_ascend_targets_and_times_neither(tilex, tmp_path):
+    (tmp_path / "twice.tile").write_text(
+        "@kernel(grid=cdiv(n, 64))\ndef twice(x: f16[n], y: Out[f32[n]]):\n"
+        "    i = block(0) * 64\n    y[i:i + 64] = f32(x[i:i + 64]) * 2.0\n"
+    )
+    done = tilex("bench", "twice.tile", "-t", "msl", "-t", "ascendc", *SIZE, "--json")
+    [kernel] = done.json["kernels"]
+    assert done.status == 0
+    assert "times" not in kernel
+    for counts in (kernel["counts"]["msl"], kernel["counts"]["ascendc"]):
+        assert (counts["bytes_read"], counts["bytes_written"], counts["matrix_instructions"]) == (10_000, 20_000, 0)

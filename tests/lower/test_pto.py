@@ -34,7 +34,7 @@ def test_runs_as_the_ir_does(name):
         assert len(re.findall(r"tsetval.* outs\(%(?!unread)", text)) == (name == "first_peak")  # its one i64
 
 
-def test_loops_are_not_unrolled():
+def test_a_loop_makes_two_trips_at_a_time_on_two_buffers():
     text = """
 @kernel(grid=1)
 def total(x: f32[{0}, 64], y: Out[f32[64]]):
@@ -45,7 +45,7 @@ def total(x: f32[{0}, 64], y: Out[f32[64]]):
 """
     short, long = (emitted_text(text.format(trips)) for trips in (3, 3000))
     assert short.count("\n") == long.count("\n")
-    assert long.count("pto.tload") == 1
+    assert len(set(re.findall(r"pto.tload .* outs\((%\w+)", long))) == long.count("pto.tload") == 2
 
 
 def test_a_scalar_that_ptoas_would_misprint_gets_a_second_use():

@@ -14,7 +14,7 @@ from tilex.lower.output import Emitted, templates
 from tilex.lower.pipes.cores import plan
 from tilex.lower.pipes.launching import WIDTH, header, launch_on_cores
 from tilex.lower.pipes.plan import Dialect
-from tilex.lower.pipes.planner import Thrift, prepared
+from tilex.lower.pipes.planner import prepared
 from tilex.lower.pipes.scalars import simplest
 from tilex.lower.pipes.traits import traits_of
 from tilex.lower.pipes.words import C_LIBRARY, CPP_KEYWORDS
@@ -26,14 +26,8 @@ DIALECT = Dialect(
     has_tile_types=False,
     counts_unsigned=False,
     atomics=frozenset({"add", "min", "max"}),
-    mixes_cores=True,
+    fills_l1=True,
     work=work_needed,
-)
-_THRIFTS = (
-    Thrift(True, 2),
-    Thrift(False, 2),
-    Thrift(False, 0),
-    Thrift(False, 0, keeps_apart=False, stages_sparsely=False),
 )
 _HELPERS = ("Await", "BitCast")
 _RESERVED = CPP_KEYWORDS | frozenset(
@@ -92,10 +86,10 @@ def emit(checked: Checked) -> Emitted:
     kernel, known = prepared(checked.kernel, DIALECT)
     reserved = {*_RESERVED, f"launch_{kernel.name}", f"workspace_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
-    planned = plan(kernel, known, checked.device, namer, _THRIFTS)
+    planned = plan(kernel, known, checked.device, namer)
     interface = planned.interface(known, reserved)
     workspace = namer.fresh("workspace") if planned.channels else ""
-    spaces = [workspace] if workspace else []
+    spaces = {workspace: f"u8[{planned.cores * planned.share}]"} if workspace else {}
     device = Device(planned, interface, namer, workspace)
     helpers = templates().get_template("ascendc/helpers.cpp.j2")
     text = (
@@ -103,7 +97,7 @@ def emit(checked: Checked) -> Emitted:
         .get_template("ascendc/kernel.cpp.j2")
         .render(
             name=interface.name,
-            header=header(checked, planned, interface, workspace),
+            header=header(checked, planned, interface, spaces),
             parameters=[_parameter(item, "GM_ADDR ") for item in interface.kernel_arguments]
             + [f"GM_ADDR {name}" for name in spaces],
             device=device,
@@ -123,5 +117,5 @@ def emit(checked: Checked) -> Emitted:
         helpers.render(helper=name) for name in ("includes", *(h for h in _HELPERS if h in device.spell.helpers))
     )
     return Emitted(
-        interface.name, prelude, text, launch_on_cores(planned, interface, workspace), traits_of(planned, DIALECT)
+        interface.name, prelude, text, launch_on_cores(planned, interface, spaces), traits_of(planned, DIALECT)
     )

@@ -34,6 +34,12 @@ from tilex.lower.pipes.tidy import tidy
 
 #: Planning recurses once or more for each op of the deepest expression.
 _RECURSION_LIMIT = 100_000
+_THRIFTS = (
+    Thrift(True, 2),
+    Thrift(False, 2),
+    Thrift(False, 0),
+    Thrift(False, 0, keeps_apart=False, stages_sparsely=False),
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ class _OutOfReachError(Exception):
     """The cube cannot take its part. The message says what it needs."""
 
 
-def _part(steps: Steps, is_own: Callable[[Step], bool]) -> Steps:
+def part_of(steps: Steps, is_own: Callable[[Step], bool]) -> Steps:
     """One core's own steps, with the scalars, loops and branches that they need."""
     needed: set[Expr] = set()
 
@@ -117,13 +123,15 @@ def _attempt(
         planner = CubePlanner(kernel, known, namer, thrift, reach) if reach else Planner(kernel, known, namer, thrift)
     steps, on_cube = planner.scopes[0].steps, Steps()
     if reach:
-        steps, on_cube = _part(steps, lambda step: not is_on_cube(step)), _part(steps, is_on_cube)
+        steps, on_cube = part_of(steps, lambda step: not is_on_cube(step)), part_of(steps, is_on_cube)
         if any(touch.pipe == "S" for touch in all_touches(on_cube)):
             if reach.addresses_buffers:
                 return _attempt(kernel, known, device, namer, thrift, replace(reach, addresses_buffers=False))
             raise _OutOfReachError("loops and branches round the product that do not depend on a tile's values")
-        if steps and on_cube and not known.dialect.mixes_cores:
-            raise _OutOfReachError("a kernel whose only tiles are the operands and sums of products")
+        if isinstance(planner, CubePlanner) and planner.needs_zeros and not known.dialect.fills_l1:
+            if reach.takes_edges:
+                return _attempt(kernel, known, device, namer, thrift, replace(reach, takes_edges=False))
+            raise _OutOfReachError("a depth that is a multiple of 16, for f32 in PTO")
     steps = tidy(steps, known.dialect)
     vector = Side(steps, allocate(steps, Sharing(thrift.buffers, known.dialect.has_tile_types, thrift.keeps_apart)))
     return Plan(
@@ -149,12 +157,12 @@ def _fitting(
     raise CapacityError(f"{message}: {memory.summary}", memory.largest.loc or kernel.loc, "use smaller tiles")
 
 
-def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer, thrifts: tuple[Thrift, ...]) -> Plan:
+def plan(kernel: Kernel, known: Knowledge, device: Device, namer: Namer) -> Plan:
     """The first way that fits the chip, for a `prepared` kernel."""
     # A kernel that asks for more than one stage would rather be refused, and come back with smaller tiles.
     may_shrink, needs = kernel.stages > 1, ""
-    thrifts = thrifts[:2] if may_shrink else thrifts
-    if known.dialect.mixes_cores and any(map(suits_cube, walk.postorder(walk.all_inputs(kernel.body)))):
+    thrifts = _THRIFTS[:2] if may_shrink else _THRIFTS
+    if any(map(suits_cube, walk.postorder(walk.all_inputs(kernel.body)))):
         try:
             with suppress(CubeFullError):
                 return _fitting(kernel, known, device, namer, thrifts, Reach())

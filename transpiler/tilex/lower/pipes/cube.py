@@ -7,17 +7,34 @@ whatever is put in a channel is taken out at once, so the two cores that share t
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from tilex.ir import build, walk
 from tilex.ir.elements import iotas, unflatten
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Binary, Carried, Cast, Dot, Expr, For, Load, Stmt, Store, Transpose, While
+from tilex.ir.ops import (
+    Binary,
+    Carried,
+    Cast,
+    Const,
+    Dot,
+    Expr,
+    For,
+    Load,
+    Select,
+    Stmt,
+    Store,
+    Symbol,
+    Transpose,
+    Var,
+    While,
+)
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BF16, F16, F32, DType, Shape
-from tilex.lower.pipes.native import ByRows, Knowledge, Native, size_of
+from tilex.lower.pipes.native import SHAPE_OPS, ByRows, Knowledge, Native, size_of
 from tilex.lower.pipes.plan import (
+    LONGEST_STRIDE,
     SIDE,
     Await,
     Branch,
@@ -51,14 +68,31 @@ def suits_cube(expr: Expr) -> bool:
         return False
     sides = (*expr.shape[-2:], expr.left.shape[-1])
     has_whole_parts = math.prod(expr.shape[:-2]) == 1 or is_aligned(math.prod(expr.shape[-2:]), F32)
-    return math.prod(sides) >= FEWEST_PRODUCTS and min(sides) >= _SHORTEST_SIDE and has_whole_parts
+    # An operand that meets only a few rows is used sooner than it is sent, unless the cube can copy it for itself.
+    is_worth_sending = all(
+        side >= SIDE or _is_moved(wide) for side, wide in zip(sides, _factors(expr)[::-1], strict=False)
+    )
+    return math.prod(sides) >= FEWEST_PRODUCTS and min(sides) >= _SHORTEST_SIDE and has_whole_parts and is_worth_sending
+
+
+def _is_moved(tile: Expr) -> bool:
+    """Whether it is a variable's elements, rearranged or masked."""
+    while isinstance(tile, (*SHAPE_OPS, Select)):
+        tile = tile.operands[isinstance(tile, Select)]
+    return isinstance(tile, Var)
+
+
+def _factors(dot: Expr) -> tuple[Expr, Expr]:
+    """Its operands, in the narrowest type that holds them."""
+    left, right = dot.operands
+    if isinstance(left, Cast) and isinstance(right, Cast) and left.value.dtype is right.value.dtype in (F16, BF16):
+        return left.value, right.value
+    return left, right
 
 
 def _matrices(dot: Expr, position: Expr = build.ZERO) -> tuple[Expr, Expr]:
-    """The operands of one product of a batch, in the narrowest type that holds them."""
-    left, right = dot.operands
-    if isinstance(left, Cast) and isinstance(right, Cast) and left.value.dtype is right.value.dtype in (F16, BF16):
-        left, right = left.value, right.value
+    """The operands of one product of a batch."""
+    left, right = _factors(dot)
     if batch := dot.shape[:-2]:
         left, right = (build.take(x, [*unflatten(position, batch), *iotas(x.shape[-2:])]) for x in (left, right))
     return left, right
@@ -66,6 +100,13 @@ def _matrices(dot: Expr, position: Expr = build.ZERO) -> tuple[Expr, Expr]:
 
 def _padded(shape: Shape) -> Shape:
     return tuple(round_up(side, SIDE) for side in shape)
+
+
+def _extents(matrix: Expr, window: Window | None) -> tuple[Expr, Expr]:
+    """The valid rows and columns of an operand."""
+    if not window:
+        return build.const(matrix.shape[0]), build.const(matrix.shape[1])
+    return (window.cols, window.rows) if window.is_turned else (window.rows, window.cols)
 
 
 @dataclass(frozen=True)
@@ -76,6 +117,8 @@ class Reach:
     addresses_buffers: bool = True
     #: Whether an operand stays in L1 for as long as products use it.
     keeps_operands: bool = True
+    #: Whether it copies operands that a mask may cut short.
+    takes_edges: bool = True
 
 
 @dataclass(frozen=True)
@@ -85,6 +128,8 @@ class _Sum:
     tile: Tile
     shape: Shape
     has_terms: Expr = build.TRUE
+    #: The rows and columns of each product that its operands' valid parts make.
+    extents: list[tuple[Expr, Expr]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -109,6 +154,8 @@ class CubePlanner(Planner):
         self._meanings: dict[Expr, Expr] = {}
         self._windows: dict[Storage, Window] = {}
         self.channels: dict[tuple[bool, DType, Shape], Channel] = {}
+        #: Whether some result rests on the zeros round an operand in L1.
+        self.needs_zeros = False
         super().__init__(kernel, known, namer, thrift)
         steps = self.scopes[0].steps
         for to_cube, flag in dict.fromkeys((item.to_cube, item.emptied) for item in self.channels.values()):
@@ -205,14 +252,36 @@ class CubePlanner(Planner):
         for dot in dots:
             sides = dict(zip(("A1", "B1"), _matrices(dot), strict=True))
             # What the cube copies for itself comes first, while the vector core is still at work on the other.
-            order = sorted(sides, key=lambda position: not self._window_of(sides[position]))
+            windows = {position: self._window_of(matrix) for position, matrix in sides.items()}
+            order = sorted(sides, key=lambda position: not windows[position])
+            self._note_extents(
+                total, *(_extents(sides[position], windows[position]) for position in sides), sides["A1"].dtype
+            )
             held = {position: self._in_l1(sides[position], position) for position in order}
             left, right = (self._fed(held[position], position == "A1") for position in sides)
             self.emit(Multiply(total.tile, left, right, *_padded((*total.shape, dot.operands[0].shape[-1])), is_first))
             is_first = build.FALSE
 
     def _window_of(self, matrix: Expr) -> Window | None:
-        return loaded_window(matrix, self._loads, self.kernel, self.known)
+        window = loaded_window(matrix, self._loads, self.kernel, self.known)
+        if window and not (window.is_near or self.known.dialect.fills_l1 or self._can_cap(window.stride)):
+            return None
+        return window if self._reach.takes_edges or _extents(matrix, window) == _extents(matrix, None) else None
+
+    def _can_cap(self, stride: Expr) -> bool:
+        is_for_host = all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(stride))
+        return is_for_host and not self.known.proves(build.gt(stride, LONGEST_STRIDE))
+
+    def _note_extents(self, total: _Sum, left: tuple[Expr, Expr], right: tuple[Expr, Expr], dtype: DType) -> None:
+        total.extents.append((left[0], right[1]))
+        depth = left[1]
+        is_usable = (build.int_of(depth) or 1) % SIDE == 0 if dtype is F32 else self.known.proves(build.gt(depth, 0))
+        self.needs_zeros |= depth != right[0] or not is_usable
+
+    def _drain(self, total: _Sum, window: Window, is_shared: bool) -> Drain:
+        pairs = (pair for extents in total.extents for pair in zip((window.rows, window.cols), extents, strict=True))
+        self.needs_zeros |= not all(used == made or self.known.proves(build.le(used, made)) for used, made in pairs)
+        return Drain(total.tile, self._planned(window), _padded(total.shape), is_shared)
 
     def _in_l1(self, matrix: Expr, position: str) -> Tile:
         if not self._reach.keeps_operands:
@@ -228,6 +297,8 @@ class CubePlanner(Planner):
     def _fetched(self, matrix: Expr, position: str) -> Tile:
         channel, label = None, matrix.name
         if window := self._window_of(matrix):
+            cap, caps = build.le(window.stride, LONGEST_STRIDE), self.transfers.caps
+            caps += [] if window.is_near or self.known.dialect.fills_l1 or cap in caps else [cap]
             window, label = self._planned(window), window.buffer
         else:
             channel, window = self._sent(matrix)
@@ -280,7 +351,7 @@ class CubePlanner(Planner):
         tile, condition = self.fresh(F32, channel.count, total.tile.storage.label), self.scalar(total.has_terms)
         with self.scope("branch") as body:
             self.emit(Await(True, channel.emptied))
-            self.emit(Drain(total.tile, window, _padded(total.shape), is_shared=False))
+            self.emit(self._drain(total, window, is_shared=False))
             self.emit(Signal(True, channel.filled, "FIX"))
             self._copy(channel, tile)
         zeros = Vector("fill", tile, (build.const(0, F32),), cols=tile.count)
@@ -308,5 +379,5 @@ class CubePlanner(Planner):
     def _store(self, value: Expr, window: Window) -> None:
         total = self._sums.get(value) or self._summed(self._terms(value)[0])
         tests = [test for count in (window.rows, window.cols) if not self.known.proves(test := build.gt(count, 0))]
-        drain = Drain(total.tile, self._planned(window), _padded(total.shape), is_shared=True)
+        drain = self._drain(total, window, is_shared=True)
         self.emit(Branch(self.scalar(build.all_of(tests)), [drain]) if tests else drain)

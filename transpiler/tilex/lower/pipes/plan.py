@@ -329,8 +329,8 @@ class Dialect:
     #: Whether a loop compares its limits as unsigned numbers.
     counts_unsigned: bool
     atomics: frozenset[str]
-    #: Whether one kernel can have both a cube side and a vector side.
-    mixes_cores: bool
+    #: Whether L1 can be filled with zeros, and row by row where rows lie far apart.
+    fills_l1: bool
     #: The elements of work space that an instruction needs.
     work: Callable[[Vector], int]
 

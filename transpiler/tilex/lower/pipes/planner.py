@@ -221,7 +221,7 @@ class Planner(Values):
             loop = _with_carried_condition(loop)
         if isinstance(loop, For) and self.known.dialect.counts_unsigned:
             loop = self._without_negative_limits(loop)
-            self.indices |= dict.fromkeys([build.add(loop.stop, loop.step)])
+            self.indices |= dict.fromkeys([build.add(loop.stop, build.mul(loop.step, 2))])
         variables = [self._mutable(item.var, item.init) for item in loop.carried]
         limits = [self.scalar(item) for item in (loop.start, loop.stop, loop.step)] if isinstance(loop, For) else []
         counter = self.variable(loop.counter.name or "i", INDEX) if isinstance(loop, For) else None

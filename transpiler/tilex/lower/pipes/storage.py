@@ -175,6 +175,10 @@ def _queue_for(storage: Storage, slots: list[Slot], lives: dict[Storage, Life], 
     life = lives[storage]
     queues = [slot for slot in slots if slot.buffers and slot.position == life.position]
     free = [slot for slot in queues if not any(_held_together(storage, other, lives) for other in slot.storages)]
+    if sharing.by_type:
+        free = [
+            slot for slot in free if (slot.storages[0].dtype, slot.storages[0].count) == (storage.dtype, storage.count)
+        ]
     # Tiles of one loop overlap their copies best from queues of their own.
     apart = [slot for slot in free if all(lives[other].block is not life.block for other in slot.storages)]
     if not apart and len(queues) < sharing.queues:

@@ -29,15 +29,22 @@ class Op(Traced):
     regions: list[tuple[str, list["Op"]]] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Typed:
+    name: str
+    type: str
+
+
 def element_type(dtype: DType) -> str:
     """MLIR's integers have no sign; its ops do. A bool in memory is a byte."""
     return str(dtype) if dtype.is_float else f"i{dtype.bits}"
 
 
 class Arith:
-    def __init__(self, arguments: tuple[Argument, ...], namer: Namer, is_wide: bool) -> None:
+    def __init__(self, arguments: tuple[Argument, ...], namer: Namer, is_wide: bool, on_cube: bool) -> None:
         """`is_wide` keeps `index` values in i64, as ptoas gives MLIR's index only 32 bits."""
         self.namer, self._index_type = namer, "i64" if is_wide else "index"
+        self._on_cube = on_cube
         #: What opens the function, and the region being written.
         self.head: list[Op] = []
         self.ops: list[Op] = []
@@ -66,6 +73,11 @@ class Arith:
     def effect(self, text: str, result: str = "") -> None:
         self.ops.append(Op((result,) if result else (), text))
 
+    def apply(self, name: str, sources: list[Typed], result: Typed, inside: str = "", after: str = "") -> None:
+        """An op on tiles."""
+        names, types = (", ".join(parts) for parts in zip(*((item.name, item.type) for item in sources), strict=True))
+        self.effect(f"pto.{name} ins({names}{inside} : {types}) outs({result.name} : {result.type}){after}")
+
     def pure(self, text: str, name: str = "", *, in_head: bool = False) -> str:
         """The result of an op that has no effect. `name` is an identifier that nothing else has."""
         if text not in self._done:
@@ -80,6 +92,8 @@ class Arith:
     def _use_again(self, value: str, ops: list[Op]) -> None:
         """Write the value to a tile that nothing reads, which keeps ptoas from folding it into a longer expression."""
         kind = self._types[value]
+        if self._on_cube:
+            return self._use_as_extent(value, kind, ops)
         if kind in ("index", "i1"):
             ops.append(
                 Op((self.fresh(),), f"arith.{'extui' if kind == 'i1' else 'index_cast'} {value} : {kind} to i16")
@@ -90,6 +104,21 @@ class Arith:
             self._sinks[kind] = self.fresh("unread")
             self.head.append(Op((self._sinks[kind],), f"pto.alloc_tile : {tile}"))
         ops.append(Op((), f"pto.tsetval ins({origin}, {value} : index, {kind}) outs({self._sinks[kind]} : {tile})"))
+
+    def _use_as_extent(self, value: str, kind: str, ops: list[Op]) -> None:
+        """A cube core's scalar unit reaches no tile, so there the value decides how much of one is valid."""
+        tile = "!pto.tile_buf<mat, 16x16xf16, valid=?x?, blayout=col_major, slayout=row_major>"
+        one, side = self.index(1), self.index(16)
+        if not self._sinks:
+            self._sinks[tile] = self.fresh("unread")
+            self.head.append(Op((self._sinks[tile],), f"pto.alloc_tile valid_row = {side} valid_col = {side} : {tile}"))
+        if kind != "i1":
+            test = (
+                f"cmpf oeq, {value}, {value}" if "f" in kind else f"cmpi eq, {value}, {self._constant(build.ONE, kind)}"
+            )
+            ops.append(Op((value := self.fresh(),), f"arith.{test} : {kind}"))
+        ops.append(Op((rows := self.fresh(),), f"arith.select {value}, {one}, {side} : index"))
+        ops.append(Op((), f"pto.set_validshape {self._sinks[tile]}, {rows}, {side} : {tile}"))
 
     def settled(self, value: str) -> str:
         """A value for an op that may cast it."""

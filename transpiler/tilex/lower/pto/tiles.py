@@ -6,23 +6,17 @@ ptoas takes a subset only of an allocated tile, and a valid shape set at run tim
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import pairwise
 
 from tilex.ir import build
 from tilex.ir.ops import Const, Expr
 from tilex.ir.types import U8
-from tilex.lower.pipes.plan import GRAIN, Copy, Steps, Tile, Vector, flattened, round_up, touches
+from tilex.lower.pipes.plan import GRAIN, Copy, Steps, Storage, Tile, Vector, flattened, round_up, touches
 from tilex.lower.pipes.storage import Memory, Slot
-from tilex.lower.pto.arith import Arith, Op, element_type
+from tilex.lower.pto.arith import Arith, Op, Typed, element_type
 
 _FLOAT = re.compile(r"x(b?f)(16|32)")
-
-
-@dataclass(frozen=True)
-class Typed:
-    name: str
-    type: str
 
 
 def tile_type(element: str, rows: int, cols: int, valid: tuple[object, object] | None = None) -> str:
@@ -39,9 +33,10 @@ def _reach(tile: Tile) -> int:
 
 
 class Tiles:
-    def __init__(self, steps: Steps, memory: Memory, arith: Arith) -> None:
-        self._memory, self._arith = memory, arith
-        self._allocated: dict[Slot, Typed] = {}
+    def __init__(self, steps: Steps, memory: Memory, arith: Arith, buffer_of: Callable[[Storage], int]) -> None:
+        """`buffer_of` says which of its slot's buffers a storage is in now."""
+        self._memory, self._arith, self._buffer_of = memory, arith, buffer_of
+        self._allocated: dict[tuple[Slot, int], Typed] = {}
         self._elements: dict[Slot, str] = {}
         self._tiles: dict[Slot, set[Tile]] = defaultdict(set)
         pitches: dict[Slot, int] = defaultdict(lambda: GRAIN)
@@ -55,15 +50,15 @@ class Tiles:
 
     @property
     def size(self) -> int:
-        return sum(self._sizes.values())
+        return sum(self._sizes[slot] for slot, _ in self._allocated)
 
     def _allocate(self, hint: str, kind: str) -> Typed:
         tile = Typed(self._arith.fresh(hint), kind)
         self._arith.head.append(Op((tile.name,), f"pto.alloc_tile : {kind}"))
         return tile
 
-    def _whole(self, slot: Slot) -> Typed:
-        if slot not in self._allocated:
+    def _whole(self, slot: Slot, buffer: int) -> Typed:
+        if (slot, buffer) not in self._allocated:
             first, labels = slot.storages[0], {storage.label for storage in slot.storages}
             cols = self._sizes[slot] // first.dtype.size
             is_plain = cols == round_up(first.count, GRAIN) and all(
@@ -78,8 +73,8 @@ class Tiles:
             )
             self._elements[slot] = "ui8" if self._memory.lives[first].is_mask else element
             kind = tile_type(self._elements[slot], 1, cols, (1, first.count) if is_plain else None)
-            self._allocated[slot] = self._allocate((len(labels) == 1 and first.label) or "t", kind)
-        return self._allocated[slot]
+            self._allocated[slot, buffer] = self._allocate((len(labels) == 1 and first.label) or "t", kind)
+        return self._allocated[slot, buffer]
 
     def _reshaped(self, old: Typed, new: str, in_head: bool = True) -> Typed:
         """A reshape may change one integer type to another; only a bitcast goes to or from a float."""
@@ -94,7 +89,7 @@ class Tiles:
     def _view(self, tile: Tile, count: int, kind: str) -> Typed:
         """`count` elements from where the tile starts, as this type."""
         arith, slot, is_fixed = self._arith, self._memory.slot_of[tile.storage], isinstance(tile.offset, Const)
-        source, stored = self._whole(slot), slot.storages[0].dtype
+        source, stored = self._whole(slot, self._buffer_of(tile.storage)), slot.storages[0].dtype
         if count * tile.dtype.size < self._sizes[slot]:
             cols, start = count * tile.dtype.size // stored.size, arith.index(tile.viewed_as(stored).offset)
             text = f"pto.subset {source.name}[{arith.index(0)}, {start}] sizes [1, {cols}] : {source.type}"

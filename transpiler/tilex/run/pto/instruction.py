@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilex.run.pto.memory import Storage, Tile
+from tilex.run.pto.memory import Storage, Tile, View
+from tilex.run.pto.pairs import Block
 from tilex.run.pto.syntax import Op
 from tilex.run.pto.types import Fault, GlobalType, TileType, Type, require
 
@@ -20,9 +21,16 @@ class Core:
 
     block: int = 0
     blocks: int = 1
+    #: Where a block has several cores: what they share, and which of them this is.
+    peers: Block | None = None
+    number: int = 0
     #: The memories that tiles with addresses lie in.
     banks: dict[str, Storage] = field(default_factory=dict)
     flags: dict[tuple[str, ...], Op] = field(default_factory=dict)
+
+    def note(self, view: View, writes: bool) -> None:
+        if self.peers:
+            self.peers.access(self.number, view, writes)
 
 
 @dataclass(frozen=True)

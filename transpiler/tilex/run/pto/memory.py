@@ -99,7 +99,7 @@ class View:
     def moved(self, offset: int) -> "View":
         return replace(self, offset=self.offset + offset)
 
-    def _of(self, flat: Array) -> Array:
+    def part_of(self, flat: Array) -> Array:
         size = flat.itemsize
         return np.ndarray(
             self.shape, flat.dtype, flat.view(np.uint8), self.offset * size, [s * size for s in self.strides]
@@ -113,11 +113,11 @@ class View:
         first, last = (self.offset + sum(pick(part, 0) for part in reach) for pick in (min, max))
         if first < 0 or last >= array.size:
             raise Fault("bounds", f"reaches elements {first} to {last} of {name}, which has {array.size}")
-        return self._of(array.view(DTYPES[self.element]))
+        return self.part_of(array.view(DTYPES[self.element]))
 
     def _note_read(self, block: int) -> None:
         assert self.buffer.readers is not None
-        readers = self._of(self.buffer.readers)
+        readers = self.part_of(self.buffer.readers)
         readers[...] = np.where((readers == _NOBODY) | (readers == block), block, _SEVERAL)
 
     def _require_own(self, blocks: Array, block: int, exempt: Any, doing: str) -> None:
@@ -129,16 +129,18 @@ class View:
         if buffer.writers is None:
             buffer.readings.append((self, block))
         else:
-            self._require_own(self._of(buffer.writers), block, False, "reads elements of {} that another block writes")
+            self._require_own(
+                self.part_of(buffer.writers), block, False, "reads elements of {} that another block writes"
+            )
             self._note_read(block)
-        return values, False if buffer.garbage is None else self._of(buffer.garbage)
+        return values, False if buffer.garbage is None else self.part_of(buffer.garbage)
 
     def store(self, values: Array, garbage: Array, block: int, adds: bool = False) -> None:
         """Atomic stores count as those of one block, `_SEVERAL`. Stores of one value are no race."""
         buffer, memory = self.buffer, self._memory()
         assert buffer.array is not None
         if buffer.garbage is not None:
-            self._of(buffer.garbage)[...] = garbage | (adds & self._of(buffer.garbage))
+            self.part_of(buffer.garbage)[...] = garbage | (adds & self.part_of(buffer.garbage))
         elif garbage.any():
             raise Fault("uninit", f"stores garbage to {buffer.name}: it comes from memory that nothing wrote")
         if buffer.writers is None:
@@ -146,10 +148,10 @@ class View:
             while buffer.readings:
                 View._note_read(*buffer.readings.pop())
         assert buffer.readers is not None
-        writers = self._of(buffer.writers)
+        writers = self.part_of(buffer.writers)
         exempt = writers == _SEVERAL if adds else memory == values
         self._require_own(writers, block, exempt, "writes elements of {} that another block writes")
-        self._require_own(self._of(buffer.readers), block, False, "writes elements of {} that another block reads")
+        self._require_own(self.part_of(buffer.readers), block, False, "writes elements of {} that another block reads")
         writers[...] = _SEVERAL if adds else block
         memory[...] = memory + values if adds else values
 

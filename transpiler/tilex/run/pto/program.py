@@ -11,6 +11,7 @@ from typing import Any
 from tilex.ir.errors import InputError, RunError, TilexError, UnsupportedError
 from tilex.run.pto import scalars, transfers
 from tilex.run.pto.instruction import BUILDERS, Core, Use
+from tilex.run.pto.pairs import CORES, CUBE
 from tilex.run.pto.syntax import Op
 from tilex.run.pto.types import MEMORIES, Fault, TileType, Type, parse_type, require
 
@@ -69,8 +70,8 @@ class _Lifetime:
 
 
 class Program:
-    def __init__(self, function: Op, deadline: float) -> None:
-        self.core, self._deadline = Core(), deadline
+    def __init__(self, function: Op, deadline: float, core: Core) -> None:
+        self.core, self._deadline = core, deadline
         self._lifetimes: list[_Lifetime] = []
         self._owners: dict[str, _Lifetime] = {}
         #: For each loop being read: its position, and the outer tiles that it uses.
@@ -78,19 +79,19 @@ class Program:
         self._position = 0
         self._constants: Values = {}
         self._sides: set[bool] = set()
+        self._has_flags = False
         with blamed(function):
             require(len(function.operands) == len(function.types), "input", "needs a type for each argument")
             self.arguments = dict(zip(function.operands, map(parse_type, function.types), strict=True))
             self._body = self._region(function.regions[0], ChainMap(), list(self.arguments.items()), [])
         self._require_capacity()
 
-    def run(self, arguments: Values, blocks: int) -> None:
-        for block in range(blocks):
-            self.core.block, self.core.blocks, self.core.banks = block, blocks, {}
-            self._check_time()
-            self._body.run(dict(arguments))
-            for op in self.core.flags.values():
-                raise _error(Fault("sync", "is still set when the kernel ends"), op)
+    def run(self, arguments: Values, block: int, blocks: int) -> None:
+        self.core.block, self.core.blocks, self.core.banks = block, blocks, {}
+        self._check_time()
+        self._body.run(dict(arguments))
+        for op in self.core.flags.values():
+            raise _error(Fault("sync", "is still set when the kernel ends"), op)
 
     def _check_time(self) -> None:
         if monotonic() > self._deadline:
@@ -155,7 +156,8 @@ class Program:
             require(op.regions and op.operands, "input", "needs operands and a region")
             return getattr(self, f"_{op.name[4:]}")(op, scope, results), results
         if op.name.startswith("pto.section.") and op.regions:
-            return self._region(op.regions[0], scope, [], []).run, []
+            is_own = not self.core.peers or op.name.endswith("cube") == (self.core.number == CUBE)
+            return self._region(op.regions[0] if is_own else [], scope, [], []).run, []
         types = self._types(op.operands, scope)
         function: Callable[..., Any]
         if op.name == "arith.select":
@@ -168,7 +170,11 @@ class Program:
             self._constants.update(zip(op.results, [] if wanted else [compute()], strict=False))
             return self._step(op, lambda *numbers: None if None in numbers else compute(*numbers)), [result]
         if op.name in _POSITIONS:
-            function, results = lambda: (self.core.block, self.core.blocks, 0, 1)[_POSITIONS.index(op.name)], ["i64"]
+            core, k = self.core, _POSITIONS.index(op.name)
+            parts = (core.number - 1, CORES - 1) if core.number != CUBE else (0, 1)
+            function, results = lambda: (core.block, core.blocks, *parts)[k], ["i64"]
+        elif op.name in ("pto.sync.set", "pto.sync.wait", "pto.set_ffts"):
+            function = self._crossing(op)
         elif op.name in ("pto.set_flag", "pto.wait_flag", "pto.barrier"):
             function = partial(self._synchronise, op)
         else:
@@ -191,7 +197,7 @@ class Program:
             kind = transfers.result_tile(use)
             results = [kind]
             self._sides.add(kind.place == "vec")
-            require(len(self._sides) == 1, "unsupported", "puts vector and cube tiles in one kernel")
+            require(len(self._sides) == 1, "unsupported", "puts vector and cube tiles on one core")
             self._owners.pop(op.results[0], None)
             if op.name in _ALIASES and op.operands[0] in self._owners:
                 self._owners[op.results[0]] = self._owners[op.operands[0]]
@@ -210,6 +216,19 @@ class Program:
             values[result] = function(*[values[name] for name in operands])
 
         return step
+
+    def _crossing(self, op: Op) -> Callable[..., None]:
+        peers, core = self.core.peers, self.core.number
+        if op.name == "pto.set_ffts":
+            self._has_flags = True
+            return lambda address: None
+        if not peers or op.choice("ffts_mode", "2") != "2":
+            raise Fault("unsupported", "is interpreted only in mode 2, between a cube section and a vector section")
+        require(self._has_flags, "sync", "needs pto.set_ffts before it")
+        pipe, *fixed = (word.strip("<>") for word in op.words or [""])
+        require(len(fixed) + len(op.operands) == 1 and all(map(str.isdigit, fixed)), "input", "needs a pipe and a flag")
+        act = partial(peers.signal, core, pipe) if op.name == "pto.sync.set" else partial(peers.wait, core)
+        return lambda *flag: act(int(_defined([*fixed, *flag][0])))
 
     def _synchronise(self, op: Op) -> None:
         """ptoas inserts what order is missing, so flags need only pair up."""

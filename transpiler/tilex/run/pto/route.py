@@ -3,6 +3,7 @@
 import math
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -13,9 +14,11 @@ from tilex.ir.languages import Source
 from tilex.run import native
 from tilex.run.job import Compiled, Job, Outcome, find_name
 from tilex.run.pto import scalars, syntax, toolchain
+from tilex.run.pto.instruction import Core
 from tilex.run.pto.memory import Buffer, View
-from tilex.run.pto.program import Program
-from tilex.run.pto.types import DTYPES, GlobalType, Type, is_float
+from tilex.run.pto.pairs import CORES, Block
+from tilex.run.pto.program import Program, blamed
+from tilex.run.pto.types import DTYPES, FLAGS_TYPE, GlobalType, Type, is_float
 from tilex.run.threads.program import choose
 
 ROUTE = "PTO emulation (NumPy interpreter)"
@@ -53,6 +56,8 @@ def _argument(job: Job, name: str, kind: Type, buffers: dict[int, Buffer]) -> An
         return _pointer(job, name, kind.element, buffers)
     if not isinstance(kind, str):
         raise InputError(f"the argument {name} is neither a pointer nor a scalar", job.loc)
+    if FLAGS_TYPE.fullmatch(kind):
+        return View(Buffer(name, np.zeros(1, np.int64)), "i64")
     value = job.scalar(name)
     if value is not None and not is_float(kind):
         bits = scalars.bits_of(kind)
@@ -67,10 +72,15 @@ def _arguments(job: Job, program: Program) -> dict[str, Any]:
 
 
 def _interpret(job: Job, function: syntax.Op, blocks: int) -> Program:
-    program = Program(function, monotonic() + native.run_seconds())
-    arguments = _arguments(job, program)
+    deadline, sections = monotonic() + native.run_seconds(), {op.name for op in function.regions[0]}
+    peers = Block() if sections >= {"pto.section.cube", "pto.section.vector"} else None
+    programs = [Program(function, deadline, Core(peers=peers, number=k)) for k in range(CORES if peers else 1)]
+    arguments = _arguments(job, program := programs[0])
     try:
-        program.run(arguments, blocks)
+        for block in range(blocks):
+            bodies = [partial(each.run, arguments, block, blocks) for each in programs]
+            with blamed(function):
+                peers.run(bodies) if peers else bodies[0]()
     except RunError as error:
         if error.kind == "uninit" and (missing := [name[1:] for name, value in arguments.items() if value is None]):
             raise InputError(f"the inputs have no value for {', '.join(missing)}", error.loc) from None

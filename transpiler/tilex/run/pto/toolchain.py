@@ -24,18 +24,37 @@ static void tilex_launch(void (*kernel)(Parameters...)) {{
         else return tilex::number<T>(names[k++]);
     }};
     std::tuple<Parameters...> arguments{{next((Parameters*)nullptr)...}};
-    for (tilex_block = 0; tilex_block < tilex::number<int64_t>("@blocks"); tilex_block++) std::apply(kernel, arguments);
+    for (tilex_block = 0; tilex_block < tilex::number<int64_t>("@blocks"); tilex_block++) {{
+        std::vector<std::jthread> cores;
+        for (int core = 0; core < {cores}; core++)
+            cores.emplace_back([&, core] {{ tilex_core = core, std::apply(kernel, arguments); }});
+    }}
 }}
 int main(int, char** argv) {{ tilex::start(argv); tilex_launch(&{kernel}); tilex::finish(); }}
 """
 _PREAMBLE = """#include <cstdint>
+#include <semaphore>
+#include <thread>
 #include <tuple>
+#include <vector>
 #include "pto/pto-inst.hpp"
 #include "tilex_host.h"
 static int64_t tilex_block;
 #define get_block_idx() tilex_block
 #define get_block_num() tilex::number<int64_t>("@blocks")
+// The simulation has no flags between cores. Core 0 is a block's cube core, and each core is a thread.
+static thread_local int tilex_core;
+static struct { std::counting_semaphore<> count{0}; } tilex_flags[3][3][16];
+template <class Act> void tilex_partners(Act act) {
+    for (int other = 0; other < 3; other++) if (!other != !tilex_core) act(other);
+}
+#define get_subblockid() (tilex_core == 2)
+#define set_ffts_base_addr(address)
+#define getFFTSMsg(mode, flag) (flag)
+#define ffts_cross_core_sync(pipe, id) tilex_partners([&](int k) { tilex_flags[tilex_core][k][id].count.release(); })
+#define wait_flag_dev(id) tilex_partners([&](int k) { tilex_flags[k][tilex_core][id].count.acquire(); })
 """
+_SECTION = re.compile(r"#if defined\((__DAV_(CUBE|VEC)__)\)(.*?)#endif // \1", re.S)
 
 
 def has_assembler() -> bool:
@@ -79,10 +98,15 @@ def simulate(job: Job, name: str, arguments: Mapping[str, Any], blocks: int) -> 
     slots = {f"a{k}": value for k, value in enumerate(arguments.values())}
     arrays = {slot: v.buffer.array for slot, v in slots.items() if isinstance(v, View) and v.buffer.array is not None}
     numbers = {slot: value or 0 for slot, value in slots.items() if not isinstance(value, View)}
-    main = _MAIN.format(names="".join(f'"{slot}", ' for slot in slots) + "nullptr", kernel=name)
+    code, is_mixed = assemble(job)[0], "pto.set_ffts" in read_text(job.source.path)
+    if is_mixed:
+        code = _SECTION.sub(lambda match: f"if ({'!' * (match[2] == 'CUBE')}tilex_core) {{{match[3]}}}", code)
+    main = _MAIN.format(
+        cores=3 if is_mixed else 1, names="".join(f'"{slot}", ' for slot in slots) + "nullptr", kernel=name
+    )
     flags = [f"-I{include}", "-D__CPU_SIM", "-D__DAV_VEC__", "-D__DAV_CUBE__", "-std=gnu++23", "-pthread"]
     try:
-        built = native.build(_PREAMBLE + assemble(job)[0] + main, flags, job.loc)
+        built = native.build(_PREAMBLE + code + main, flags, job.loc)
     except InputError as error:
         raise InputError(
             error.message, job.loc, "pto-isa needs GCC 14: name it in CXX, or unset PTO_ISA_ROOT"

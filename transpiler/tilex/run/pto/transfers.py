@@ -237,6 +237,7 @@ def _load(use: Use) -> Run:
     def run(view: View, tile: Tile) -> None:
         _require_match(view, tile, False)
         values, garbage = view.load(use.core.block)
+        use.core.note(view, False)
         # Each line takes whole blocks; its last is filled up with the tile's pad value, if it has one.
         rows, columns = tile.valid
         padded = (rows, columns + -columns % width) if kind.has_rows_as_lines else (rows + -rows % width, columns)
@@ -274,6 +275,7 @@ def _store(use: Use) -> Run:
         )
         _require_match(view, tile, True)
         view.store(values.reshape(view.shape), garbage.reshape(view.shape), use.core.block, adds)
+        use.core.note(view, not adds)
 
     return run
 
@@ -354,6 +356,9 @@ def _multiply(use: Use) -> Run:
         a, b, target = tiles[first], tiles[first + 1], tiles[-1]
         (m, k), n = a.valid, b.valid[1]
         require(min(m, k, n) > 0 and max(m, k, n) <= _MAX_EXTENT, "capacity", f"multiplies {m} x {k} by {k} x {n}")
+        for tile, size, unit in ((a, k, BLOCK_BYTES // left.dtype.itemsize), (b, n, 16)):
+            is_laid_out = tile.type.is_compact or tile.type.shape[1] - size < unit or name == "tgemv"
+            require(is_laid_out, "type", "needs compact inputs where whole fractals of their columns are not valid")
         require(m == 1 or name == "tmatmul", "type", "needs a left tile of one valid row")
         require(
             not first or tiles[0].values.ctypes.data == target.values.ctypes.data,

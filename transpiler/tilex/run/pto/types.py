@@ -28,6 +28,8 @@ MEMORIES = {
     "acc": (131072, 512),
     "bias": (1024, 32),
 }
+#: The one memref that is taken: the address of the flags between cores.
+FLAGS_TYPE = re.compile(r"memref<(\d+|\?)xi(8|64)>")
 _PADS = {"0": "null", "1": "zero", "2": "max", "3": "min"}
 
 
@@ -60,6 +62,8 @@ class TileType:
     inner: str = "none_box"
     fractal: int = 512
     pad: str = "null"
+    #: Whether its fractals are laid out for its valid part, and not for its shape.
+    is_compact: bool = False
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -123,7 +127,16 @@ def _tile_type(text: str) -> TileType:
     layout = keys.get("blayout", "row_major") == "row_major", keys.get("slayout", "none_box")
     pad = keys.get("pad", "0")
     fractal = _extent(keys.get("fractal", "512")) or 0
-    tile = TileType(place, element, (rows, columns), (valid[0], valid[1]), *layout, fractal, _PADS.get(pad, pad))
+    tile = TileType(
+        place,
+        element,
+        (rows, columns),
+        (valid[0], valid[1]),
+        *layout,
+        fractal,
+        _PADS.get(pad, pad),
+        keys.get("compact") == "1",
+    )
     _require_whole_blocks(tile)
     return tile
 
@@ -148,7 +161,11 @@ def _require_whole_blocks(tile: TileType) -> None:
 def parse_type(text: str) -> Type:
     match = re.fullmatch(r"!pto\.(ptr|tensor_view|partition_tensor_view|tile_buf)<(.*)>", re.sub(r"\s", "", text))
     if match is None:
-        require(text in DTYPES or text in ("index", "i1"), "unsupported", f"has the type {text[:60]}")
+        require(
+            text in DTYPES or text in ("index", "i1") or FLAGS_TYPE.fullmatch(text),
+            "unsupported",
+            f"has the type {text[:60]}",
+        )
         return text
     if match[1] == "tile_buf":
         return _tile_type(match[2])

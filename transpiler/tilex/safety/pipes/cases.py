@@ -54,7 +54,7 @@ class Cases:
             return True
         if lanes.value(last) is not None and all(lanes.value(part) is not None for part in parts if part.shape):
             return False
-        encoder = Encoder(self._prover.program, self.facts, {})
+        encoder = Encoder(self._prover.program, self.facts, {}, {})
         coords = encoder.element(build.common_shape(*(part.shape for part in parts)))
         for part in (*self._prover.launches.conditions, *parts):
             encoder.formula.require(encoder.term(part, coords, FIRST))
