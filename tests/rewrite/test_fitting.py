@@ -26,7 +26,7 @@ def k(a: f16[m, n], b: f16[n, 32], y: Out[f32[m, 32]], m: i32, n: i32):
 """
 TOTAL = """# tilex 1
 @kernel(grid=[cdiv(n, 256)])
-def k(a: f32[n], y: f32[1], n: i32):
+def k(a: f32[n], y: Out[f32[1]], n: i32):
     atomic_add(y[0], sum(a[block(0) * 256:block(0) * 256 + 256]))
 """
 
