@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from tilex.ir import build, ops, walk
 from tilex.ir.ops import Binary, Expr
+from tilex.ir.origins import Traced, stamped
 from tilex.ir.schedule import Namer
 from tilex.ir.types import BOOL, I32, I64, INDEX, DType, Shape
 from tilex.lower.tilelang.layouts import Layouts
@@ -38,7 +39,7 @@ _LONGEST_INLINE, _LONGEST_REPEATED = 14, 2
 
 
 @dataclass(frozen=True)
-class Line:
+class Line(Traced):
     """`kind` says how the template spells it, and `fields` fill that in."""
 
     kind: str
@@ -62,6 +63,8 @@ class DevicePlan:
         self._extents = {var: extent for (_, extent), var in planner.coordinates.items()}
         #: The scalars that change, with their types.
         self.variables: dict[str, DType] = {}
+        #: Whether a pipelined loop has ended.
+        self._is_late = False
         self.lines = self._block(steps)
 
     def _block(self, steps: list[Step]) -> list[Line]:
@@ -74,7 +77,7 @@ class DevicePlan:
         lines: list[Line] = []
         for group in groups:
             loops = [step for step in group if isinstance(step, Map | Update)]
-            lines += self._elements(loops) if loops else self._step(group[0])
+            lines += stamped(self._elements(loops) if loops else self._step(group[0]), *group)
         return lines
 
     def _joins(self, group: list[Step], step: Step) -> bool:
@@ -193,9 +196,8 @@ class DevicePlan:
             case Copy(tile, corner, extents, loads):
                 ranges = [self._range(start, extent) for start, extent in zip(corner.coords, extents, strict=True)]
                 box, held = f"{corner.array}[{', '.join(ranges)}]", self._placement.tiles[tile]
-                return [
-                    Line("copy", {"ends": [box, tile] if loads else [tile, box], "to_shared": loads and held.shared})
-                ]
+                ends = [box, tile] if loads else [tile, box]
+                return [Line("copy", {"ends": ends, "to_shared": loads and held.shared, "late": self._is_late})]
             case Reduction(op, source, target, axis):
                 return [
                     Line("reduce", {"op": _REDUCTIONS.get(op, op), "source": source, "target": target, "axis": axis})
@@ -203,7 +205,9 @@ class DevicePlan:
             case Gemm():
                 return [Line("gemm", {"gemm": step, "whole_rows": self._placement.whole_rows(step)})]
             case Loop():
-                return [self._loop(step)]
+                line = self._loop(step)
+                self._is_late |= step.pipelined
+                return [line]
             case Branch(condition, body, otherwise, repeats):
                 fields: dict[str, object] = {"condition": spell(condition).text}
                 return [Line("while" if repeats else "if", fields, self._block(body), self._block(otherwise))]

@@ -15,12 +15,13 @@ from tilex.ir.types import BOOL, F32, I32, MAX_TILE_ELEMENTS
 from tilex.lower.interface import Argument, header_lines, launch_of, plan_interface
 from tilex.lower.output import Emitted, templates
 from tilex.lower.tilelang.device import DevicePlan
+from tilex.lower.tilelang.feeding import bulk_copied, is_warp_group, shares_operands
 from tilex.lower.tilelang.layouts import Layouts
 from tilex.lower.tilelang.legalise import GEMM_UNIT, TileLangRules, has_matrix_unit, is_gemm
 from tilex.lower.tilelang.placement import Placement
 from tilex.lower.tilelang.planner import Planner, scheduled
 from tilex.lower.tilelang.spelling import Code, Speller, converted, type_name
-from tilex.lower.tilelang.steps import Copy, Gemm, Loop, Map, Sync, Update, all_steps
+from tilex.lower.tilelang.steps import Gemm, all_steps
 from tilex.lower.tilelang.syncs import with_syncs
 from tilex.lower.tilelang.tensors import View, aligning_sizes, with_size_caps, with_views
 from tilex.lower.tilelang.traits import traits_of
@@ -34,19 +35,18 @@ from tilex.lower.tiles.warps import choose_warps
 from tilex.safety.verdict import Checked
 
 _DEFAULT_STAGES = 3
-#: Warps and rows of one of Hopper's warp-group matrix instructions.
-_GROUP_WARPS, _GROUP_ROWS = 4, 64
 #: What reductions and barriers may take of shared memory, for each thread and in all.
 _SPARE_BYTES_A_THREAD, _SPARE_BYTES = 8, 1024
 _HELPERS = (
-    dict.fromkeys(("_imports", "_unit", "_view", "_suit_tma"), "tilelang/helpers.py.j2") | python.LAUNCHER_HELPERS
+    dict.fromkeys(("_imports", "_EXP2", "_unit", "_view", "_suit_tma"), "tilelang/helpers.py.j2")
+    | python.LAUNCHER_HELPERS
 )
 #: C++'s words are reserved too, since names reach the CUDA source as they are.
 _CUDA_WORDS = (
     "auto break case char const default do double enum extern goto half inline long new operator private protected "
     "public register short signed sizeof static struct switch template this throw typedef union unsigned using virtual "
     "void volatile delete friend namespace explicit export catch true false uint uchar ushort tl threadIdx blockIdx "
-    "blockDim gridDim exp log pow sqrt"
+    "blockDim gridDim exp log pow sqrt tx_exp2"
 )
 _RESERVED = {*python.RESERVED, *_HELPERS, *_CUDA_WORDS.split(), "T", "tilelang", "math", "main", "tma", "tensors"}
 
@@ -92,36 +92,17 @@ def _warps(kernel: Kernel, device: Device) -> int:
     return min([choose_warps(kernel, device), *parts])
 
 
-def _stages(kernel: Kernel, placement: Placement, scratch: list[View], threads: int, device: Device) -> int:
+def _stages(
+    kernel: Kernel, placement: Placement, scratch: list[View], threads: int, device: Device, is_bulk: bool
+) -> int:
     fixed = {view.buffer.name: (build.int_of(view.shape[0]) or 0) * view.dtype.size for view in scratch}
     spare = sum(fixed.values()) + _SPARE_BYTES + _SPARE_BYTES_A_THREAD * threads
     wanted = kernel.stages or _DEFAULT_STAGES
     for stages in range(wanted, min(wanted, 2 if kernel.stages else 1) - 1, -1):
-        if (needed := placement.shared_bytes(stages) + spare) <= device.scratch_bytes:
+        if (needed := placement.shared_bytes(stages, is_bulk) + spare) <= device.scratch_bytes:
             return stages
     message = f"this needs {needed:,} bytes of shared memory, and {device.name} has {device.scratch_bytes:,}"
     raise CapacityError(message, kernel.loc, "use smaller tiles or fewer stages")
-
-
-def _is_warp_group(gemm: Gemm, placement: Placement, warps: int) -> bool:
-    rows, size = placement.tiles[gemm.total].shape[0], placement.tiles[gemm.left].dtype.size
-    return warps % _GROUP_WARPS == 0 and rows % _GROUP_ROWS == 0 and size == 2
-
-
-def _bulk_copied(placement: Placement, warps: int) -> list[str]:
-    """The tensors that a warp of its own may copy with the tensor memory accelerator, if the kernel is that plain."""
-    steps, tiles = list(all_steps(placement.steps)), placement.tiles
-    loops = [step for step in steps if isinstance(step, Loop)]
-    if len(loops) != 1 or not loops[0].pipelined or not any(step is loops[0] for step in placement.steps):
-        return []
-    if any(isinstance(step, Sync | Update) or (isinstance(step, Map) and not step.coords) for step in steps):
-        return []
-    copies = [step for step in steps if isinstance(step, Copy) and tiles[step.tile].shared]
-    grouped = all(_is_warp_group(step, placement, warps) for step in steps if isinstance(step, Gemm))
-    only_copies = {copy.tile for copy in copies} == {tile.name for tile in tiles.values() if tile.shared}
-    only_copies &= not any(tile.private for tile in tiles.values())
-    suit = all(copy.aligned and 2 <= len(copy.extents) <= 5 and max(copy.extents) <= 256 for copy in copies)
-    return list(dict.fromkeys(copy.corner.array for copy in copies)) if grouped and only_copies and suit else []
 
 
 def _scalars(
@@ -163,9 +144,11 @@ def emit(checked: Checked) -> Emitted:
     blocks = [namer.fresh(hints.get(axis) or f"block_{'xyz'[axis]}") for axis in range(len(kernel.blocks))]
     planner = Planner(facts, views, scheduled(body, namer), namer, threads)
     placement = Placement(planner, warps, namer.fresh)
-    stages = _stages(kernel, placement, scratch, threads, checked.device)
+    bulk = bulk_copied(placement, warps)
+    stages = _stages(kernel, placement, scratch, threads, checked.device, bool(bulk))
 
-    spell = Speller(facts)
+    gemms = [step for step in all_steps(placement.steps) if isinstance(step, Gemm)]
+    spell = Speller(facts, has_fast_exp2=bool(gemms) and checked.device.family == "nvidia")
     scalars = _scalars(
         [item for item in interface.kernel_arguments if not item.buffer], tensors, aligning, spell, namer
     )
@@ -173,12 +156,10 @@ def emit(checked: Checked) -> Emitted:
     spell.known |= {var: Code(axes[axis], I32) for (axis, _), var in planner.coordinates.items()}
     spell.known |= {build.block_index(axis): Code(name, I32) for axis, name in enumerate(blocks)}
     spell.known |= {build.block_index(axis): spell(build.ZERO) for axis in range(len(blocks), 3)}
-    bulk = _bulk_copied(placement, warps)
     shared = {view.name for view in scratch} | {tile.name for tile in placement.tiles.values() if tile.shared}
     steps = placement.steps if bulk else with_syncs(placement.steps, shared)
     device = DevicePlan(steps, placement, spell, planner, layouts, namer)
     launcher = LauncherPlan(kernel, interface, tables, checked.device, aligned=True)
-    gemms = [step for step in all_steps(placement.steps) if isinstance(step, Gemm)]
     written = walk.written_buffers(kernel.body)
 
     def overlaps(view: View) -> bool:
@@ -212,8 +193,10 @@ def emit(checked: Checked) -> Emitted:
             swizzled=placement.swizzled(),
             device=device,
             bulk=bulk,
+            grouped=bool(bulk) and shares_operands(kernel),
+            imports_exp2=spell.uses_fast_exp2,
             # Products whose sums meet must all be laid out by one kind of instruction.
-            one_kind=len({_is_warp_group(gemm, placement, warps) for gemm in gemms}) > 1,
+            one_kind=len({is_warp_group(gemm, placement, warps) for gemm in gemms}) > 1,
             launcher=launcher,
             sizes=sizes,
             type_name=type_name,
@@ -223,6 +206,7 @@ def emit(checked: Checked) -> Emitted:
         )
     )
     used = {"_imports", "_view", *launcher.helpers, *["_suit_tma"] * bool(bulk), *("_unit" for s in scalars if s.unit)}
+    used |= {"_EXP2"} if spell.uses_fast_exp2 else set()
     launch = launch_of(replace(checked.kernel, caps=kernel.caps), interface, (threads,))
     traits = traits_of(placement, stages, bool(bulk))
     return Emitted(interface.name, python.prelude(_HELPERS, used), text, launch, traits)

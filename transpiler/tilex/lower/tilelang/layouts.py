@@ -62,7 +62,8 @@ class Layouts:
 
     def __init__(self, body: Body, tensors: dict[str, View], facts: Facts, threads: int) -> None:
         self.threads = threads
-        self._lanes: dict[Shape, int] = {}
+        #: For each shape, the bytes of an element that its accesses move, by the longest vector of their type.
+        self._lanes: dict[Shape, Counter[int]] = {}
         self._contiguous: dict[Shape, Counter[int]] = {}
         for op in walk.memory_ops(body):
             view, shape = tensors[op.access.buffer], build.squeezed(op.access.shape)
@@ -72,13 +73,16 @@ class Layouts:
                 self._contiguous.setdefault(shape, Counter()).update(
                     k for k, step in enumerate(steps) if step == build.ONE
                 )
-                self._lanes[shape] = max(self._lanes.get(shape, 1), min(VECTOR_BYTES // view.dtype.size, _MOST_LANES))
+                lanes = min(VECTOR_BYTES // view.dtype.size, _MOST_LANES)
+                self._lanes.setdefault(shape, Counter())[lanes] += view.dtype.size
 
     def of(self, shape: Shape) -> Layout:
         """A warp runs along the axis that is contiguous in memory; further warps take other rows, if any."""
         votes = self._contiguous.get(shape, Counter())
         fast = max(range(len(shape)), key=lambda axis: (votes[axis], axis))
-        run = min(self._lanes.get(shape, 1), shape[fast], max(math.prod(shape) // self.threads, 1))
+        traffic = self._lanes.get(shape, Counter())
+        lanes = max(traffic, key=lambda count: (traffic[count], count), default=1)
+        run = min(lanes, shape[fast], max(math.prod(shape) // self.threads, 1))
         run = run if fast == len(shape) - 1 else 1
         rows = math.prod(shape) // shape[fast]
         used = min(shape[fast] // run, max(SIMD_WIDTH, self.threads // rows))

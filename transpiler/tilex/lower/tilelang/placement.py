@@ -287,9 +287,10 @@ class Placement:
         roots = {self._find(tile.name): tile for tile in reversed(fragments)}
         return [tile for root, tile in reversed(roots.items()) if root not in self._layouts]
 
-    def shared_bytes(self, stages: int) -> int:
-        """The most that tiles need at once. TileLang reuses memory between the kernel's outermost steps."""
-        touched = [{name for inner in all_steps([step]) for name in arrays(inner)} for step in self.steps]
+    def shared_bytes(self, stages: int, is_specialised: bool) -> int:
+        """The most that tiles need at once. Outermost steps reuse memory, unless a warp of its own copies ahead."""
+        periods = [self.steps] if is_specialised else [[step] for step in self.steps]
+        touched = [{name for inner in all_steps(steps) for name in arrays(inner)} for steps in periods]
         needs = [0] * len(touched)
         for tile in self.tiles.values():
             times = [time for time, names in enumerate(touched) if tile.name in names]

@@ -7,6 +7,7 @@ from tilex.ir import build, ops, walk
 from tilex.ir.elements import Coords, Indexer
 from tilex.ir.facts import Facts
 from tilex.ir.ops import Access, Atomic, Barrier, Body, Cast, Dot, Expr, For, If, Load, Reduce, Stmt, Store, Var, While
+from tilex.ir.origins import stamped
 from tilex.ir.schedule import Assign, Define, Named, Namer, Schedule, schedule, step_inputs
 from tilex.ir.types import BOOL, F32, I32, I64, INDEX, DType, Shape
 from tilex.lower.tilelang.legalise import Division, hidden_division, is_gemm
@@ -15,6 +16,7 @@ from tilex.lower.tilelang.tensors import VECTOR_BYTES, View, as_box
 from tilex.lower.tiles.orientation import count_uses, summed_product
 
 _TRUNCATING = {"floordiv": "div", "mod": "rem"}
+_FEW_TRIPS = 4
 _SHAPE_OPS = (ops.Broadcast, ops.Reshape, ops.Transpose, ops.Take)
 
 
@@ -232,6 +234,11 @@ class Planner(Indexer):
         return steps
 
     def _statement(self, stmt: Stmt) -> None:
+        start = len(self.steps)
+        self._plan(stmt)
+        self.steps[start:] = stamped(self.steps[start:], stmt)
+
+    def _plan(self, stmt: Stmt) -> None:
         match stmt:
             case Define(named):
                 self._declare(named)
@@ -249,7 +256,7 @@ class Planner(Indexer):
             case Barrier():
                 self.steps.append(Sync())
             case For(counter, start, stop, step, body):
-                self._staging = pipelined = self._can_pipeline(body)
+                self._staging = pipelined = self._can_pipeline(body) and not self._is_sequel(stmt)
                 bounds = self._scalar(start), self._scalar(stop), self._scalar(step)
                 self.steps.append(Loop(counter, self._names[counter], bounds, self._block(body), pipelined))
                 self._staging = False
@@ -257,6 +264,12 @@ class Planner(Indexer):
                 self.steps.append(Branch(self._scalar(condition), self._block(body), repeats=True))
             case If(condition, then, otherwise):
                 self.steps.append(Branch(self._scalar(condition), self._block(then), self._block(otherwise)))
+
+    def _is_sequel(self, loop: For) -> bool:
+        """Whether it adds a few trips to a pipelined loop. A kernel with two of those gets no warp to copy for it."""
+        length, step = self.plain(build.sub(loop.stop, loop.start)), self.plain(loop.step)
+        is_short = self.facts.proves(build.le(length, build.mul(step, _FEW_TRIPS)))
+        return is_short and any(isinstance(earlier, Loop) and earlier.pipelined for earlier in self.steps)
 
     def _can_pipeline(self, body: Body) -> bool:
         """Whether a loop only feeds products from memory that nothing writes, at addresses known in advance."""

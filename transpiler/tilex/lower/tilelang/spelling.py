@@ -103,8 +103,9 @@ def _cancels(left: Expr, right: Expr) -> bool:
 
 
 class Speller:
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
+    def __init__(self, facts: Facts, has_fast_exp2: bool) -> None:
+        """The fast `exp2` is Triton's: one instruction, which flushes subnormal results."""
+        self._facts, self._has_fast_exp2, self.uses_fast_exp2 = facts, has_fast_exp2, False
         #: Symbols, variables and values with a name, by what they are in the code.
         self.known: dict[Expr, Code] = {}
 
@@ -188,6 +189,9 @@ class Speller:
         if op in ("popcount", "clz"):
             function = ("__popc" if op == "popcount" else "__clz") + ("ll" if dtype.bits == 64 else "")
             return converted(Code(f'T.call_pure_extern("int32", "{function}", {code.text})', I32), dtype)
+        if op == "exp2" and self._has_fast_exp2:
+            self.uses_fast_exp2 = True
+            return Code(f'T.call_pure_extern("float32", "tx_exp2", {code.text})', F32)
         return self._call(op, code)
 
     def _call(self, op: str, *codes: Code) -> Code:

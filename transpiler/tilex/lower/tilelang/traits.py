@@ -8,7 +8,7 @@ from tilex.lower.tilelang.steps import Gemm, Loop, Reduction, all_steps
 def traits_of(placement: Placement, stages: int, uses_tma: bool) -> Traits:
     steps = list(all_steps(placement.steps))
     is_pipelined = stages > 1 and any(isinstance(step, Loop) and step.pipelined for step in steps)
-    shared = placement.shared_bytes(stages)
+    shared = placement.shared_bytes(stages, uses_tma)
     return Traits(
         wide_accesses="contiguous tiles, whose vector width TileLang chooses",
         reductions="T.reduce" * any(isinstance(step, Reduction) for step in steps),

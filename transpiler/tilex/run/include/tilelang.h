@@ -63,6 +63,10 @@ V make_vec(E first, Rest... rest) {
     return tilex::bits_as<V>(all);
 }
 
+// TileLang gives the blocks of a plane other positions, each once. Any such order will do for a kernel with no races.
+template <int Panel>
+dim3 rasterization2DRow() { return dim3(gridDim.x - 1 - blockIdx.x, blockIdx.y, blockIdx.z); }
+
 inline float2 __tl_cvt_bf16x2_to_f32x2(__nv_bfloat162 pair) { return {pair.x, pair.y}; }
 
 #define TILEX_COMBINER(name, ...) struct name { template <class T> T operator()(T a, T b) const { return __VA_ARGS__; } };

@@ -35,8 +35,9 @@ def lowered(function: Any, pass_configs: dict[str, Any]) -> Lowered:
     with tvm.transform.PassContext(opt_level=3, config=pass_configs), target:
         result = tilelang.lower(function, target=target)
     [kernel] = result.device_mod.functions.values()
-    # The definition alone: not the includes, nor the declaration before it.
-    source = result.kernel_source.rpartition('extern "C" ')[2]
+    # Imported source and the definition: not the includes, nor the declaration between them.
+    head, *_, definition = result.kernel_source.split('extern "C" ')
+    source = head.rpartition("#endif")[2] + definition
     # A thread's arrays are read as vectors, which in registers need no alignment.
     return Lowered(function, _LOCAL_ARRAY.sub(r"\1 __align__(32);", source), kernel.attrs)
 
