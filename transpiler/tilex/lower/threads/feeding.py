@@ -27,16 +27,14 @@ def _is_unchanging(load: Load, block: Block) -> bool:
 
 
 def direct_loads(body: Body, block: Block, takes: Callable[[Dot], bool]) -> Iterator[Load]:
-    """The loads that are no more than one operand of a matrix unit, perhaps transposed or cast."""
+    """The loads that are no more than operands of a matrix unit, perhaps transposed or cast."""
     uses = Counter(leaf for stmt in walk.statements(body) for expr in operands_of(stmt) for leaf in walk.leaves(expr))
     for scope in (body, *(inner for stmt in walk.statements(body) for inner in walk.bodies(stmt))):
-        loads: dict[Expr, Load] = {stmt.result: stmt for stmt in scope if isinstance(stmt, Load)}
-        for stmt in scope:
-            if isinstance(stmt, Compute) and isinstance(dot := stmt.value, Dot) and takes(dot):
-                for operand in dot.operands:
-                    load = loads.get(source_of(operand))
-                    if load and uses[load.result] == 1 and _is_unchanging(load, block):
-                        yield load
+        products = [stmt.value for stmt in scope if isinstance(stmt, Compute) and isinstance(stmt.value, Dot)]
+        taken = Counter(source for dot in products if takes(dot) for source in set(map(source_of, dot.operands)))
+        for load in (stmt for stmt in scope if isinstance(stmt, Load)):
+            if 0 < taken[load.result] == uses[load.result] and _is_unchanging(load, block):
+                yield load
 
 
 def source_of(operand: Expr) -> Expr:

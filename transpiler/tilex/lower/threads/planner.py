@@ -138,10 +138,12 @@ class _Planner:
         self.moved: set[Expr] = set(self.block.deferred)
 
     def _shared_operands(self) -> set[Expr]:
-        """The sources of operands that several SIMD groups would each load."""
+        """The sources of operands that several SIMD groups would each load, unless a product needs no barrier."""
         found = set()
         for stmt in walk.statements(self.body):
             if isinstance(stmt, Compute) and isinstance(dot := stmt.value, Dot) and self.unit.takes(dot):
+                if self.operands.issuperset(map(source_of, dot.operands)):
+                    continue
                 *_, rows, columns = self.block.layouts[stmt.target]
                 found |= {source_of(dot.left)} if columns.threads * PAIR > BLOCK else set()
                 found |= {source_of(dot.right)} if rows.threads > BLOCK else set()
