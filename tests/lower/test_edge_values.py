@@ -32,11 +32,14 @@ def test_triton_finds_the_largest_number_among_nans(converted):
     assert "tl.argmax" not in code  # which ignores a NaN only when interpreted
 
 
-def test_pto_takes_no_remainder_of_padding(converted):
-    text = "@kernel(grid=1, requires=[n <= 64])\ndef f(x: f32[n], y: Out[f32[n]]):\n    y[0:64] = rem(x[0:64], 1.5)\n"
-    x = np.array([4, -4, 0.25, INF, NAN], np.float32)
-    got, _ = converted(text, "pto", x=x, y=np.zeros(5, np.float32))
-    np.testing.assert_array_equal(got["y"], [1, -1, 0.25, NAN, NAN])
+@pytest.mark.parametrize("target", ["pto", "ascendc"])
+def test_float_remainders_on_ascend_are_exact_and_leave_padding_alone(converted, target):
+    text = "@kernel(grid=1, requires=[n <= 128])\ndef f(x: f32[n], y: Out[f32[n]]):\n"
+    numbers = np.array([4, -7.3, 1.5, 0, 3e38, 3e-45, 1e-38, INF, NAN], np.float32)
+    x, y = (item.ravel() for item in np.meshgrid(numbers, numbers))
+    got, _ = converted(text + "    y[0:128] = rem(x[0:128], y[0:128])\n", target, x=x, y=y)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(got["y"], np.fmod(x, y))
 
 
 def test_the_low_bits_of_a_u64_past_the_largest_i64(converted):

@@ -16,12 +16,12 @@ from tilex.ir.ops import (
     Cast,
     Const,
     Expr,
+    For,
     Load,
     Reshape,
     Symbol,
     Take,
     Var,
-    While,
 )
 from tilex.ir.schedule import Namer, inline_nodes
 from tilex.ir.types import I32, INDEX, DType, Shape
@@ -31,6 +31,7 @@ from tilex.lower.pipes.plan import Branch, Get, Let, Loop, Put, Step, Steps, Sto
 
 #: A scalar of more nodes than this is given a name.
 _LONGEST_INLINE = 14
+_F32_FRACTION = 23
 
 
 @dataclass
@@ -274,16 +275,23 @@ class Values:
         return build.cast(var, expr.dtype)
 
     def _float_remainder(self, x: Expr, y: Expr) -> Expr:
-        """fmod, by subtractions that are all exact."""
+        """fmod by long division, whose subtractions are all exact. It takes a trip for each bit of the quotient."""
         size, unit = build.unary("abs", x), build.unary("abs", y)
+        high, low = (build.binary("shr", build.bitcast(item, I32), _F32_FRACTION) for item in (size, unit))
+        spare = build.select(build.eq(low, 0), build.const(_F32_FRACTION + 1, I32), 1)  # more for a subnormal
+        bits = build.cast(build.add(build.sub(high, low), spare), INDEX)
+        names = ("part", "", "part", "", "rest", "")
+        rising, largest, part, last, rest, left = (build.var(x.dtype, name=name) for name in names)
         is_finite = build.and_(build.lt(size, float("inf")), build.gt(unit, 0))
-        rest, left, part, largest = (build.var(x.dtype, name=name) for name in ("rest", "", "part", ""))
-        doubled = build.mul(part, 2)
-        doubling = While(build.le(doubled, rest), (), (Carried(part, unit, doubled, largest),))
+        doubled, fits = build.mul(rising, 2), build.and_(build.le(part, rest), build.ge(part, unit))
+        doubling = (Carried(rising, unit, build.select(build.le(doubled, size), doubled, rising), largest),)
         start = build.select(is_finite, size, float("nan"))
-        self.statements(
-            (While(build.ge(rest, unit), (doubling,), (Carried(rest, start, build.sub(rest, largest), left),)),)
+        dividing = (
+            Carried(rest, start, build.select(fits, build.sub(rest, part), rest), left),
+            Carried(part, largest, build.mul(part, 0.5), last),
         )
+        loops = ((build.var(INDEX, name="bit"), carried) for carried in (doubling, dividing))
+        self.statements(tuple(For(bit, build.ZERO, bits, build.ONE, (), carried) for bit, carried in loops))
         return self.scalar(
             build.select(build.eq(size, left), x, build.select(build.lt(x, 0), build.unary("neg", left), left))
         )
