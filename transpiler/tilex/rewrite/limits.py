@@ -29,8 +29,8 @@ def axis_range(item: Axis, guard: Expr, facts: NestFacts) -> tuple[Expr, Expr]:
                 stops.append(stop)
             elif nest.is_static(others):
                 ragged.append(nest.fold("max", others, build.TRUE, stop))
-        elif stride == 1 and not any(map(free_axes, most.atoms)):
-            starts.append(facts.expr(-most))
+        elif (stride.constant or 0) > 0 and not any(map(free_axes, most.atoms)):
+            starts.append(build.cdiv(facts.expr(-most), stride.offset))
     stops = stops or ([build.const(item.extent)] if item.extent else ragged[:1])
     if not stops:
         raise NotRewrittenError

@@ -402,6 +402,8 @@ class NestFacts(Facts):
     def _described(self, atom: Expr) -> tuple[Interval, list[Poly], int]:
         if isinstance(atom, Axis):
             return (0, math.inf if atom.extent is None else atom.extent - 1), [], 1
+        if isinstance(atom, Fold) and atom.op == "max":  # such as the most trips that any lane makes
+            return (-math.inf, self.bounds(atom.value)[1]), [], 1
         if isinstance(atom, Cast) and (known := self._stored_range(atom.value)):
             low, high = known
             return (low, self.ranges.bounds(high)[1] - 1), [high - 1 - Poly.of(atom)], 1
