@@ -118,7 +118,7 @@ class Draft:
                     terms.append(dense)
                     launch.bind.update({argument: dense} if argument and argument not in launch.bind else {})
                 elif argument or not is_dense:
-                    others = (*self._known.named(wanted, self._strides), 0, 1, *self._sizes)
+                    others: list[Term] = [*self._known.named(wanted, self._strides), 0, 1, *self._sizes]
                     terms.append(
                         argument or self._known.first(wanted, others) or self._host_size(f"{name}_stride", wanted)
                     )

@@ -20,7 +20,7 @@ def _on_cpu(value: Any) -> Any:
     return "cpu" if is_cuda else value
 
 
-class _StayOnCpu(torch.overrides.TorchFunctionMode):
+class _StayOnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
             return args[0]
