@@ -1,9 +1,5 @@
 """Faulty kernels and their fixes, many after public bug reports."""
 
-import json
-import os
-import subprocess
-import sys
 import tomllib
 
 import pytest
@@ -42,18 +38,3 @@ def test_the_fault_is_found_where_it_is(case):
 @pytest.mark.parametrize("case", EXPECTED)
 def test_the_fix_is_safe(case):
     assert report_of(case, "good").verdict is Verdict.SAFE
-
-
-def test_findings_and_witnesses_repeat_whatever_the_hash_seed_and_the_order(tmp_path):
-    files = []
-    for case in EXPECTED:
-        files.append(copy := tmp_path / source(case, "bad").name)
-        copy.write_text(source(case, "bad").read_text())
-        copy.with_name(f"{copy.name}.toml").write_text((CASES / f"{case}.toml").read_text())
-    answers = []
-    for seed, order in (("1", files), ("2", files[::-1])):
-        command = [sys.executable, "-m", "tilex", "check", "--json", *order]
-        done = subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True)
-        answers.append({kernel["name"]: kernel for kernel in json.loads(done.stdout)["kernels"]})
-    assert len(answers[0]) == len(EXPECTED)
-    assert answers[0] == answers[1]

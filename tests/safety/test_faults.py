@@ -174,6 +174,53 @@ FAULTS = {
         WHOLE,
         "threadgroup float4 p[1024], q[«1024¦1000»]; p[t] = q[t] = s[t] = in[t]; out[t] = p[t].x + q[t].y + s[t];",
     ),
+    "bins that are cleared among the updates": (
+        "k.metal race",
+        WHOLE,
+        "threadgroup atomic_uint h[64]; atomic_store_explicit(&h[t], 0u, memory_order_relaxed); «¦SYNC;»"
+        "atomic_fetch_add_explicit(&h[uint(in[t]) & 63], 1u, memory_order_relaxed); SYNC;"
+        "out[t] = atomic_load_explicit(&h[t], memory_order_relaxed);",
+    ),
+    "a count that is read among the updates": (
+        "k.metal race",
+        WHOLE,
+        "threadgroup atomic_int c; if (t == 0) atomic_store_explicit(&c, 0, memory_order_relaxed); SYNC;"
+        "if (in[t] > 0) atomic_fetch_add_explicit(&c, 1, memory_order_relaxed); «¦SYNC;»"
+        "out[t] = atomic_load_explicit(&c, memory_order_relaxed);",
+    ),
+    "an index that passes through scratch": (
+        "k.metal bounds",
+        WHOLE,
+        "threadgroup int at; if (t == 0) at = «ids[row]¦max(ids[row], 0)»; SYNC; out[t] = x[at * n + t];",
+    ),
+    "an index in scratch that is tested and read again": (
+        "k.metal bounds",
+        SHORT,
+        "threadgroup int w[64]; w[t] = t; SYNC; if (w[«t¦63 - t»] < n) s[t] = in[w[63 - t]];",
+    ),
+    "a bin from a large float": (
+        "k.metal bounds",
+        WHOLE,
+        "s[t] = in[t]; SYNC; int b = int(fabs(in[t]) * 0.01f); out[t] = s[«max(b, 0)¦clamp(b, 0, 63)»];",
+    ),
+    "a search that ends past the row": (
+        "k.metal bounds",
+        "",
+        "int lo = 0, hi = n; while (lo < hi) { int mid = (lo + hi) / 2; if (in[mid] < 0) lo = mid + 1; else hi = mid; }"
+        "if (t == 0) out[0] = in[«lo¦min(lo, n - 1)»];",
+    ),
+    "a ring whose reader follows its writer": (
+        "k.metal race",
+        WHOLE,
+        "threadgroup float r[3][64]; r[0][t] = in[t]; int w = 1, c = 0; for (int j = 0; j < n; j += 64) {"
+        "if (j + 64 < n) r[w][t] = in[j + 64 + t]; SYNC; out[j + t] = r[c][63 - t]; c = w; w = (w + 1) % «2¦3»; }",
+    ),
+    "a race on one of two paths": (
+        "k.metal race",
+        "",
+        "if (n % 64 == 0) { s[t] = in[t]; SYNC; out[t] = s[63 - t]; }"
+        "else { s[t] = t < n ? in[t] : 0; «¦SYNC;» if (t < n) out[t] = s[63 - t]; }",
+    ),
     "Mojo: no barrier on the back edge": (
         "k.mojo race",
         WHOLE,
@@ -260,6 +307,33 @@ FAULTS = {
         "k.py overflow",
         '"rows >= 70000", "n >= 70000", "rows <= 100000", "n <= 100000"',
         "tl.store(y + «(row * n).to(tl.int64)¦row.to(tl.int64) * n» + i, 1.0)",
+    ),
+    "Triton: a pointer that runs on in a while": (
+        "k.py bounds",
+        "",
+        "p, left = src + i, n\nwhile left > 0:\n    tl.atomic_add(dst, tl.sum(tl.load(p, i < «n¦left», 0.0)))\n"
+        "    p += 64\n    left -= 64",
+    ),
+    "Triton: a compaction that stores what it drops": (
+        "k.py race bounds",
+        "",
+        "base = 0\nfor j in range(0, n, 64):\n    v = tl.load(src + j + i, j + i < n, 0.0)\n"
+        "    keep = (v > 0) & (j + i < n)\n"
+        "    tl.store(dst + base + tl.cumsum(keep.to(tl.int32), 0) - 1, v, «j + i < n¦keep»)\n"
+        "    base += tl.sum(keep.to(tl.int32))",
+    ),
+    "Triton: one program clears atomically what others add to": (
+        "k.py race",
+        WHOLE,
+        "if row == «0¦-1»:\n    tl.atomic_xchg(y + i, 0.0)\ntl.atomic_add(y + i, tl.load(src + i))",
+    ),
+    "Ascend: two flags in turn over one buffer": (
+        "k.cpp sync",
+        WHOLE,
+        "constexpr auto FREE = HardEvent::MTE3_MTE2; SetFlag<FREE>(0); SetFlag<FREE>(1); int p = 0;"
+        "for (int j = 0; j < n; j += 64) { LocalTensor<float> v = «a¦p ? b : a»; WaitFlag<FREE>(p);"
+        "DataCopy(v, src[j], 64); PASS(MTE2_MTE3); DataCopy(dst[j], v, 64); SetFlag<FREE>(p); p ^= 1; }"
+        "WaitFlag<FREE>(0); WaitFlag<FREE>(1);",
     ),
     "Ascend: no flag on the back edge": (
         "k.cpp sync",

@@ -545,6 +545,8 @@ class Facts:
         """One index an axis whose sum by the strides is `offset`. Whether each is within its extent is left open."""
         rest = self.poly(offset)
         strides = [self.poly(stride) for stride in buffer.element_strides]
+        for atom in dict.fromkeys(atom for stride in strides for atom in stride.atoms):
+            rest, *strides = (self._in_units(poly, atom) for poly in (rest, *strides))
         indices = [Poly(0)] * len(strides)
 
         def size(axis: int) -> tuple[int, int]:
@@ -554,6 +556,14 @@ class Facts:
             if self.poly(buffer.extents[axis]) != 1 and strides[axis]:
                 indices[axis], rest = self._quotient_by(rest, strides[axis])
         return None if rest else tuple(self.expr(index) for index in indices)
+
+    def _in_units(self, poly: Poly, unit: Expr) -> Poly:
+        """`16 * k` as `32 * (k // 2)`, where `unit` is that quotient and is exact."""
+        match unit:
+            case Binary("floordiv", Symbol() as whole, Const(int(size))) if self.divisor(whole) % size == 0:
+                factor, rest = poly.divide((whole,))
+                return factor * Poly.of(unit) * size + rest
+        return poly
 
     def _quotient_by(self, poly: Poly, stride: Poly) -> tuple[Poly, Poly]:
         if stride.constant:

@@ -22,7 +22,7 @@ def close_forms(body: Body) -> Body:
         kept = []
         for item in stmt.carried:
             following = walk.substitute(item.next, {var: form for var, form in forms.items() if var != item.var})
-            stride = _stride(replace(item, next=following), varying)
+            stride = stride_of(replace(item, next=following), varying)
             if stride is None:
                 kept.append(item)
                 continue
@@ -37,7 +37,7 @@ def close_forms(body: Body) -> Body:
     return walk.map_expressions(body, closed) if forms else body
 
 
-def _stride(item: Carried, varying: set[Expr]) -> Expr | None:
+def stride_of(item: Carried, varying: set[Expr]) -> Expr | None:
     """What each trip adds, if that is the same on all."""
     value = item.next
     stride: Expr = build.const(0, value.dtype)

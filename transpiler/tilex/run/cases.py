@@ -122,13 +122,13 @@ class _Chooser:
         yield Case(smallest)
         most = _TIMES_THE_WORK * self.work
         least = min(self._cost(smallest, most), most)
-        self.work = max(self.work, min(_TIMES_THE_LEAST * least, most))
+        inner, is_wide = self._inner_axes(), len(self.axes) > _FEW_AXES
+        self.work = max(self.work, min(_TIMES_THE_LEAST * least, most)) / (1 + is_wide)
 
         cheap = self._cheap_axes(ones, 1.5 * least)
         few, fewer, fewest = (sizes | cheap for sizes in (short, dict.fromkeys(self.axes, 2), ones))
         apart = [{name: n + 6 * (k % 3) * (n > 30) + 2 * k for k, name in enumerate(self.axes)} for n in _RAGGED[2:]]
         ladder = [{name: max(n, cheap.get(name, 1)) for name, n in sizes.items()} for sizes in apart]
-        inner, is_wide = self._inner_axes(), len(self.axes) > _FEW_AXES
         ragged = self._largest([*ladder, few], self._others(1), self.work / 2, padding=3)
         if ragged is None:  # however much it costs, one launch has more than one of everything
             ragged = self.admitted.near(self._others(1) | fewer, padding=3) or smallest
@@ -141,7 +141,7 @@ class _Chooser:
         ):
             is_alone = is_wide and name in inner
             rests = [(n, rest) for n in _RAGGED for rest in ([few] if n > _LONG and not is_alone else [few, fewest])]
-            share = 1 / 2 if is_alone else 1 / 6 if is_wide else 1
+            share = 1 / 2 if is_alone else 1 / 4 if is_wide else 1
             if sizes := self._largest((rest | {name: n} for n, rest in rests), self._others(turn), share * self.work):
                 yield Case(sizes)
         ladder = [dict.fromkeys(self.axes, n) for n in _ROUND]
@@ -161,10 +161,10 @@ class _Chooser:
         return [symbol.key for symbol in walk.symbols(lasts)]
 
     def _cheap_axes(self, ones: Mapping[str, int], most: float) -> dict[str, int]:
-        """Sizes for the axes that can grow at little cost, as those within one tile can."""
-        found = {}
-        for k, name in enumerate(self.axes):
-            sizes = self.admitted.near({**self._others(0), **ones, name: 19 + 2 * k})
+        """Sizes for the axes that can grow together at little cost, as those within one tile can."""
+        found: dict[str, int] = {}
+        for k, name in reversed(list(enumerate(self.axes))):
+            sizes = self.admitted.near({**self._others(0), **ones, **found, name: 19 + 2 * k})
             if sizes and self._cost(sizes, most) < math.inf:
                 found[name] = 19 + 2 * k
         return found

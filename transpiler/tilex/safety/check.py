@@ -70,6 +70,8 @@ def _check(kernel: Kernel, device: Device) -> Report:
         capped = _capped_prover(kernel, spans)
         if capped.kernel.caps != prover.kernel.caps and _has_a_launch(capped):
             prover, suspects = capped, _suspects(capped, device)
+    if any(suspect.doubt.encoder.loops and suspect.doubt.encoder.may_wrap for suspect in suspects):
+        prover, suspects = _with_room_for_sums(prover, device) or (prover, suspects)
     findings = [
         *check_threads(prover.kernel, device),
         *_check_scratch(prover, device),
@@ -80,6 +82,16 @@ def _check(kernel: Kernel, device: Device) -> Report:
     return Report(prover.kernel, device, _verdict(prover.kernel, findings), tuple(findings))
 
 
+def _with_room_for_sums(prover: Prover, device: Device) -> tuple[Prover, list[Suspect]] | None:
+    """A proof under caps half as large, where two running indices may be added, as for the middle of a range."""
+    sizes = [size for cap in prover.kernel.caps for size in walk.symbols([cap])]
+    with work.allowance(_FURTHER_WORK):
+        halved = _capped_prover(prover.kernel, [build.mul(size, 2) for size in sizes])
+        if halved.kernel.caps != prover.kernel.caps and _has_a_launch(halved):
+            return None if _suspects(halved, device, most=1) else (halved, [])
+    return None
+
+
 def _verdict(kernel: Kernel, findings: list[Finding]) -> Verdict:
     severities = {finding.severity for finding in findings}
     if severities & {"error", "unknown"}:
@@ -87,13 +99,13 @@ def _verdict(kernel: Kernel, findings: list[Finding]) -> Verdict:
     return Verdict.CONDITIONAL if kernel.assumes or kernel.inferred else Verdict.SAFE
 
 
-def _suspects(prover: Prover, device: Device) -> list[Suspect]:
+def _suspects(prover: Prover, device: Device, most: int = _MAX_SUSPECTS) -> list[Suspect]:
     if prover.kernel.model is Model.PIPES:
         from tilex.safety.pipes.rules import check_pipes
 
-        return check_pipes(prover, device, lambda sequential: _suspects(sequential, device))
+        return check_pipes(prover, device, lambda sequential: _suspects(sequential, device, most))
     if sides := [prover.narrowed(path) for path in paths(prover.kernel)]:
-        return [suspect for side in sides if _has_a_launch(side) for suspect in _suspects(side, device)]
+        return [suspect for side in sides if _has_a_launch(side) for suspect in _suspects(side, device, most)]
     touches = all_touches(prover)
     found = chain(
         check_steps(prover),
@@ -107,7 +119,7 @@ def _suspects(prover: Prover, device: Device) -> list[Suspect]:
     # The kernel is past being proved, so the other obligations are only searched for faults that are easy to find.
     prover.steps //= _HASTE if suspects else 1
     with work.allowance(_FURTHER_WORK):
-        for suspect in islice(found, _MAX_SUSPECTS - 1):
+        for suspect in islice(found, most - 1):
             suspects.append(suspect)
     return suspects
 

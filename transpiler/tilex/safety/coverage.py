@@ -12,8 +12,9 @@ import numpy as np
 from tilex.ir import build, walk, work
 from tilex.ir.arith import Array
 from tilex.ir.elements import Indexer, iotas
-from tilex.ir.ops import Binary, Expr, For, Iota, Store, While
+from tilex.ir.ops import Binary, Expr, For, Iota, Load, While
 from tilex.ir.poly import Poly
+from tilex.safety.conflicts import role_of
 from tilex.safety.lanes import Lanes
 from tilex.safety.prover import Prover
 from tilex.safety.rings import Rings
@@ -28,7 +29,7 @@ class Coverage:
         self._prover, self._facts = prover, prover.facts
         self._stores: dict[str, list[Touch]] = {}
         for touch in touches:
-            if isinstance(touch.stmt, Store):
+            if role_of(touch.stmt) == "store":
                 self._stores.setdefault(touch.buffer.name, []).append(touch)
         self._indexer = Indexer()
         self._rings = Rings(prover, touches)
@@ -51,11 +52,11 @@ class Coverage:
             return build.TRUE
         options: list[Expr] = []
         for store in reversed(stores):
-            assert store.value is not None
+            assert not isinstance(store.stmt, Load)
             for trip_before in [*([None] if store in before else []), *store.site.shared_loops(load.site)[-1:]]:
                 if store in tainted and trip_before:
                     continue
-                defined = shadow_of(store.value) if store in tainted else build.TRUE
+                defined = shadow_of(store.stmt.value) if store in tainted else build.TRUE
                 later = [s for s in spoilers if trip_before or _may_run_between(s, store, load)]
                 spared = build.all_of(self._misses(spoiler, load.offset) for spoiler in later)
                 options += [build.and_(spared, wrote) for wrote in self._wrote(store, defined, load, trip_before)]

@@ -15,6 +15,8 @@ from tilex.ir.ops import Expr
 from tilex.ir.ranges import Interval
 from tilex.ir.types import BOOL, INDEX, DType, Shape
 from tilex.safety import integers, smt
+from tilex.safety.cells import Limit, holds_stored_integers
+from tilex.safety.counts import RunningCounts
 from tilex.safety.sites import GRID_AXES, Frames, Program, Site
 from tilex.safety.smt import Formula, Term
 
@@ -59,7 +61,12 @@ def _sort(dtype: DType) -> str:
 
 class Encoder:
     def __init__(
-        self, program: Program, facts: Facts, invariants: Mapping[Expr, Sequence[Expr]], wraps: bool = True
+        self,
+        program: Program,
+        facts: Facts,
+        invariants: Mapping[Expr, Sequence[Expr]],
+        limits: Mapping[str, Sequence[Limit]],
+        wraps: bool = True,
     ) -> None:
         self.formula = Formula()
         self.program = program
@@ -70,9 +77,13 @@ class Encoder:
         self.reads: list[Read] = []
         #: The loops whose running integers were met.
         self.loops: dict[Site, None] = {}
+        #: The scratch buffers whose integers were met.
+        self.cells: dict[str, None] = {}
         #: The blocks, trips and coordinates that a witness should keep small.
         self.positions: dict[Term, None] = {}
         self._facts, self._invariants, self._wraps = facts, invariants, wraps
+        self._limits = limits
+        self._counts = RunningCounts(self.formula, facts)
         self._focus: list[tuple[Term, int]] = []
         self._terms: dict[tuple[Expr, Coords, Coords], Term] = {}
         self._described: set[Term] = set()
@@ -258,6 +269,8 @@ class Encoder:
             for relation, end in ((">=", least), ("<=", most)):
                 ends = [f"(* {extent} {end})", *([end] if is_scan else [])]
                 self.formula.require(smt.any_of(*(smt.apply(relation, total, bound) for bound in ends)))
+            if isinstance(expr, ops.Scan):
+                self._counts.describe(expr, when, total, item)
             return self._wrapped(total, expr.dtype)
         relations = {"and": "=>", "or": "=>"} if expr.dtype is BOOL else {"min": "<=", "max": ">="}
         if expr.op not in relations:
@@ -287,9 +300,19 @@ class Encoder:
                     loaded = self._input(buffer, access.dtype, offset, mask)
                 else:
                     when = (self.position(instance, axis) for axis in sorted(self.program.axes(var)))
-                    loaded = self._opaque(var, (offset, *when), (var, "memory"))
+                    loaded = self._opaque(var, (offset, *when), self.program.memory_at(site))
+                    loaded = self._limited(site.stmt, loaded)
                 return loaded if mask == "true" else smt.choose(mask, loaded, self.term(fill, coords, instance))
         return None
+
+    def _limited(self, load: ops.Load, value: Term) -> Term:
+        """Clamped, not constrained: limits that leave no value, of a buffer never written, then rule out no launch."""
+        if holds_stored_integers(self.program.kernel, load):
+            self.cells[load.access.buffer] = None
+            for limit in self._limits.get(load.access.buffer, ()):
+                end = self.term(limit.value, (), Instance("launch"))
+                value = self.formula.named(smt.choose(f"({'>' if limit.is_upper else '<'} {value} {end})", end, value))
+        return value
 
     def _input(self, buffer: Buffer, dtype: DType, offset: Term, mask: Term) -> Term:
         value = self._typed(self.formula.unknown(("input", buffer.name, dtype), [offset], _sort(dtype)), dtype)
@@ -336,6 +359,9 @@ class Encoder:
         loop = site.stmt
         assert isinstance(loop, ops.For | ops.While)
         ends: dict[Expr, Expr] = {other.var: other.result for other in loop.carried} if var == item.result else {}
+        if ends and isinstance(loop, ops.For):
+            trips = build.maximum(build.cdiv(build.sub(loop.stop, loop.start), loop.step), 0)
+            ends[loop.counter] = build.add(loop.start, build.mul(loop.step, trips))
         facts = [walk.substitute(fact, ends) for fact in self._invariants.get(item.var, ())]
         if var == item.var:
             fresh = smt.equal(self.position(instance, self.program.inside[site][0].axis), "0")

@@ -28,8 +28,8 @@ _APART = "give each its own elements, or use an atomic"
 _UNPROVED = "state more of the launch (requires, values, unique), or pass --allow-unproved"
 #: Sizes at which to look for a fault when no model of the solver's shows one.
 _SEARCH_SCALES = (3, 33, 70, 257, 1030)
-_MAX_SEARCHES = 12
-_FLOAT_RETRIES = 6
+_MAX_SEARCHES = 15
+_FLOAT_RETRIES = 9
 #: The work that finding and replaying one witness may take.
 _WITNESS_WORK = 16_000_000
 

@@ -1,10 +1,15 @@
 """Guesses at what stays true of a loop's running integers. The prover keeps those that induction confirms."""
 
+from dataclasses import replace
+
 from tilex.ir import build, walk
-from tilex.ir.ops import Binary, Carried, Compare, Expr, For, While
+from tilex.ir.induction import stride_of
+from tilex.ir.ops import Binary, Carried, Compare, Expr, For, Select, While
 from tilex.ir.types import BOOL, INDEX
 
-_MAX_CANDIDATES = 48
+_MAX_CANDIDATES = 64
+#: A scalar that is updated with constants up to this may be the number of a stage.
+_MOST_STAGES = 8
 
 
 def candidate_invariants(loop: For | While) -> list[tuple[Expr, Expr]]:
@@ -18,6 +23,29 @@ def candidate_invariants(loop: For | While) -> list[tuple[Expr, Expr]]:
             facts = _integer_facts(loop, item, local) if item.var.dtype.is_int else []
         found.update({(item.var, fact): None for fact in facts})
     return list(found)[:_MAX_CANDIDATES]
+
+
+def _step(item: Carried, local: set[Expr]) -> Expr | None:
+    """What each trip adds in the threads that take it, if that is the same on all."""
+    stride = stride_of(replace(item, next=_updated(item)), local)
+    return None if stride is None or stride.shape else build.cast(stride, INDEX)
+
+
+def _updated(item: Carried) -> Expr:
+    following = item.next
+    while isinstance(following, Select) and item.var in following.operands[1:]:
+        following = following.if_true if following.if_false == item.var else following.if_false
+    return following
+
+
+def _in_step(item: Carried, other: Carried, local: set[Expr]) -> list[Expr]:
+    """How far two integers have moved is in the ratio of their steps, or is the same if one amount moves both."""
+    mine, theirs = (build.sub(build.cast(x.var, INDEX), build.cast(x.init, INDEX)) for x in (item, other))
+    if (step := _step(item, local)) is not None and (other_step := _step(other, local)) is not None:
+        return [build.eq(build.mul(mine, other_step), build.mul(theirs, step))]
+    if all(walk.depends_on(x.next, {x.var}) for x in (item, other)) and walk.depends_on(item.next, {other.var}):
+        return [build.eq(mine, theirs), build.eq(build.add(mine, theirs), 0)]
+    return []
 
 
 def _integer_facts(loop: For | While, item: Carried, local: set[Expr]) -> list[Expr]:
@@ -40,12 +68,19 @@ def _integer_facts(loop: For | While, item: Carried, local: set[Expr]) -> list[E
         elif isinstance(node, Binary) and node.op in ("add", "sub") and node.dtype.is_int:
             steps = [abs(step) for side in node.operands if (step := build.int_of(side)) and abs(step) > 1]
             facts += [build.eq(build.mod(build.sub(value, start), step), 0) for step in steps]
+    if not item.var.shape and build.int_of(item.init) is not None and _step(item, local) is None:
+        numbers = (build.int_of(leaf) or 0 for leaf in walk.leaves(item.next) if leaf.dtype.is_int)
+        facts += [build.le(value, top) for n in numbers if 0 < n <= _MOST_STAGES for top in (n - 1, n)]
+    if isinstance(loop, For) and walk.depends_on(item.next, {item.var}):  # as a count of the items kept so far is
+        facts.append(build.le(build.sub(value, start), build.sub(loop.counter, loop.start)))
     for other in loop.carried:
         if other is not item and usable(other.var):
+            facts[:0] = _in_step(item, other, local)
             limits += [other.init]
             facts += [compare(value, build.cast(other.var, INDEX)) for compare in (build.le, build.ge)]
+    live = [flag.var for flag in flags if flag.var.shape in ((), item.var.shape)]
+    facts += [build.implies(flag, fact) for flag in live for fact in (build.le(value, start), build.ge(value, 0))]
     for limit in dict.fromkeys(limits):
         facts += [compare(value, build.cast(limit, INDEX)) for compare in (build.lt, build.le, build.ge)]
-        live = (flag.var for flag in flags if flag.var.shape in ((), item.var.shape))
         facts += [build.implies(flag, build.lt(value, build.cast(limit, INDEX))) for flag in live]
     return facts

@@ -8,11 +8,13 @@ from tilex.ir import build, walk
 from tilex.ir.errors import Loc
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Binary, Compare, Expr, For, Reduce, Select, While
+from tilex.ir.ops import Atomic, Binary, Compare, Expr, For, Reduce, Select, Store, While
 from tilex.ir.poly import Poly
 from tilex.ir.ranges import Ranges
 from tilex.ir.types import INDEX
 from tilex.safety import smt
+from tilex.safety.cells import Limit, candidate_limits
+from tilex.safety.conflicts import Conflicts
 from tilex.safety.encoding import Encoder, Instance
 from tilex.safety.invariants import candidate_invariants
 from tilex.safety.lanes import Lanes
@@ -47,7 +49,7 @@ class Doubt:
     def __init__(self, prover: "Prover", question: Question, wraps: bool = True) -> None:
         steps = prover.steps if wraps else smt.PROOF_STEPS
         self._prover, self.question = prover, question
-        self.encoder = encoder = Encoder(prover.program, prover.facts, prover.invariants, wraps)
+        self.encoder = encoder = Encoder(prover.program, prover.facts, prover.invariants, prover.limits, wraps)
         formula = encoder.formula
         for condition in prover.launches.conditions:
             formula.require(encoder.term(condition, (), FIRST))
@@ -125,9 +127,13 @@ class Prover:
         self.launches = Launches(kernel, self.facts)
         #: What is known of each running integer, in terms of its loop's variables.
         self.invariants: dict[Expr, list[Expr]] = {}
+        #: What is known of the integers in each scratch buffer that has been studied.
+        self.limits: dict[str, list[Limit]] = {}
+        self.conflicts = Conflicts(kernel)
         #: Whether no two elements of a strided buffer share an address, by its name.
         self.distinct_layouts: dict[str, bool] = {}
         self._studied: set[Site] = set()
+        self._inductions = 0
         self._local: dict[tuple[Compare, ...], Facts] = {}
         self._ranges: dict[tuple[Compare, ...], Ranges] = {}
         self._answers: dict[tuple[Frames, Expr, Expr], Doubt | None] = {}
@@ -227,11 +233,37 @@ class Prover:
     def ask(self, question: Question) -> Doubt | None:
         """None if what the question states never happens."""
         doubt = Doubt(self, question)
-        while not doubt.refuted and (loops := [loop for loop in doubt.encoder.loops if loop not in self._studied]):
-            for loop in loops:
-                self._study(loop)
+        while not doubt.refuted and self._learn(doubt.encoder):
             doubt = Doubt(self, question)
         return None if doubt.refuted else doubt
+
+    def _learn(self, encoder: Encoder) -> bool:
+        """Study the loops that a question met, or else the scratch, and say whether there was any left to."""
+        loops = [loop for loop in encoder.loops if loop not in self._studied]
+        for loop in loops:
+            self._study(loop)
+        # What is learnt inside another induction would rest on that one's guesses.
+        cells = [] if loops or self._inductions else [name for name in encoder.cells if name not in self.limits]
+        for name in cells:
+            self._study_cells(name)
+        return bool(loops or cells)
+
+    def _study_cells(self, name: str) -> None:
+        """Keep the largest set of limits that every store respects if every load does."""
+        writes = [(s, s.stmt) for s in self.program.sites if isinstance(s.stmt, Store | Atomic)]
+        writes = [(site, op) for site, op in writes if op.access.buffer == name]
+        kept = candidate_limits(self.kernel)
+        self._inductions += 1
+        while kept != self.limits.get(name):
+            self.limits[name], studied = kept, set(self._studied)
+            for site, op in writes:
+                questions = (
+                    (limit, _violation(site.frames, limit.holds_of(op.value), op.access.mask)) for limit in kept
+                )
+                kept = [limit for limit, question in questions if self.ask(question) is None]
+            for loop in self._studied - studied:
+                self._forget(loop)
+        self._inductions -= 1
 
     def _study(self, site: Site) -> None:
         """Keep the largest set of candidates that hold at the start and that each trip preserves."""
@@ -239,10 +271,13 @@ class Prover:
         if site in self._studied or not isinstance(loop, For | While):
             return
         self._studied.add(site)
+        self._inductions += 1
         for frame in site.frames:
             self._study(frame.owner)
         starts = walk.Rewriter(replacements={item.var: item.init for item in loop.carried})
         nexts = walk.Rewriter(replacements={item.var: item.next for item in loop.carried})
+        if isinstance(loop, For):
+            starts.done[loop.counter], nexts.done[loop.counter] = loop.start, build.add(loop.counter, loop.step)
         kept = [
             (var, fact)
             for var, fact in candidate_invariants(loop)
@@ -255,6 +290,7 @@ class Prover:
             studied = set(self._studied)
             preserved = [(var, fact) for var, fact in kept if self.ask(_violation(inside, nexts(fact))) is None]
             if len(preserved) == len(kept):
+                self._inductions -= 1
                 return
             kept = preserved
             for inner in self._studied - studied:  # what they learnt may rest on a candidate now dropped

@@ -11,8 +11,8 @@ from tilex.ir import arith, build, clauses, walk
 from tilex.ir.arith import NUMPY_DTYPES, Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Trap, interpret
-from tilex.ir.kernel import Buffer, Kernel, Model, Space
-from tilex.ir.ops import Claim, Compare, Expr, For, Number, Stmt, While
+from tilex.ir.kernel import SIMD_WIDTH, Buffer, Kernel, Model, Space
+from tilex.ir.ops import Cast, Claim, Compare, Expr, For, Number, Stmt, While
 from tilex.ir.types import BOOL
 from tilex.safety.exact import steering
 from tilex.safety.launches import Sizes
@@ -26,6 +26,7 @@ _MAX_ELEMENTS = 1 << 24
 _MAX_WHOLE_GRID = 64
 #: Random data repeats with this period, a prime.
 _PERIOD = 65_521
+_LARGE_FLOAT = 1e4
 
 
 def size_of(expr: Expr, sizes: Sizes) -> int:
@@ -33,10 +34,15 @@ def size_of(expr: Expr, sizes: Sizes) -> int:
 
 
 def thresholds(kernel: Kernel) -> list[float]:
-    """The constants that floats are compared with on the way to an address, a mask or a branch."""
-    tests = (node for node in walk.postorder(steering(kernel.body)) if isinstance(node, Compare))
-    sides = (side for test in tests if test.left.dtype.is_float for side in test.operands)
-    return list(dict.fromkeys(float(build.constant_of(side) or 0) for side in sides))
+    """The constants that floats are compared with on the way to an address, a mask or a branch, and a large one if
+    they become integers there.
+    """
+    nodes = [
+        node for node in walk.postorder(steering(kernel.body)) if node.operands and node.operands[0].dtype.is_float
+    ]
+    sides = (side for test in nodes if isinstance(test, Compare) for side in test.operands)
+    large = [_LARGE_FLOAT] if any(isinstance(node, Cast) and node.dtype.is_int for node in nodes) else []
+    return list(dict.fromkeys([*(float(build.constant_of(side) or 0) for side in sides), *large]))
 
 
 def replay(
@@ -60,6 +66,8 @@ def replay(
             if around and buffer.dtype.is_float:
                 pool = [x for number in around for x in (number, 4 * abs(number) + 4, -4 * abs(number) - 4)]
                 drawn = generator.choice(np.array([*pool, math.nan]), min(len(data), _PERIOD))
+                if seed % 3 == 2:  # alike within a SIMD group, for a test of the group's sum or extreme
+                    drawn = np.array(pool)[(np.arange(len(drawn)) // SIMD_WIDTH + seed // 3) % len(pool)]
                 data = np.resize(arith.convert(drawn, buffer.dtype), len(data))
             values[buffer.name] = data
     watcher = (PipeWatcher if kernel.model is Model.PIPES else Watcher)(kernel, device)
@@ -119,6 +127,10 @@ def _contents(buffer: Buffer, sizes: Sizes, fixed: Mapping[int, int], generator:
         data[free] = spare[: len(free)] if buffer.sorted else generator.permutation(spare)[: len(free)]
     else:
         data = np.resize(generator.integers(low, high, period).astype(dtype), span)
+        if buffer.values and generator.integers(2):  # faults gather at the ends of the range, and at the skips
+            data = np.resize(generator.choice([low, high - 1, *(() if buffer.sorted else skips)], period), span).astype(
+                dtype
+            )
         data = np.sort(data) if buffer.sorted else data
     for offset, value in sorted(fixed.items()):
         if buffer.sorted and not buffer.unique and value not in skips:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,6 +91,13 @@ class Program:
             and (write.position < site.position or write.shared_loops(site))
             for name, write in self._writes
         )
+
+    def memory_at(self, site: Site) -> Hashable:
+        """Equal for two loads that find the same at one address, on the same trips: no write stands between them."""
+        assert isinstance(site.stmt, Load)
+        access = site.stmt.access
+        earlier = (name for name, write in self._writes if write.position < site.position)
+        return access.buffer, access.dtype, site.loops, sum(self.kernel.may_overlap(n, access.buffer) for n in earlier)
 
     def axes(self, root: Expr) -> frozenset[int]:
         """The axes along which an expression may vary within one launch."""

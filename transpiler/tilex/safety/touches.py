@@ -10,12 +10,14 @@ from tilex.ir.elements import Indexer, iotas
 from tilex.ir.kernel import Buffer, Model, Space
 from tilex.ir.ops import Atomic, Broadcast, Expr, Load, Store
 from tilex.ir.walk import MemoryOp
+from tilex.safety.conflicts import role_of
 from tilex.safety.encoding import offset_of
 from tilex.safety.prover import Prover
 from tilex.safety.reshaping import suggested_shape
 from tilex.safety.sites import Site
 
 _MAX_ORDERED_AXES = 6
+_VERBS = {"load": "load from", "store": "store to", "update": "update of"}
 
 
 class Touch:
@@ -37,7 +39,7 @@ class Touch:
 
     @property
     def verb(self) -> str:
-        return "load from" if isinstance(self.stmt, Load) else "store to" if self.value else "atomic update of"
+        return ("atomic " if isinstance(self.stmt, Atomic) else "") + _VERBS[role_of(self.stmt)]
 
     @property
     def value(self) -> Expr | None:
@@ -45,8 +47,7 @@ class Touch:
         return self.stmt.value if isinstance(self.stmt, Store) else None
 
     def conflicts_with(self, other: "Touch") -> bool:
-        both_atomic = isinstance(self.stmt, Atomic) and isinstance(other.stmt, Atomic)
-        return (self.writes or other.writes) and not both_atomic
+        return self._prover.conflicts.between(self.stmt, other.stmt)
 
     def pointwise(self, operand: Expr) -> Expr:
         result = self._indexer.at(operand, iotas(self.shape)[: len(operand.shape)])

@@ -11,7 +11,8 @@ from tilex.ir.arith import Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Block, Observer
 from tilex.ir.kernel import SIMD_WIDTH, Kernel, Model, Space
-from tilex.ir.ops import Atomic, Barrier, Claim, Load, Stmt, Store
+from tilex.ir.ops import Barrier, Claim, Load, Stmt, Store
+from tilex.safety.conflicts import Conflicts, role_of
 from tilex.safety.lanes import positions
 from tilex.safety.obligations import waits_for_returned
 from tilex.safety.ordering import fences
@@ -55,7 +56,7 @@ class _Event:
 class Watcher(Observer):
     def __init__(self, kernel: Kernel, device: Device) -> None:
         self.faults: dict[tuple[Kind, int], Fault] = {}
-        self._kernel, self._device = kernel, device
+        self._kernel, self._device, self._conflicts = kernel, device, Conflicts(kernel)
         self._threads = math.prod(kernel.threads) if kernel.model is Model.THREADS else 0
         written = walk.written_buffers(kernel.body)
         self._shared = {name for name in kernel.buffers if any(kernel.may_overlap(name, w) for w in written)}
@@ -158,9 +159,7 @@ class Watcher(Observer):
         if first.high < second.low or second.high < first.low:
             return
         a, b = first.op, second.op
-        if (type(a) is type(b) and isinstance(a, Load | Atomic)) or not self._kernel.may_overlap(
-            a.access.buffer, b.access.buffer
-        ):
+        if not (self._conflicts.between(a, b) and self._kernel.may_overlap(a.access.buffer, b.access.buffer)):
             return
         if self._kernel.model is Model.PROGRAM and first.block == second.block and isinstance(b, Store):
             return
@@ -204,4 +203,4 @@ class Watcher(Observer):
 
 
 def _verb(op: walk.MemoryOp) -> str:
-    return "reads" if isinstance(op, Load) else "writes" if isinstance(op, Store) else "updates"
+    return {"load": "reads", "store": "writes", "update": "updates"}[role_of(op)]

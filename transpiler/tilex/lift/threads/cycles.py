@@ -60,10 +60,22 @@ def _cycle(items: Sequence[Carried]) -> list[dict[Expr, evaluate.Value]] | None:
     return None
 
 
+def _closed_group(item: Carried, items: Sequence[Carried]) -> list[Carried]:
+    """`item` and the scalars that it follows, as one stage follows another; nothing if any needs more than those."""
+    scalars = {other.var: other for other in items if not (other.var.shape or item.var.shape)}
+    group = [item]
+    for member in group:
+        needed = _needs(member.next) - {other.var for other in group}
+        if _needs(member.init) or not needed <= scalars.keys():
+            return []
+        group += [other for var, other in scalars.items() if var in needed]
+    return group
+
+
 def _forms(items: Sequence[Carried]) -> dict[Carried, Form]:
     forms: dict[Carried, Form] = {}
     for item in items:
-        states = _cycle([item]) if not _needs(item.init) and _needs(item.next) <= {item.var} else None
+        states = _cycle(group) if (group := _closed_group(item, items)) else None
         wheel = _wheel(_table(item.var, states)) if states else None
         if states is None or wheel is None:
             continue
