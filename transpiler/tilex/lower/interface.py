@@ -112,7 +112,7 @@ def plan_interface(
         tuple(device),
         tuple(launcher),
         tuple(arguments.values()),
-        _derived(buffers, arguments),
+        derived_sizes(buffers, arguments),
         tuple((clause, _text(clause, names.__getitem__)) for clause in clauses),
     )
 
@@ -126,7 +126,7 @@ def _relevant(clauses: tuple[Expr, ...], keys: set[str]) -> list[Expr]:
     return [clause for clause, names in mentioned.items() if names & keys]
 
 
-def _derived(buffers: list[Buffer], arguments: dict[str, Argument]) -> tuple[Derived, ...]:
+def derived_sizes(buffers: list[Buffer], arguments: dict[str, Argument]) -> tuple[Derived, ...]:
     found: dict[str, Derived] = {}
     plain = Facts()
     for buffer in buffers:

@@ -28,6 +28,26 @@ class Traits:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    """One argument of a Python launcher."""
+
+    name: str
+    #: `tensor`, or the name of a Python type.
+    kind: str
+    optional: bool = False
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Call:
+    """How a Python launcher is called."""
+
+    parameters: tuple[Parameter, ...]
+    #: Pairs of tensors of which one is written, each with whether the two may be the very same elements.
+    apart: tuple[tuple[str, str, bool], ...] = ()
+
+
+@dataclass(frozen=True)
 class Emitted:
     """One kernel in a target language."""
 
@@ -38,6 +58,11 @@ class Emitted:
     text: str
     launch: Launch
     traits: Traits = field(default_factory=Traits)
+    #: Set where the launcher is a Python function of the kernel's name.
+    call: Call | None = None
+    #: The program that it was written for, if any, and that program's glue where it is a file of its own.
+    host: str = ""
+    binding: str = ""
 
 
 @cache

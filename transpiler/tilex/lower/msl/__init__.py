@@ -16,7 +16,7 @@ from tilex.lower.threads.units import SIMD_MATRIX
 from tilex.safety.verdict import Checked
 
 #: Entries in a kernel's table of buffers, from Apple's feature set tables.
-_SLOTS = 31
+SLOTS = 31
 _TYPES = {BOOL: "bool", I8: "char", I16: "short", I32: "int", I64: "long", U8: "uchar", U16: "ushort", U32: "uint"}
 _TYPES |= {U64: "ulong", F16: "half", BF16: "bfloat", F32: "float"}
 # The fast forms of these are wrong for large or negative arguments, and Metal has no `erf`.
@@ -31,7 +31,7 @@ _WORDS = """kernel vertex fragment visible device constant thread threadgroup th
     M_PI_F M_E_F MAXHALF simdgroup_matrix block_position thread_position scalars encoder pipeline MTL NS"""
 
 
-class _Speller(CSpeller):
+class MetalSpeller(CSpeller):
     types = _TYPES
     host_types = HOST_TYPES | {F16: "_Float16", BF16: "uint16_t"}
     float_functions = _FUNCTIONS
@@ -84,7 +84,7 @@ MSL = emitter.Language(
         has_atomic=_has_atomic,
         matrix_unit=SIMD_MATRIX,
     ),
-    _Speller,
+    MetalSpeller,
     "msl/kernel.metal.j2",
     ("msl/prelude.metal.j2", "threads/host.cpp.j2"),
     "Maths: safe mode (-fno-fast-math); the default mode assumes no infinity or NaN.",
@@ -95,12 +95,10 @@ def _packed(interface: Interface) -> list[Argument]:
     """The numbers that travel in one struct, where there are too many to have a slot each."""
     arguments = interface.kernel_arguments
     numbers = sorted((item for item in arguments if item.buffer is None), key=lambda item: -item.dtype.size)
-    if len(arguments) <= _SLOTS:
+    if len(arguments) <= SLOTS:
         return []
-    if len(arguments) - len(numbers) + bool(numbers) > _SLOTS:
-        raise UnsupportedError(
-            f"{interface.name} needs more than Metal's {_SLOTS} buffer slots", remedy="merge buffers"
-        )
+    if len(arguments) - len(numbers) + bool(numbers) > SLOTS:
+        raise UnsupportedError(f"{interface.name} needs more than Metal's {SLOTS} buffer slots", remedy="merge buffers")
     return numbers
 
 

@@ -10,10 +10,11 @@ from typing import Any
 from tilex.ir import build, walk
 from tilex.ir.cleanup import prune
 from tilex.ir.facts import Facts
-from tilex.ir.kernel import Buffer, Scalar
+from tilex.ir.kernel import Buffer, Kernel, Scalar
+from tilex.ir.ops import Expr
 from tilex.ir.types import I32, I64, U32, U64
 from tilex.lower.interface import Interface, header_lines, launch_of, plan_interface
-from tilex.lower.output import Emitted, templates
+from tilex.lower.output import Emitted, Traits, templates
 from tilex.lower.threads.launcher import Launcher
 from tilex.lower.threads.plan import Abilities, Program
 from tilex.lower.threads.planner import plan_program
@@ -37,10 +38,17 @@ class Language:
     library: frozenset[str] = frozenset()
 
 
-def emit(
-    checked: Checked, language: Language, context: Callable[[Interface], dict[str, Any]] = lambda _: {}
-) -> tuple[Emitted, Interface]:
-    """`context` gives the kernel's template whatever else it needs."""
+@dataclass(frozen=True)
+class Planned:
+    kernel: Kernel
+    #: The clauses under which the kernel has a version of its own.
+    fast: tuple[Expr, ...]
+    interface: Interface
+    program: Program
+    traits: Traits
+
+
+def plan(checked: Checked, language: Language) -> Planned:
     kernel = replace(checked.kernel, body=prune(checked.kernel.body, keep_loads=False))
     pieces = _pieces(language.prelude_templates)
     reserved = language.abilities.reserved | {*pieces, f"launch_{kernel.name}"}
@@ -50,6 +58,15 @@ def emit(
     fast = fast_case(kernel, abilities)
     interface = plan_interface(kernel, facts, reserved | ({kernel.name} & language.library), fast)
     program = plan_program(kernel, fast, interface, checked.device, abilities)
+    return Planned(kernel, fast, interface, program, traits_of(program, abilities))
+
+
+def emit(
+    checked: Checked, language: Language, context: Callable[[Interface], dict[str, Any]] = lambda _: {}
+) -> tuple[Emitted, Interface]:
+    """`context` gives the kernel's template whatever else it needs."""
+    planned = plan(checked, language)
+    kernel, fast, interface, program = planned.kernel, planned.fast, planned.interface, planned.program
     header = [*header_lines(checked, interface), f"Blocks have {program.threads} threads. {language.maths_mode}"]
     text = (
         templates()
@@ -63,15 +80,13 @@ def emit(
             fast=build.all_of(fast) if fast else None,
             launcher=Launcher(kernel, interface, program, checked.device),
             spell=language.speller(program),
-            bracketed=_bracketed,
-            wrapped=lambda line: "\n".join(
-                textwrap.wrap(line, _WIDTH, initial_indent="    ", subsequent_indent="    ")
-            ),
+            bracketed=bracketed,
+            wrapped=wrapped,
             **context(interface),
         )
     )
     launch = launch_of(kernel, interface, (program.threads,))
-    return Emitted(interface.name, _prelude(pieces, text), text, launch, traits_of(program, abilities)), interface
+    return Emitted(interface.name, prelude(language, text), text, launch, planned.traits), interface
 
 
 def _aliased(checked: Checked) -> set[str]:
@@ -99,8 +114,9 @@ def _pieces(template_names: tuple[str, ...]) -> dict[str, str]:
     return {name: "".join(block(each.new_context())) for each in found for name, block in each.blocks.items()}
 
 
-def _prelude(pieces: dict[str, str], text: str) -> tuple[str, ...]:
+def prelude(language: Language, text: str) -> tuple[str, ...]:
     """The first piece, then each whose name the text or a later piece mentions."""
+    pieces = _pieces(language.prelude_templates)
     first, *others = pieces
     used: list[str] = []
     for name in reversed(others):
@@ -109,7 +125,11 @@ def _prelude(pieces: dict[str, str], text: str) -> tuple[str, ...]:
     return pieces[first], *reversed(used)
 
 
-def _bracketed(head: str, items: Iterable[str], tail: str = "", indent: int = 0) -> str:
+def wrapped(line: str) -> str:
+    return "\n".join(textwrap.wrap(line, _WIDTH, initial_indent="    ", subsequent_indent="    "))
+
+
+def bracketed(head: str, items: Iterable[str], tail: str = "", indent: int = 0) -> str:
     """`head(items)tail`, with an item on each line if it is long."""
     items = list(items)
     if indent + len(line := f"{head}({', '.join(items)}){tail}") <= _WIDTH:

@@ -209,4 +209,4 @@ def emit(checked: Checked) -> Emitted:
     used |= {"_EXP2"} if spell.uses_fast_exp2 else set()
     launch = launch_of(replace(checked.kernel, caps=kernel.caps), interface, (threads,))
     traits = traits_of(placement, stages, bool(bulk))
-    return Emitted(interface.name, python.prelude(_HELPERS, used), text, launch, traits)
+    return Emitted(interface.name, python.prelude(_HELPERS, used), text, launch, traits, launcher.call)

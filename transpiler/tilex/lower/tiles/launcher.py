@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from tilex.ir import build, walk
 from tilex.ir.devices import Device
@@ -9,8 +10,9 @@ from tilex.ir.errors import UnsupportedError
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Binary, Cast, Compare, Const, Expr, Select, Symbol, Unary
-from tilex.ir.types import BOOL, I64
+from tilex.ir.types import BOOL, I64, DType
 from tilex.lower.interface import Argument, Derived, Interface
+from tilex.lower.output import Call, Parameter
 from tilex.lower.tiles.python import COMPARISONS, long_name, number_text, tuple_text
 
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _ATOM = range(7)
@@ -47,7 +49,21 @@ class Size:
     offset: int = 0
 
 
+def python_kind(argument: Argument) -> str:
+    dtype = argument.dtype
+    return "tensor" if argument.buffer else "float" if dtype.is_float else "bool" if dtype is BOOL else "int"
+
+
+def kept_apart(kernel: Kernel, arguments: list[Argument]) -> tuple[tuple[str, str, bool], ...]:
+    """As in `Call.apart`."""
+    pairs = combinations((item for item in arguments if item.buffer), 2)
+    return tuple((a.name, b.name, kernel.may_overlap(a.key, b.key)) for a, b in pairs if a.written or b.written)
+
+
 class LauncherPlan:
+    #: The test that two tensors are one.
+    sameness = "{}.data_ptr() == {}.data_ptr()"
+
     def __init__(
         self, kernel: Kernel, interface: Interface, supplied: list[str], device: Device, aligned: bool = False
     ) -> None:
@@ -62,7 +78,7 @@ class LauncherPlan:
             if isinstance(item.bound, Symbol) and self._names[item.bound.key] in {a.name for a in needed} - optional:
                 self.sizes.append(Size(self._names[item.bound.key], item.name))
         optional = {size.name for size in self.sizes}
-        required = [item.name for item in needed if item.name not in optional]
+        required = [item.name for item in needed if item.name not in optional and not self.may_omit(item)]
         plain = next((k for k, item in enumerate(taken) if item.name not in required), len(taken))
         self.parameters = [item.name if k < plain else f"{item.name}=None" for k, item in enumerate(taken)]
         self.required = [item.name for item in taken[plain:] if item.name in required]
@@ -80,6 +96,16 @@ class LauncherPlan:
         self.helpers |= {"_size"} if any(size.rank for size in self.sizes) else set()
         self.helpers |= {"_table"} if any(tensor.data for tensor in self.supplied) else set()
         self.device = f"{self.tensors[0].name}.device" if self.tensors else "None"
+        self.call = Call(
+            tuple(Parameter(item.name, python_kind(item), k >= plain, item.written) for k, item in enumerate(taken)),
+            kept_apart(kernel, needed),
+        )
+
+    def may_omit(self, argument: Argument) -> bool:
+        return False
+
+    def dtype_text(self, dtype: DType) -> str:
+        return f"torch.{long_name(dtype)}"
 
     def _size(self, way: Derived) -> Size:
         rank = len(self._kernel.buffers[way.buffer.key].extents)
@@ -90,7 +116,7 @@ class LauncherPlan:
         accesses = [op.access for op in walk.memory_ops(self._kernel.body) if op.access.buffer == buffer.name]
         return Tensor(
             argument.name,
-            f"torch.{long_name(buffer.dtype)}",
+            self.dtype_text(buffer.dtype),
             tuple_text([self.text(extent) for extent in buffer.extents]),
             tuple_text([self.text(stride) for stride in buffer.strides]) if buffer.strides else "",
             self._aligned or any(access.dtype.size > buffer.dtype.size for access in accesses),
@@ -123,12 +149,8 @@ class LauncherPlan:
             return [(f"{name} is None", f"{name} to be None")]
         if buffer and buffer.same_as in known:
             other = self._names[buffer.same_as or ""]
-            return [
-                (
-                    f"{name} is None or {name}.data_ptr() == {other}.data_ptr()",
-                    f"{name} to be the same tensor as {other}",
-                )
-            ]
+            same = self.sameness.format(name, other)
+            return [(f"{name} is None or {same}", f"{name} to be the same tensor as {other}")]
         if bound is None or not {symbol.key for symbol in walk.symbols([bound])} <= known:
             return []
         value = self.text(bound, _SUM)

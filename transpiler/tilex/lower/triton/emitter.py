@@ -116,4 +116,5 @@ def emit(checked: Checked) -> Emitted:
     )
     launch = _as_passed(launch_of(kernel, interface, (warps * SIMD_WIDTH,)), interface, facts)
     prelude = python.prelude(_HELPERS, {"_imports", *device.spell.helpers, *launcher.helpers})
-    return Emitted(interface.name, prelude, text, launch, traits_of(kernel, kernel.stages or DEFAULT_STAGES))
+    traits = traits_of(kernel, kernel.stages or DEFAULT_STAGES)
+    return Emitted(interface.name, prelude, text, launch, traits, launcher.call)
