@@ -35,15 +35,16 @@ class LowerCommand(Command):
     def body(self, file: Path, target: str, output: Path | None) -> None:
         output, self._is_folder = output or STREAM, file.is_dir()
         is_tree = target == "all" or self._is_folder
-        if is_tree and (output == STREAM or (output.exists() and not output.is_dir())):
-            cause = "a folder makes" if self._is_folder else "--target all writes"
+        is_project = self.options.host == "torch-npu"
+        if (is_tree or is_project) and (output == STREAM or (output.exists() and not output.is_dir())):
+            cause = "a folder makes" if self._is_folder else "--target all writes" if is_tree else "that host needs"
             raise InputError(f"{cause} several files", remedy="name a folder for them with -o")
         if self.as_json and output == STREAM:
             raise InputError("--json and the code would both go to standard output", remedy="name a file with -o")
         path = self.source_path(file)
         if self._is_folder:
             self._keep_apart(path, output)
-        elif output != STREAM and not is_tree:
+        elif output != STREAM and not is_tree and not is_project:
             self.protect_inputs([output], path)
             self.protect_inputs([launch_path(output)], path)
         lowered = api.lower(path, target, **self.arguments(), on_answer=self._take, on_error=self.fail).passing()

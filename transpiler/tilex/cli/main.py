@@ -14,6 +14,7 @@ import click
 from tilex.cli.stack import deep_stack
 from tilex.ir.devices import DEVICES
 from tilex.ir.languages import LANGUAGES
+from tilex.lower.hosts import HOSTS
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _PATH = click.Path(path_type=Path, readable=False)
@@ -141,6 +142,7 @@ def lift(file: Path, output: Path | None, **common: Any) -> int:
 @click.argument("file", type=_PATH, default="-")
 @click.option("-t", "--target", type=_TARGETS, help="The language to write.  [required]")
 @click.option("-o", "--output", type=_PATH, metavar="OUT", help="Write OUT and OUT.toml; a folder with --target all.")
+@click.option("--host", type=click.Choice(list(HOSTS)), help="Write it as an op of this program.")
 @_list_option
 @_json_option
 @_batch_options
@@ -150,6 +152,8 @@ def lower(file: Path, target: str | None, output: Path | None, only_list: bool, 
 
     FILE may be a folder of sources. With no FILE, reads .tile text from standard input.
     """
+    if not target and len(possible := HOSTS.get(common["host"], ())) == 1:
+        target = possible[0]
     if not target and not only_list:
         raise click.UsageError(f"Missing option '-t' / '--target'. Choose from {', '.join(_TARGETS.choices)}.")
     from tilex.cli.convert import ListCommand, LowerCommand

@@ -188,14 +188,17 @@ def with_kernel_raised(result: Result) -> Result:
     return replace(result, kernel=raised)
 
 
-def _checked_forms(lifted: Result, kernel: Kernel, tuning: Tuning, device: Device) -> Iterator[Report]:
+def _checked_forms(lifted: Result, kernel: Kernel, device: Device, options: Options) -> Iterator[Report]:
+    from tilex.lower.hosts import IMMUTABLE
     from tilex.rewrite.fitting import schedule_for
+    from tilex.rewrite.fresh import with_fresh_outputs
 
     target = lifted.target or ""
-    key = kernel, tuning, device, schedule_for(device, target)
+    tuning, is_immutable = lifted.tunings.get(target, Tuning(device.name)), options.host in IMMUTABLE
+    key = kernel, tuning, device, schedule_for(device, target), is_immutable
     if key not in lifted.forms:
         forms = tuning.fit(kernel, device, target, lifted.verdict is not Verdict.UNKNOWN)
-        lifted.forms[key] = (check(form, device) for form in forms)
+        lifted.forms[key] = (check(with_fresh_outputs(form) if is_immutable else form, device) for form in forms)
     lifted.forms[key], reports = tee(lifted.forms[key])
     return reports
 
@@ -224,17 +227,17 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
     is_proved, unproved = lifted.verdict is not Verdict.UNKNOWN, None
     try:
         kernel = with_guarded_indices(lifted.kernel, device)
-        for report in _checked_forms(lifted, kernel, lifted.tunings.get(target, Tuning(device.name)), device):
+        for report in _checked_forms(lifted, kernel, device, options):
             try:
                 result = _rechecked(lifted, report, replace(options, allow_unproved=not is_proved))
                 if result.checked:
-                    return replace(result, emitted=emit(result.checked, target))
+                    return replace(result, emitted=emit(result.checked, target, options.host))
                 unproved = result
             except CapacityError as error:
                 too_big, unproved = error, None
         if unproved and options.allow_unproved:  # the last form is the raised one, whose grid is the proved source's
             unproved = _rechecked(lifted, report, options)
-            return replace(unproved, emitted=emit(unproved.checked, target) if unproved.checked else None)
+            return replace(unproved, emitted=emit(unproved.checked, target, options.host) if unproved.checked else None)
     except Exception as error:
         return lifted.stopped_by(error)
     return unproved or lifted.stopped_by(too_big)

@@ -28,6 +28,8 @@ class Options:
     device: str | None = None
     allow_unproved: bool = False
     repair: bool = False
+    #: The program that `lower` writes for.
+    host: str | None = None
 
     @property
     def shares_launch(self) -> bool:

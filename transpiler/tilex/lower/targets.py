@@ -22,12 +22,16 @@ TARGETS = {
 PLACED_BY_OTHERS = ("triton", "tilelang")
 
 
-def emit(checked: Checked, target: str) -> Emitted:
+def emit(checked: Checked, target: str, host: str | None = None) -> Emitted:
+    """`host` is a key of `hosts.HOSTS`."""
     for swap in walk.swaps(checked.kernel.body):
         raise UnsupportedError("a compare-and-swap in an output", swap.loc, "use an atomic sum in place of the lock")
     if target in PLACED_BY_OTHERS and checked.device.family == "ascend":
         for finding in check_tiles(checked.kernel, checked.device):
             raise CapacityError(finding.message, finding.loc, finding.remedy)
+    if host:
+        hosted: Emitted = import_module(f"tilex.lower.hosts.{host.replace('-', '_')}").emit(checked, target)
+        return hosted
     emitted: Emitted = import_module(TARGETS[target]).emit(checked)
     return emitted
 

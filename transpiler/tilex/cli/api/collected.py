@@ -111,11 +111,27 @@ class Lowered(Answers):
         """The launch file of that code."""
         return format_launches({name: item.launch for name, item in self._emitted().items()})
 
+    @property
+    def _host(self) -> str:
+        return next((answer.emitted.host for answer in self if answer.emitted), "")
+
+    def _project(self, folder: Path) -> dict[Path, str]:
+        from tilex.lower.hosts.torch_npu import KERNELS_FILE, project
+
+        bound = [item for item in self._emitted().values() if item.binding]
+        glue = project(Path(os.path.abspath(folder)).name, bound)
+        texts = {KERNELS_FILE: self.text, f"{KERNELS_FILE}.toml": self.launch_text, **glue}
+        return {folder / name: text for name, text in texts.items()}
+
     def _contents(self, path: Path) -> dict[Path, str]:
+        if self._host == "torch-npu":
+            return self._project(path)
+        if self._host and self[0].target == "msl":  # a Python file that no route runs
+            return {path: self.text}
         return {path: self.text} | ({} if files.is_stream(path) else {launch_path(path): self.launch_text})
 
     def save(self, path: str | os.PathLike[str]) -> list[Path]:
-        """Write the code to `path` and its launch file beside it, and name the files."""
+        """Write the code to `path` and its launch file beside it, and name the files. `torch-npu` fills a folder."""
         return self._write(self._contents(Path(path)))
 
     def save_all(self, folder: str | os.PathLike[str]) -> list[Path]:
@@ -123,7 +139,8 @@ class Lowered(Answers):
         places, groups = _places(list(self._members.values())), dict[Path, list[Answer]]()
         for answer in self.require():
             assert answer.target
-            name = f"{places[answer.file, answer.name]}{LANGUAGES[answer.target].endings[0]}"
+            ending = {"": LANGUAGES[answer.target].endings[0], "torch-npu": ""}.get(self._host, ".py")
+            name = f"{places[answer.file, answer.name]}{ending}"
             groups.setdefault(Path(folder, answer.target, name), []).append(answer)
         parts = (replace(self, answers=tuple(group))._contents(path) for path, group in groups.items())
         return self._write({path: text for part in parts for path, text in part.items()})

@@ -18,6 +18,7 @@ from tilex.cli.stack import deep_stack
 from tilex.ir.devices import DEVICES, Device
 from tilex.ir.errors import InputError, Loc
 from tilex.ir.printer import format_kernels
+from tilex.lower.hosts import HOSTS
 from tilex.lower.targets import TARGETS
 from tilex.safety.verdict import Finding, Verdict
 
@@ -37,10 +38,13 @@ def check(*sources: SourceLike, target: str | Iterable[str] = (), **options: Unp
     return _collect(Answers, "checking", _check, sources, target, options, Batch)
 
 
-def lower(source: SourceLike, target: str | Iterable[str], **options: Unpack[Batch]) -> Lowered:
-    """Write each kernel in the language of each `target`, which may be `"all"`."""
+def lower(source: SourceLike, target: str | Iterable[str] = (), **options: Unpack[Batch]) -> Lowered:
+    """Write each kernel in the language of each `target`, which may be `"all"`. A `host` may imply the target."""
+    possible = HOSTS.get(options.get("host") or "", tuple(TARGETS))
+    if target == "all" or (not target and len(possible) == 1):
+        target = possible
     if not target:
-        raise InputError("lower needs a target", remedy=f"give one of {', '.join(TARGETS)}")
+        raise InputError("lower needs a target", remedy=f"give one of {', '.join(possible)}")
     return _collect(Lowered, "lowering", _lower, [source], target, options, Batch)
 
 
@@ -56,6 +60,8 @@ def verify(
     """Run each kernel's source, IR and outputs, and compare them. This runs the source's code."""
     from tilex.cli import running
 
+    if options.get("host"):
+        raise InputError("only lower takes a host", remedy="verify the kernel without it")
     asked = [target] if isinstance(target, str) else list(target)
     [path], chosen, _, devices = _request([source], asked, options, Common)
     answers, named = [], "all" not in asked or gpu
@@ -99,6 +105,9 @@ def _request(
     targets = target_names([target] if isinstance(target, str) else target)
     for name in targets:
         require_known("target", name, TARGETS)
+        if options.host and name not in HOSTS[options.host]:
+            remedy = f"use {' or '.join(HOSTS[options.host])}"
+            raise InputError(f"the host {options.host} does not take {name}", remedy=remedy)
     paths, functions = zip(*map(path_of, sources), strict=True) if sources else ((), ())
     if not paths or (any(functions) and len(paths) > 1):
         raise InputError("give one function, or one or more other sources")

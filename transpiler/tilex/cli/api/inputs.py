@@ -16,6 +16,7 @@ from tilex.ir.devices import DEVICES
 from tilex.ir.errors import InputError, TilexError
 from tilex.ir.languages import LANGUAGES
 from tilex.ir.launch import suggestion
+from tilex.lower.hosts import HOSTS
 
 PathLike = str | os.PathLike[str]
 
@@ -50,6 +51,8 @@ class Common(TypedDict, total=False):
     device: str | None
     repair: bool
     allow_unproved: bool
+    #: For `lower` only: `torch`, `mlx` or `torch-npu`.
+    host: str | None
     #: Called with each answer as soon as it is known.
     on_answer: Callable[[Answer], object]
 
@@ -94,6 +97,7 @@ def options_of(given: Mapping[str, Any], kind: type) -> tuple[Options, Settings]
     for key in given:
         require_known("option", key, kind.__annotations__)
     require_known("language", given.get("language"), LANGUAGES)
+    require_known("host", given.get("host"), HOSTS)
     require_known("device", given.get("device"), DEVICES)
     values = dict(given) | {key: _several(given.get(key, ())) for key in ("kernels", "exclude")}
     values["launch"] = _launch_file(given.get("launch"))

@@ -1,6 +1,6 @@
 """From a checked, sequential kernel to an Ascend C file."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
 from tilex.ir.facts import Facts
@@ -82,7 +82,21 @@ class _Launcher:
         self.faults = list(dict.fromkeys(spell(build.not_(test)) for test in tests if test not in known))
 
 
+@dataclass(frozen=True)
+class Stub:
+    """What a caller of the host function must know."""
+
+    kernel: Kernel
+    interface: Interface
+    uses_cube: bool
+    workspace_bytes: int
+
+
 def emit(checked: Checked) -> Emitted:
+    return emit_with_stub(checked)[0]
+
+
+def emit_with_stub(checked: Checked) -> tuple[Emitted, Stub]:
     kernel, known = prepared(checked.kernel, DIALECT)
     reserved = {*_RESERVED, f"launch_{kernel.name}", f"workspace_{kernel.name}", *(C_LIBRARY & {kernel.name})}
     namer = plan_interface(kernel, known, reserved).namer(reserved)
@@ -116,6 +130,6 @@ def emit(checked: Checked) -> Emitted:
     prelude = tuple(
         helpers.render(helper=name) for name in ("includes", *(h for h in _HELPERS if h in device.spell.helpers))
     )
-    return Emitted(
-        interface.name, prelude, text, launch_on_cores(planned, interface, spaces), traits_of(planned, DIALECT)
-    )
+    launch = launch_on_cores(planned, interface, spaces)
+    stub = Stub(planned.kernel, interface, "AIC" in device.cores, planned.cores * planned.share if workspace else 0)
+    return Emitted(interface.name, prelude, text, launch, traits_of(planned, DIALECT)), stub
