@@ -18,7 +18,7 @@ from tilex.lift.mojo import calls, flights, numbers, storage
 from tilex.lift.mojo.arguments import Arguments
 from tilex.lift.mojo.context import Frame, Launching, RetryError, as_accessed
 from tilex.lift.mojo.evaluator import Evaluator
-from tilex.lift.mojo.host import Host, is_grid_loop, own_names, takes_context
+from tilex.lift.mojo.host import Host, own_names, takes_context
 from tilex.lift.mojo.library import Generic
 from tilex.lift.mojo.names import Files
 from tilex.lift.mojo.parameters import ARGUMENT, OPEN, Parameters
@@ -94,7 +94,7 @@ class Entry:
         return [build.eq(build.symbol(name), value) for name, value in values.items() if isinstance(value, int)]
 
     def _hints(self) -> guesses.Hints:
-        if is_grid_loop(self._node):
+        if self._host.is_grid_loop(self._node):
             return guesses.Hints(required=(256,))
         reached = [node for node in self._host.file.statements if node.word("name") in self._words]
         text = " ".join(" ".join(node.words) for node in (self._node, *reached))

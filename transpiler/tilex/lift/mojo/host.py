@@ -150,13 +150,20 @@ class Host:
         for node in self._functions:
             name = node.word("name")
             stands_alone = node in self.file.statements and name not in named and not _is_host(node)
-            if node in launched or is_grid_loop(node) or (stands_alone and self._looks_like_kernel(node)):
+            if node in launched or self.is_grid_loop(node) or (stands_alone and self._looks_like_kernel(node)):
                 owners = [_defined_name(outer) for outer in node.ancestors() if outer.kind in ("function", "struct")]
                 if name == "execute" and owners:
                     name = owners[0]
                 kernels.setdefault("_".join([*owners[:1], name]) if name in kernels else name, node)
         broken = {name: node for name, node in self.file.broken.items() if name and name != "main"}
         return kernels | {name: node for name, node in broken.items() if _DEVICE_WORDS & set(node.words)}
+
+    def is_grid_loop(self, function: Node) -> bool:
+        """Whether a function takes memory, and hands a closure of its own to a library loop over the grid."""
+        uses = function["body"].named("|".join(GRID_LOOPS)) if GRID_LOOPS & set(function.words) else ()
+        return any(enclosing(node)[-1] is function for node in uses) and any(
+            "Tensor" in word or "Pointer" in word for word in self.reach(function["arguments"])
+        )
 
     def _looks_like_kernel(self, node: Node) -> bool:
         raises = any(part.kind == "effect" and part.text == "raises" for part in node.children)
@@ -223,13 +230,6 @@ def _functions_in(node: Node) -> Iterator[Node]:
 def _is_host(function: Node) -> bool:
     words = function.words
     return function.word("name") == "main" or any(w.startswith(("DeviceContext", "enqueue_")) for w in words)
-
-
-def is_grid_loop(function: Node) -> bool:
-    """Whether a function hands a closure of its own to a library loop over the grid."""
-    uses = function["body"].named("|".join(GRID_LOOPS)) if GRID_LOOPS & set(function.words) else ()
-    takes_memory = any("Tensor" in word or "Pointer" in word for word in function["arguments"].words)
-    return takes_memory and any(enclosing(node)[-1] is function for node in uses)
 
 
 def _run_time(name: str) -> Lazy:

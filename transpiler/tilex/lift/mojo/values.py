@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tilex.ir import build
+from tilex.ir import build, walk
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, I64, DType
@@ -302,9 +302,10 @@ def unknown(name: Name) -> UnsupportedError:
 def integer(value: object, what: str, least: float = -math.inf) -> int:
     """A compile-time integer."""
     if isinstance(value, Vector) and not value.dtype.is_float:
-        value = build.int_of(value.scalar)
+        expr, value = value.scalar, build.int_of(value.scalar)
         if value is None:
-            remedy = "give the parameters that it depends on under constants in the launch file"
+            names = ", ".join(symbol.key for symbol in walk.symbols([expr]))
+            remedy = f"give {names or 'the parameters that it depends on'} under constants in the launch file"
             raise NotConstantError(f"a value known only at run time as {what}", remedy=remedy)
     if isinstance(value, Fixed):
         value = value.value

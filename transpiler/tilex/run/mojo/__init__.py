@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 from tilex.ir.devices import SM_90
@@ -18,7 +19,9 @@ from tilex.run.threads import nvcc, program
 
 ROUTE = "Mojo's compiler for sm_90, with its PTX on CPU fibers (emulation)"
 _CHECKED_TARGETS = (SM_90.name, "apple-m4")
-_outline = cache(Outline)
+#: A grid loop strides over its shape, so it is right on any launch.
+_GRID_LOOP_THREADS = 256
+_outline, _modernised = cache(Outline), cache(spelling.modernised)
 
 
 @cache
@@ -28,15 +31,18 @@ def _parsed(code: str) -> syntax.Module:
 
 class _Kernel:
     def __init__(self, job: Job) -> None:
-        self.job = job
-        self.written = spelling.without_main(read_text(job.source.path))
-        self.text = spelling.modernised(self.written)
-        self.remark = ", respelt for today's compiler" * (self.text != self.written)
+        written = spelling.without_main(read_text(job.source.path))
+        self.job, self.text = job, _modernised(written)
+        self.remark = ", respelt for today's compiler" * (self.text != written)
         self.outline = _outline(self.text)
         functions = self.outline.functions
         self.function = functions[
             job.name if job.name in functions else program.choose(job.name, self.outline.kernels(), job)
         ]
+        if self.outline.is_grid_loop(self.function):
+            self.text = spelling.with_grid_loop(self.text, self.function.name)
+            self.remark += ", with tilex's own loop for elementwise"
+            self.job = replace(job, grid=job.grid or (1, 1, 1), threads=job.threads or (_GRID_LOOP_THREADS, 1, 1))
         self.launcher: Function | None = functions.get(find_name(f"launch_{plain_name(job.name)}", functions) or "")
 
     def request(self, target: str) -> compiler.Request:
@@ -62,6 +68,7 @@ def kernel_names(source: Source) -> list[str]:
 
 def run(job: Job) -> Outcome:
     kernel = _Kernel(job)
+    job = kernel.job
     module = _parsed(compiler.build(kernel.request(SM_90.name)).code)
     packed = arguments.pack(kernel.function, kernel.outline, module.entry, job)
     if min(job.required_grid()) == 0:

@@ -16,10 +16,12 @@ from pathlib import Path
 from tilex.ir.errors import InputError, Loc, ToolchainError, read_text
 from tilex.ir.languages import Source
 from tilex.run import native
+from tilex.run.mojo.spelling import SUPPORT
 
 #: What a kernel's own file is called in its PTX.
 FILE_NAME = "tilex_kernel.mojo"
 _MOST_IN_A_BUILD = 32
+_SUPPORT_FILE = Path(__file__).with_name(f"{SUPPORT}.mojo")
 _MESSAGE = re.compile(r"^(.+?):(\d+):(\d+): (error|warning|note): (.*)$", re.M)
 _MODULE = re.compile(r"tilex_unit_(\d+)\.mojo")
 _BUILDER = """
@@ -77,6 +79,7 @@ class Request:
     @property
     def product(self) -> Path:
         parts = [version(), self.module, *self.options, *self.neighbours.values()]
+        parts += [read_text(_SUPPORT_FILE)] if SUPPORT in self.text else []
         return native.cache_folder() / (hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32] + ".json")
 
 
@@ -130,6 +133,7 @@ def build_all(requests: Iterable[Request]) -> None:
 def _build_together(requests: list[Request]) -> list[Request]:
     """Raises for a single kernel. Of several that fail together, gives those that were not blamed."""
     with tempfile.TemporaryDirectory(prefix="tilex-") as folder:
+        shutil.copy(_SUPPORT_FILE, folder)
         modules = [f"tilex_unit_{k}" for k in range(len(requests))]
         for name, request in zip(modules, requests, strict=True):
             Path(folder, f"{name}.mojo").write_text(request.module, encoding="utf-8")

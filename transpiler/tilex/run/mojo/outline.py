@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-_INERT = re.compile(r'"""(?:\\.|.)*?"""|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|#[^\n]*', re.S)
+INERT = re.compile(r'"""(?:\\.|.)*?"""|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|#[^\n]*', re.S)
 _DEFINITION = re.compile(r"^(def|fn|struct) +(\w+)\s*", re.M)
 _ALIAS = re.compile(r"^(?:comptime|alias) +(\w+)(?:\[([^\n]*?)\])?\s*(?::[^=\n]*)?=\s*", re.M)
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
@@ -30,7 +30,7 @@ class Function:
     body: str
 
 
-def _until(text: str, start: int, stops: str) -> int:
+def until(text: str, start: int, stops: str) -> int:
     """The first position of one of `stops` that no bracket opened from `start` on encloses."""
     depth = 0
     for at in range(start, len(text)):
@@ -43,28 +43,28 @@ def _until(text: str, start: int, stops: str) -> int:
 def _items(text: str) -> Iterator[Item]:
     start = 0
     while start < len(text):
-        stop = _until(text, start, ",")
+        stop = until(text, start, ",")
         part, start = text[start:stop], stop + 1
         if match := re.match(r"[^:]*?(\w+)`?\s*:", part):
-            end = _until(part, match.end(), "=")
+            end = until(part, match.end(), "=")
             yield Item(match[1], " ".join(part[match.end() : end].split()), end < len(part))
 
 
 class Outline:
     def __init__(self, text: str) -> None:
-        code = _INERT.sub(lambda match: "" if match[0][0] == "#" else '""', text)
+        code = INERT.sub(lambda match: "" if match[0][0] == "#" else '""', text)
         self.functions: dict[str, Function] = {}
         self.structs: dict[str, tuple[Item, ...]] = {}
         found_aliases = list(_ALIAS.finditer(code))
-        self.aliases = {match[1]: code[match.end() : _until(code, match.end(), "\n")] for match in found_aliases}
+        self.aliases = {match[1]: code[match.end() : until(code, match.end(), "\n")] for match in found_aliases}
         self._alias_parameters = {match[1]: [item.name for item in _items(match[2] or "")] for match in found_aliases}
         for match in _DEFINITION.finditer(code):
             at, lists = match.end(), {}
             for opening, closing in ("[]", "()"):
                 if code.startswith(opening, at):
-                    stop = _until(code, at + 1, closing)
+                    stop = until(code, at + 1, closing)
                     lists[opening], at = tuple(_items(code[at + 1 : stop])), stop + 1
-            colon = _until(code, at, ":")
+            colon = until(code, at, ":")
             body = re.split(r"\n(?=[\w@])", code[colon + 1 :], maxsplit=1)[0]
             if match[1] == "struct":
                 indent = next(iter(re.findall(r"\n([ \t]+)\S", body)), "")
@@ -74,7 +74,7 @@ class Outline:
                 self.functions[found.name] = found
 
     def kernels(self) -> dict[str, Function]:
-        """Functions that take arguments, return and raise nothing, and that no other such function calls."""
+        """Grid loops, and functions that take arguments, return and raise nothing, and that no other such one calls."""
         device = [
             function
             for function in self.functions.values()
@@ -83,7 +83,14 @@ class Outline:
         used = {name for f in device for name in re.findall(r"(?<![\w.])(\w+)\s*[(\[]", f.body) if name != f.name}
         used -= {item.name for function in device for item in function.arguments}
         void = [f for f in device if f.arguments and not re.search(r"raises|->\s*(?!\s|None)", f.effects)]
-        return {function.name: function for function in void if function.name not in used}
+        return {
+            name: f for name, f in self.functions.items() if self.is_grid_loop(f) or (f in void and name not in used)
+        }
+
+    def is_grid_loop(self, function: Function) -> bool:
+        """Whether a function hands a closure of its own to `elementwise`, which makes it a kernel."""
+        takes_memory = any(re.search("Pointer|Tensor", self.expanded(item.type)) for item in function.arguments)
+        return takes_memory and bool(re.search(r"(?s)\b(def|fn) .*(?<![\w.])elementwise\[", function.body))
 
     def expanded(self, type_text: str) -> str:
         """A type, with an alias at its head replaced by what that stands for."""

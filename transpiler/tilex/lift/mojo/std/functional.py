@@ -8,14 +8,14 @@ from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.lift.mojo import numbers
 from tilex.lift.mojo.context import Context
-from tilex.lift.mojo.library import Call, function
+from tilex.lift.mojo.library import Call, function, method
 from tilex.lift.mojo.statements import Range, count
 from tilex.lift.mojo.std.core import VECTOR_BYTES, array
 from tilex.lift.mojo.std.gpu import position
 from tilex.lift.mojo.std.layouts import indices
 from tilex.lift.mojo.std.tensors import pointer_at, tensor_of
 from tilex.lift.mojo.std.vectors import width_of
-from tilex.lift.mojo.values import INT, Function, Items, Place, SimdType, as_int
+from tilex.lift.mojo.values import INT, Function, Items, Name, Place, SimdType, as_int
 from tilex.lift.threads.values import truth
 
 #: The library functions that make their caller a kernel.
@@ -98,6 +98,10 @@ def _over_grid(c: Context, shape: Sequence[Expr], width: int, visit: Callable[[i
         count(c, Range(own, total, build.mul(build.grid_size(0), b.size)), "i", pack)
     else:
         b.branch(build.lt(own, total), partial(pack, own))
+
+
+#: A `DeviceContext` that waits for its one launch changes no result.
+method(Name, "synchronize")(lambda context, call: call.args() or None)
 
 
 @function("elementwise")
