@@ -212,6 +212,19 @@ def test_an_array_of_run_time_length_is_kept_in_a_buffer(tmp_path):
     np.testing.assert_array_equal(interpreted(report.kernel, {"y": X[:32], "n": 5})["y"], 11 * X[:32])
 
 
+@pytest.mark.parametrize(("count", "verdict"), [("kept", "safe"), ("kept * 256", "unsafe")])
+def test_a_compaction_may_narrow_its_counts_if_they_fit(tmp_path, count, verdict):
+    text = f"""
+        def k(y: Floats):
+            var kept = 1 if y[thread_idx.x] > 0 else 0
+            var place = block.prefix_sum[block_size=32, exclusive=True](UInt8({count}))
+            barrier()
+            if kept == 1:
+                y[Int(place)] = Float32(thread_idx.x)
+    """
+    assert best_report(written(tmp_path, text), "k", ONE_WARP).verdict.value == verdict
+
+
 COPYING = """
     def k(y: Floats):
         var stages = stack_allocation[64, Float32, address_space=.SHARED]()

@@ -52,6 +52,9 @@ class RunningCounts:
         match value:
             case ops.Cast(inner) if inner.dtype is BOOL:
                 return 1
+            case ops.Cast(inner) if inner.dtype.is_int and value.dtype is not INDEX:
+                if (top := self._largest(inner)) is not None and top <= value.dtype.limits[1]:
+                    return top
             case ops.Select(_, a, b):
                 tops = [top for side in (a, b) if (top := self._largest(side)) is not None]
                 return max(tops) if len(tops) == 2 else None

@@ -86,7 +86,7 @@ def _confirmed(prover: Prover, device: Device, suspect: Suspect) -> list[Fault]:
     if faults == [] and (around := thresholds(prover.kernel)):
         retries = (replay(prover.kernel, device, scenario, seed, around) for seed in range(_FLOAT_RETRIES))
         if faults := next(filter(None, retries), []):
-            shown = {"floats at and around": around}
+            shown = {"floats that are NaN, or at and around": around}
             faults = [replace(fault, details=fault.details | shown) for fault in faults]
     if faults is None and doubt.encoder.exact:
         faults = [_evaluated(prover.kernel, suspect, scenario)]
