@@ -53,6 +53,13 @@ def test_bf16_libdevice_strides_and_autotune():
     np.testing.assert_allclose(TRITON.run("affine", VALUES, **AFFINE)["y"], np.tanh(rounded) / 2, rtol=1e-6)
 
 
+def test_a_config_may_have_the_options_of_a_fork():
+    forked = Kernels("triton", TRITON.text.replace('{"BLOCK": 16}', '{"BLOCK": 16}, num_vendor_threads=2'))
+    np.testing.assert_array_equal(
+        forked.run("affine", VALUES, **AFFINE)["y"], TRITON.run("affine", VALUES, **AFFINE)["y"]
+    )
+
+
 def test_a_loop_counter_divides_as_compiled_code_does():
     assert TRITON.run("counted", {"y": np.zeros(4, np.int32), "n": 4})["y"].tolist() == [-1, -1, 0, 0]
 

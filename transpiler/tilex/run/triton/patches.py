@@ -1,6 +1,7 @@
 """Brings Triton's interpreter closer to compiled Triton, and makes it report stray accesses."""
 
 import ast
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -268,6 +269,15 @@ def _reduce_by_halves() -> None:
         return [_tensor(array, dtype, shape) for array, dtype in zip(arrays, dtypes, strict=True)]
 
 
+def _admit_vendor_hints() -> None:
+    """Forks of Triton give a config more scheduling options, none of which changes what a kernel computes."""
+    known = inspect.signature(autotuner.Config).parameters
+
+    @_around(autotuner.Config, "__init__")
+    def config(original: Any, self: Any, *args: Any, **options: Any) -> None:
+        original(self, *args, **{key: value for key, value in options.items() if key in known})
+
+
 def install(traps: bool = True) -> None:
     _add_bf16_atomically()
     if traps:
@@ -276,5 +286,6 @@ def install(traps: bool = True) -> None:
     _type_scalars()
     _provide_libdevice()
     _reduce_by_halves()
+    _admit_vendor_hints()
     # With nothing to time, the first config that survives pruning wins.
     autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3
