@@ -64,7 +64,7 @@ def refined(domain: Domain, facts: NestFacts) -> Domain:
 
 def _rising(domain: Domain, facts: NestFacts) -> Domain:
     """With each axis turned round along which the first address that it moves falls."""
-    indices = nest.index_roots(domain.values)
+    indices = nest.index_roots(domain.values, domain.axes)
     for item in domain.axes:
         strides = (stride for index in indices if item in free_axes(index) and (stride := facts.stride(index, item)))
         if item.extent and (next(strides, Poly(0)).constant or 0) < 0:
@@ -75,7 +75,7 @@ def _rising(domain: Domain, facts: NestFacts) -> Domain:
 
 def split_point(axes: Axes, roots: tuple[Expr, ...], facts: NestFacts) -> tuple[Axis, int] | None:
     """An axis, and the size of the low digit that some index cuts from it."""
-    for node in walk.postorder(roots):
+    for node in nest.varying(roots, axes):
         if not (isinstance(node, Binary) and node.dtype is INDEX and node.op in ("floordiv", "mod", "cdiv")):
             continue
         if size := build.int_of(node.right):
@@ -153,7 +153,7 @@ class _ApartError(Exception):
 def merge_candidates(axes: Axes, roots: tuple[Expr, ...], facts: NestFacts) -> Iterator[tuple[Axis, Axis, Poly]]:
     """A low axis, a high one, and the ratio of their strides in some index."""
     found = []
-    for index in nest.index_roots(roots):
+    for index in nest.index_roots(roots, axes):
         strides = {item: stride for item in axes if item in free_axes(index) and (stride := facts.stride(index, item))}
         for low, small in strides.items():
             for high, large in strides.items():

@@ -27,7 +27,7 @@ class _Term:
 def _beyond(more: Expr, less: Expr) -> Expr | None:
     """What one sum has that another lacks, if it has all of the other."""
     terms = nest.terms_of("add", more)
-    if more.dtype is INDEX or not nest.reads([less]):
+    if more.dtype is INDEX or not nest.has_reads(less):
         return None
     for term in nest.terms_of("add", less):
         if term not in terms:
@@ -85,7 +85,7 @@ class Normaliser:
         leaves = nest.terms_of(op, expr)
         normal = [self(leaf) for leaf in leaves]
         if len(normal) > 2 or any(
-            isinstance(leaf, Fold | Take) or (leaf.operands and nest.reads([leaf])) for leaf in normal
+            isinstance(leaf, Fold | Take) or (leaf.operands and nest.has_reads(leaf)) for leaf in normal
         ):
             flat = [part for leaf in normal for part in nest.terms_of(op, leaf)]
             terms = self._rolled([_Term((), build.TRUE, part) for part in flat])
@@ -138,10 +138,12 @@ class Normaliser:
         return [term for group in groups.values() for term in self._rolled_group(group, outer) or group]
 
     def _rolled_group(self, group: list[_Term], outer: _Term | None) -> list[_Term] | None:
+        if len(group) < 2:
+            return None
         first = group[0]
-        nodes = list(walk.postorder([first.value]))
+        nodes = walk.postorder([first.value])
         has_tiles = bool(first.axes) or any(isinstance(node, Fold | Take) for node in nodes)
-        if len(group) < (2 if outer or has_tiles else 3) or not (has_tiles or nest.reads([first.value])):
+        if len(group) < (2 if outer or has_tiles else 3) or not (has_tiles or nest.has_reads(first.value)):
             return None
         rows = []
         for term in group:

@@ -221,6 +221,10 @@ def reads(roots: Iterable[Expr]) -> list[Read]:
     return [node for node in walk.postorder(roots) if isinstance(node, Read)]
 
 
+def has_reads(expr: Expr) -> bool:
+    return any(isinstance(node, Read) for node in walk.postorder([expr]))
+
+
 _NO_AXES: frozenset[Axis] = frozenset()
 
 
@@ -279,6 +283,11 @@ def placeholder(key: object, extent: int | None) -> Axis:
 
 def canonical(expr: Expr) -> Expr:
     """Equal for expressions that differ only in the names of their bound axes. It serves for nothing else."""
+    return canonicaliser()(expr)
+
+
+def canonicaliser() -> walk.Mapper:
+    """`canonical`, for many expressions that share their parts."""
     depths: dict[Expr, int] = {}
 
     def rule(node: Expr) -> Expr:
@@ -289,7 +298,7 @@ def canonical(expr: Expr) -> Expr:
         depths[node] = depth
         return node
 
-    return walk.Rewriter(rule)(expr)
+    return walk.Rewriter(rule)
 
 
 def terms_of(op: str, expr: Expr) -> list[Expr]:
@@ -319,10 +328,28 @@ class _Closed:
         return isinstance(expr, Expr) and not expr.shape and not free_axes(expr)
 
 
-def index_roots(roots: Iterable[Expr]) -> list[Expr]:
-    """The `index` expressions that vary with an axis and that no other is a polynomial in; addresses first."""
+@dataclass(frozen=True)
+class _Without:
+    """The expressions in which none of `axes` is free, as a container."""
+
+    axes: frozenset[Axis]
+
+    def __contains__(self, expr: object) -> bool:
+        return isinstance(expr, Expr) and self.axes.isdisjoint(free_axes(expr))
+
+
+def varying(roots: Iterable[Expr], axes: Iterable[Axis]) -> Iterator[Expr]:
+    """The nodes that vary with one of `axes`, operands first. A long kernel has far more of the others."""
+    return walk.postorder(roots, _Without(frozenset(axes)))
+
+
+def index_roots(roots: Iterable[Expr], along: Axes | None = None) -> list[Expr]:
+    """The `index` expressions that vary with an axis and that no other is a polynomial in; addresses first.
+
+    Those that vary with none of `along` may be left out.
+    """
     roots = list(roots)
-    nodes = list(walk.postorder(roots))
+    nodes = list(walk.postorder(roots) if along is None else varying(roots, along))
     users: list[Expr] = [node for node in nodes if isinstance(node, Read)]
     users.sort(key=lambda node: node not in roots)
     users += [node for node in nodes if not isinstance(node, Read) and not _is_polynomial(node)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from tilex.ir import build, walk
 from tilex.ir.elements import unflatten
@@ -17,12 +18,13 @@ from tilex.rewrite.nest import (
     Axes,
     Axis,
     Fold,
+    NestFacts,
     NotRewrittenError,
     Read,
     free_axes,
     shape_of,
 )
-from tilex.rewrite.sizing import matrix_sides
+from tilex.rewrite.sizing import Sizing, matrix_sides
 
 _NAMES = {"max": "largest", "min": "smallest"}
 
@@ -40,14 +42,22 @@ class Member:
 def own_axes(fold: Fold) -> Axes:
     """Its free axes in the order of first use, on which folds that differ only in names agree."""
     free = free_axes(fold)
-    return tuple(node for node in walk.postorder([fold]) if isinstance(node, Axis) and node in free)
+    uses = (node for node in walk.postorder([fold]) if isinstance(node, Axis) and node in free)
+    return tuple(islice(uses, len(free)))
 
 
 class Reducer(Layer):
+    def __init__(self, facts: NestFacts, sizing: Sizing) -> None:
+        super().__init__(facts, sizing)
+        self._canonical = nest.canonicaliser()
+        self._renamings: dict[Axes, walk.Mapper] = {}
+
     def canonical(self, expr: Expr, dims: Axes, guards: Guards) -> object:
         """A key that is equal for folds that differ only in the names of their axes."""
-        rename = nest.substitution({item: nest.placeholder(k, item.extent) for k, item in enumerate(dims)})
-        return self.facts.simplify(nest.canonical(rename(expr))), frozenset(map(rename, guards))
+        if dims not in self._renamings:
+            self._renamings[dims] = nest.substitution({a: nest.placeholder(k, a.extent) for k, a in enumerate(dims)})
+        rename = self._renamings[dims]
+        return self.facts.simplify(self._canonical(rename(expr))), frozenset(map(rename, guards))
 
     def key(self, fold: Fold, guards: Guards = ()) -> object:
         """What a fold is remembered by if it was computed with another, before its own layout was known."""
@@ -110,7 +120,7 @@ class Reducer(Layer):
         return [member for member in members if self.recall(member.key) is None]
 
     def summary(self, fold: Fold) -> Expr:
-        return self.facts.simplify(nest.canonical(fold))
+        return self.facts.simplify(self._canonical(fold))
 
     def run(
         self,
@@ -156,7 +166,7 @@ class Reducer(Layer):
 
     def interleaved(self, dims: Axes, axes: Axes, value: Expr) -> Axes:
         """The axes in the order of a read that has them all, so that it needs no transpose."""
-        accesses = (node for node in walk.postorder([value]) if isinstance(node, Read | Take))
+        accesses = (node for node in nest.varying([value], axes or dims) if isinstance(node, Read | Take))
         whole = [node for node in accesses if free_axes(node).issuperset((*dims, *axes))]
         order = self.facts.ordered((*dims, *axes), whole)
         return order if whole and tuple(item for item in order if item in dims) == dims else (*dims, *axes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tilex.ir import walk
 from tilex.ir.ops import Binary, Expr
 from tilex.ir.types import F32, I32, next_pow2
-from tilex.rewrite.nest import RESCALED, Axes, Axis, Fold, Read, free_axes
+from tilex.rewrite.nest import RESCALED, Axes, Axis, Fold, Read, free_axes, varying
 
 #: The least side at which a sum of products is worth a matrix unit, and the least step of a loop worth keeping.
 _LEAST_SIDE, _LEAST_STEP = 16, 32
@@ -121,11 +121,7 @@ class Sizing:
 
     def _demand(self, fold: Fold) -> int:
         """The elements that a fold needs for each point outside it."""
-        inner = [
-            node
-            for node in walk.postorder([fold.value])
-            if isinstance(node, Fold) and free_axes(node).intersection(fold.axes)
-        ]
+        inner = [node for node in varying([fold.value], fold.axes) if isinstance(node, Fold)]
         own = math.prod(item.extent or self.run for item in fold.axes) * max(map(self._demand, inner), default=1)
         return own if own <= self.elements else self.run
 

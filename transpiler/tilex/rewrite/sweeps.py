@@ -208,6 +208,8 @@ class Joiner:
 
 def _restamped(sweeps: list[Sweep]) -> list[Sweep]:
     """As if all read memory before the first one wrote. That is the same where none follows another."""
+    if not any(map(changing_reads, sweeps[1:])):
+        return sweeps
     before = sweeps[0].first - 1
     current = {read.buffer: read.epoch for read in changing_reads(sweeps[0])}
 
@@ -216,6 +218,4 @@ def _restamped(sweeps: list[Sweep]) -> list[Sweep]:
             return replace(expr, epoch=current.get(expr.buffer, before))
         return expr
 
-    if not any(map(changing_reads, sweeps[1:])):
-        return sweeps
     return [sweep for sweep in nest.map_nest(tuple(sweeps), walk.Rewriter(rule)) if isinstance(sweep, Sweep)]

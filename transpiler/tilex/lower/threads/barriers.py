@@ -7,7 +7,7 @@ import numpy as np
 
 from tilex.ir import arith, build, walk
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Compare, Expr
+from tilex.ir.ops import Compare, Const, Expr
 from tilex.ir.poly import Poly
 from tilex.ir.types import INDEX
 from tilex.lower.threads.block import Site, Step, Touch
@@ -98,6 +98,8 @@ class _Placer:
         ways = [[(a.site.offset, b.site.offset)]]
         if a.site.indices and b.site.indices and first.shape == second.shape:
             ways.append(list(zip(a.site.indices, b.site.indices, strict=True)))
+            if any(isinstance(left, Const) and isinstance(right, Const) and left != right for left, right in ways[1]):
+                return False
         for left, right in (pair for pairs in ways for pair in pairs):
             if self._lies_below(a.site, left, right) or self._lies_below(b.site, right, left):
                 return False
