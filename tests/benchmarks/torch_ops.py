@@ -18,6 +18,7 @@ import tilex
 
 CORPUS = Path(__file__).parents[2] / "corpus" / "msl"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BACKEND = "inductor" if DEVICE == "cuda" else "aot_eager"  # Inductor takes minutes to build for a CPU
 
 
 def rms_norm(op, rows, n):
@@ -53,7 +54,7 @@ def check(case, target, folder):
     print(f"{name} on {target}: opcheck", torch.library.opcheck(registered, arguments, keywords), flush=True)
     for dynamic in (False, True):
         torch.compiler.reset()
-        compiled = torch.compile(model, fullgraph=True, dynamic=dynamic)
+        compiled = torch.compile(model, fullgraph=True, dynamic=dynamic, backend=BACKEND)
         for sizes in ((12, 1536), (5, 100)):
             _, inputs, expected, _ = case(op, *sizes)
             torch.testing.assert_close(compiled(*inputs), expected, rtol=1e-4, atol=1e-3)
