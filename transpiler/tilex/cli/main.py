@@ -112,6 +112,7 @@ _size_option = click.option(
 _rounds_option = click.option(
     "--rounds", type=click.IntRange(5, 1000), default=7, help="Of each comparison; 7 by default."
 )
+_abi_option = click.option("--keep-abi", is_flag=True, help="Write MSL that takes an existing Metal kernel's place.")
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 
 
@@ -143,6 +144,7 @@ def lift(file: Path, output: Path | None, **common: Any) -> int:
 @click.option("-t", "--target", type=_TARGETS, help="The language to write.  [required]")
 @click.option("-o", "--output", type=_PATH, metavar="OUT", help="Write OUT and OUT.toml; a folder with --target all.")
 @click.option("--host", type=click.Choice(list(HOSTS)), help="Write it as an op of this program.")
+@_abi_option
 @_list_option
 @_json_option
 @_batch_options
@@ -152,7 +154,7 @@ def lower(file: Path, target: str | None, output: Path | None, only_list: bool, 
 
     FILE may be a folder of sources. With no FILE, reads .tile text from standard input.
     """
-    if not target and len(possible := HOSTS.get(common["host"], ())) == 1:
+    if not target and len(possible := ("msl",) if common["keep_abi"] else HOSTS.get(common["host"], ())) == 1:
         target = possible[0]
     if not target and not only_list:
         raise click.UsageError(f"Missing option '-t' / '--target'. Choose from {', '.join(_TARGETS.choices)}.")
@@ -219,6 +221,7 @@ def run(file: Path, inputs: Path, output: Path, gpu: bool, **common: Any) -> int
 @click.option("--rtol", type=float, callback=_tolerance, help="The relative tolerance, if not the dtype's.")
 @click.option("--atol", type=float, callback=_tolerance, help="The absolute tolerance, if not the dtype's.")
 @_gpu_option
+@_abi_option
 @_json_option
 @_common_options
 def verify(
@@ -240,13 +243,14 @@ def verify(
 @click.argument("file", type=_PATH)
 @click.option("-t", "--target", "targets", type=_TARGETS, multiple=True, help="Repeatable; every target by default.")
 @click.option("--html", "page", type=_PATH, metavar="OUT.html", help="Also write a page of source, IR and outputs.")
+@_abi_option
 @_json_option
 @_common_options
 def explain(file: Path, targets: tuple[str, ...], page: Path | None, as_json: bool, **common: Any) -> int:
     """List a source's optimisations, and what became of each on each target."""
     from tilex.cli.explain.command import ExplainCommand
 
-    return ExplainCommand(common, as_json).execute(file, targets or ("all",), page)
+    return ExplainCommand(common, as_json).execute(file, targets or ("msl" if common["keep_abi"] else "all",), page)
 
 
 @tilex.command()

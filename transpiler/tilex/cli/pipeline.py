@@ -110,6 +110,8 @@ def open_unit(path: Path, options: Options) -> Unit:
 
 def target_devices(names: Sequence[str], options: Options) -> dict[str, Device]:
     """Each target's device. `--device` stands in for the defaults of its own family."""
+    if options.keep_abi and (options.host or set(names) != {"msl"}):
+        raise InputError("--keep-abi writes plain MSL", remedy="give no other target, and no host")
     devices = {name: LANGUAGES[name].device for name in names}
     if options.device is None:
         return devices
@@ -171,7 +173,18 @@ def check_kernel(unit: Unit, name: str, options: Options, device: Device | None 
 
 def lift_kernel(unit: Unit, name: str, options: Options, device: Device | None = None) -> Result:
     """The kernel checked and, if it passed, raised."""
-    return with_kernel_raised(check_kernel(unit, name, options, device))
+    result = check_kernel(unit, name, options, device)
+    if options.keep_abi and result.checked:
+        from tilex.cli.abi import abi_of
+
+        try:
+            found = abi_of(
+                unit.source, unit.source_name(name), unit.launch(name), result.checked.kernel, name in unit.variants
+            )
+        except Exception as error:
+            return result.stopped_by(error)
+        result = replace(result, abi=found)
+    return with_kernel_raised(result)
 
 
 def with_kernel_raised(result: Result) -> Result:
@@ -226,6 +239,10 @@ def lower_kernel(lifted: Result, target: str, device: Device, options: Options) 
     too_big = CapacityError(f"no form of {lifted.name} fits {device.name}")
     is_proved, unproved = lifted.verdict is not Verdict.UNKNOWN, None
     try:
+        if lifted.abi:
+            from tilex.cli import abi
+
+            return abi.lower(lifted, device, options.allow_unproved)
         kernel = with_guarded_indices(lifted.kernel, device)
         for report in _checked_forms(lifted, kernel, device, options):
             try:

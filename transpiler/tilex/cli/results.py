@@ -7,6 +7,9 @@ from dataclasses import dataclass, field, replace
 from tilex.cli.tunings import Tuning
 from tilex.ir.errors import CapacityError, Loc, TilexError, UnsupportedError
 from tilex.ir.kernel import Kernel
+from tilex.ir.languages import Source
+from tilex.ir.launch import Launch
+from tilex.ir.signature import Signature
 from tilex.ir.spelling import format_expression
 from tilex.lower.output import Emitted
 from tilex.safety.verdict import Checked, Finding, Repair, Report, Verdict
@@ -43,6 +46,25 @@ def overall_status(statuses: Iterable[int]) -> int:
 
 
 @dataclass(frozen=True)
+class Seat:
+    """One way in which a host launches a Metal kernel. `kernel` has its arguments and launch facts, and no body."""
+
+    signature: Signature
+    launch: Launch
+    kernel: Kernel
+
+
+@dataclass(frozen=True)
+class Abi:
+    """The Metal kernel whose place an output takes, with its file and table. `own` is the new body's table."""
+
+    source: Source
+    table: Launch
+    own: Launch
+    seats: tuple[Seat, ...]
+
+
+@dataclass(frozen=True)
 class Result:
     """One kernel, as far through the pipeline as it got."""
 
@@ -62,6 +84,10 @@ class Result:
     tunings: Mapping[str, Tuning] = field(default_factory=dict)
     #: What `--repair` changed. The verdict is that of the kernel as repaired.
     repairs: tuple[Repair, ...] = ()
+    #: Under `--keep-abi`: the place to take, the form for each of its seats, and what fitting gave up for what.
+    abi: Abi | None = None
+    seated: tuple[Kernel, ...] = ()
+    ruled_out: tuple[tuple[str, str], ...] = ()
     #: The checker's reports on the fitted forms, made as they are needed. Targets on one device share them.
     forms: dict[object, Iterator[Report]] = field(default_factory=dict, compare=False, repr=False)
 

@@ -13,6 +13,7 @@ import numpy as np
 from tilex.cli import pipeline
 from tilex.cli.results import Result, as_tilex_error, overall_status
 from tilex.cli.sources import Options, launches_of, require_known_tables, require_matches, selected, source_of
+from tilex.ir import walk
 from tilex.ir.devices import Device
 from tilex.ir.errors import InputError, Loc, TilexError, ToolchainError
 from tilex.ir.languages import LANGUAGES, Source
@@ -23,7 +24,7 @@ from tilex.run import native, routes
 from tilex.run.inputs import global_buffers
 from tilex.run.job import Outcome
 from tilex.run.resolve import Resolution
-from tilex.run.verify import Output, Settings, Subject, Trial, Verification, prepare
+from tilex.run.verify import Output, Settings, Subject, Trial, Verification, prepare, source_launch
 
 Arrays = dict[str, np.ndarray[Any, Any]]
 _KERNELS_TOGETHER = 8
@@ -164,7 +165,7 @@ def verify_kernels(
     """Convert and verify each kernel, a few at a time so that they share builds. `settings` are for `Settings`."""
     pending = iter(kernels)
     while batch := list(itertools.islice(pending, _KERNELS_TOGETHER)):
-        converted = [_converted(unit, name, devices, options, Settings(**settings)) for unit, name in batch]
+        converted = [item for kernel in batch for item in _converted(*kernel, devices, options, Settings(**settings))]
         prepare([trial for _, trial in converted if trial])
         for verified, trial in converted:
             try:
@@ -175,15 +176,35 @@ def verify_kernels(
 
 def _converted(
     unit: pipeline.Unit, name: str, devices: Mapping[str, Device], options: Options, settings: Settings
-) -> tuple[Verified, Trial | None]:
+) -> list[tuple[Verified, Trial | None]]:
+    """One pair, or under `--keep-abi` one for each launch geometry."""
     lifted = pipeline.lift_kernel(unit, name, options)
     if lifted.checked is None:
-        return Verified(lifted), None
+        return [(Verified(lifted), None)]
     lowered = tuple(pipeline.lower_kernel(lifted, target, device, options) for target, device in devices.items())
     try:
-        return Verified(lifted, lowered), Trial(subject_of(unit, lifted, lowered), settings)
+        if lifted.abi:
+            return list(_in_each_seat(lifted, lowered[0], settings))
+        return [(Verified(lifted, lowered), Trial(subject_of(unit, lifted, lowered), settings))]
     except Exception as error:
-        return Verified(lifted, lowered, error=as_tilex_error(error, lifted.checked.kernel.loc)), None
+        return [(Verified(lifted, lowered, error=as_tilex_error(error, lifted.checked.kernel.loc)), None)]
+
+
+def _in_each_seat(lifted: Result, lowered: Result, settings: Settings) -> Iterator[tuple[Verified, Trial | None]]:
+    """The replaced kernel is the reference, and its launch serves both."""
+    assert lifted.abi
+    if not lowered.emitted:
+        yield Verified(lifted, (lowered,)), None
+    for seat, form in zip(lifted.abi.seats, lowered.seated, strict=False):
+        written = replace(form, name=seat.signature.name, threads=seat.kernel.threads)
+        output = replace(saved_output(lowered), launch=source_launch(written, seat.launch))
+        # Nothing has checked the original, which may read a row too many and drop it.
+        read = [item.name for item in walk.used_buffers(written) if item.name not in walk.written_buffers(form.body)]
+        roomy = [name for name in read if not any(name in pair for pair in written.aliases)]
+        roomy = [name for name in roomy if not written.buffers[name].contents and not written.buffers[name].values]
+        subject = Subject(written, lifted.abi.source, seat.launch, None, [output], overreads=roomy, may_stand_in=False)
+        name = seat.kernel.name
+        yield Verified(replace(lifted, name=name), (replace(lowered, name=name),)), Trial(subject, settings)
 
 
 def verify_kernel(

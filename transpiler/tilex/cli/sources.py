@@ -30,6 +30,8 @@ class Options:
     repair: bool = False
     #: The program that `lower` writes for.
     host: str | None = None
+    #: Whether MSL outputs take the place of an existing kernel.
+    keep_abi: bool = False
 
     @property
     def shares_launch(self) -> bool:

@@ -43,6 +43,8 @@ class Launch:
     workspace: list[str] = field(default_factory=list)
     variants: dict[str, list[Constant]] = field(default_factory=dict)
     example: dict[str, Number] = field(default_factory=dict)
+    replaces: dict[str, str] = field(default_factory=dict)
+    takes: dict[str, Constant] = field(default_factory=dict)
     loc: Loc | None = field(default=None, compare=False)
 
 
@@ -76,6 +78,8 @@ _FORMS: dict[str, tuple[_Test, str]] = {
     "bind": (_table(_CONSTANT), '{ "args.nb1" = "4 * n" }'),
     "contents": (_table(_list(_TERM)), '{ dims = ["n", "rows"] }'),
     "values": (_table(lambda value: _TEXT(value) or _list(_TERM, 1)(value)), '{ ids = "0..vocab" }'),
+    "replaces": (_table(_TEXT), '{ file = "norm.metal", kernel = "rms_norm" }'),
+    "takes": (_table(_CONSTANT), '{ x = "src[block.y]", eps = "args.eps" }'),
     "variants": (_table(_list(_CONSTANT, 1)), '{ T = ["f16", "bf16"] }'),
     "example": (_table(_one(bool, int, float)), '{ rows = 5, "args.eps" = 1e-5 }'),
     **dict.fromkeys(("requires", "assumes", "caps"), (_list(_TEXT), '["n % 4 == 0"]')),

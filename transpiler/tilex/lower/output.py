@@ -7,6 +7,7 @@ from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUn
 
 from tilex.ir.launch import Launch
 from tilex.ir.origins import mark
+from tilex.ir.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,18 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """What a Metal kernel that keeps a signature does in one launch geometry."""
+
+    signature: Signature
+    header: tuple[str, ...]
+    tests: tuple[str, ...]
+    body: str
+    #: The functions and tables that the body uses.
+    needs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Emitted:
     """One kernel in a target language."""
 
@@ -63,6 +76,8 @@ class Emitted:
     #: The program that it was written for, if any, and that program's glue where it is a file of its own.
     host: str = ""
     binding: str = ""
+    #: Set where it keeps another kernel's signature.
+    branches: tuple[Branch, ...] = ()
 
 
 @cache

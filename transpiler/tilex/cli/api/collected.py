@@ -98,8 +98,16 @@ class Lowered(Answers):
             variants = [(unit.variants[name], item) for name, item in emitted.items() if name in unit.variants]
             for kernel in dict.fromkeys(variant.kernel for variant, _ in variants):
                 own = [pair for pair in variants if pair[0].kernel == kernel]
-                emitted[kernel] = dispatcher(kernel, unit.launches[kernel], own, target)
-        return emitted
+                if own[0][1].branches:
+                    from tilex.lower.msl.abi import joined
+
+                    emitted[kernel] = joined([emitted.pop(variant.name) for variant, _ in own], unit.launches[kernel])
+                else:
+                    emitted[kernel] = dispatcher(kernel, unit.launches[kernel], own, target)
+        replacing = [item.name for item in emitted.values() if item.branches]
+        for name in (name for name in replacing if replacing.count(name) > 1):
+            raise InputError(f"several kernels replace {name}", remedy="pick one with -k")
+        return {item.name if item.branches else name: item for name, item in emitted.items()}
 
     @property
     def text(self) -> str:

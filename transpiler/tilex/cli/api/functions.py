@@ -40,7 +40,7 @@ def check(*sources: SourceLike, target: str | Iterable[str] = (), **options: Unp
 
 def lower(source: SourceLike, target: str | Iterable[str] = (), **options: Unpack[Batch]) -> Lowered:
     """Write each kernel in the language of each `target`, which may be `"all"`. A `host` may imply the target."""
-    possible = HOSTS.get(options.get("host") or "", tuple(TARGETS))
+    possible = ("msl",) if options.get("keep_abi") else HOSTS.get(options.get("host") or "", tuple(TARGETS))
     if target == "all" or (not target and len(possible) == 1):
         target = possible
     if not target:
@@ -63,6 +63,7 @@ def verify(
     if options.get("host"):
         raise InputError("only lower takes a host", remedy="verify the kernel without it")
     asked = [target] if isinstance(target, str) else list(target)
+    asked = ["msl"] if options.get("keep_abi") and asked == ["all"] else asked
     [path], chosen, _, devices = _request([source], asked, options, Common)
     answers, named = [], "all" not in asked or gpu
     with deep_stack():

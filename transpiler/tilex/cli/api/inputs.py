@@ -53,6 +53,7 @@ class Common(TypedDict, total=False):
     allow_unproved: bool
     #: For `lower` only: `torch`, `mlx` or `torch-npu`.
     host: str | None
+    keep_abi: bool
     #: Called with each answer as soon as it is known.
     on_answer: Callable[[Answer], object]
 

@@ -46,7 +46,13 @@ def explain(lifted: Result, lowered: Sequence[Result]) -> list[Entry]:
         if result.target and result.checked and result.emitted
     }
     found = Finder(Form(lifted.checked.kernel), Form(lifted.kernel)).all()
-    return [Entry(item, {target: item.fate(to) for target, to in conversions.items()}) for item in found]
+    entries = [Entry(item, {target: item.fate(to) for target, to in conversions.items()}) for item in found]
+    return entries + [_ruled_out(*note) for result in lowered for note in result.ruled_out]
+
+
+def _ruled_out(what: str, instead: str) -> Entry:
+    fate = Fate("lost", instead)
+    return Entry(Optimisation("ruled out by the kept geometry", what, (), lambda _: fate), {"msl": fate})
 
 
 def lines_text(places: Sequence[Loc], source: str) -> str:

@@ -126,6 +126,8 @@ class Page:
 
     def _output(self, result: Result) -> Listing:
         checked, target = result.checked, result.target or ""
+        if result.abi and (kept := result.emitted):
+            return self._linked(target, target, lambda: assemble([kept]))
         if checked and result.emitted:
             return self._linked(target, target, lambda: assemble([emit(checked, target)]))
         return Listing(target, [], _refusal(result))

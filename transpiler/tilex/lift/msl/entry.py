@@ -108,7 +108,7 @@ def _constant(cx: Context, launch: Launch, name: str) -> TemplateArgument | None
     return scalar(build.const(number, DType.I64))
 
 
-def _fields(name: str, ctype: CType) -> dict[str, DType]:
+def fields_of(name: str, ctype: CType) -> dict[str, DType]:
     return {name + slot.path: slot.dtype for slot in ctype.slots if slot.dtype}
 
 
@@ -174,7 +174,7 @@ class Lifting:
             for parameter, attribute in self._arguments(cx, function):
                 ctype = bare(parameter.type)
                 if isinstance(ctype, Indirect) and not attribute:
-                    scalars |= _fields(parameter.name, ctype.to) if self._is_fields(parameter) else {}
+                    scalars |= fields_of(parameter.name, ctype.to) if self._is_fields(parameter) else {}
                     pointers += [] if self._is_fields(parameter) else [parameter.name]
             for declared in self._constants:
                 if declared.name not in (*self._launch.constants, *scalars, *pointers):
@@ -182,7 +182,7 @@ class Lifting:
                         ctype = bare(typenames.declared_type(cx, declared.node, declared.declarator, declared.scope))
                     except TilexError:  # reported if the kernel reaches it
                         continue
-                    self._open_constants |= _fields(declared.name, ctype)
+                    self._open_constants |= fields_of(declared.name, ctype)
         return Contract(self._launch, scalars | self._open_constants, pointers)
 
     def _overlaps(self, first: str, second: str) -> bool:
@@ -198,7 +198,7 @@ class Lifting:
             return position(cx, attribute, ctype, self._axes())
         if "function_constant" not in attributes:
             return None
-        fields = _fields(declared.name, ctype)
+        fields = fields_of(declared.name, ctype)
         if fields.keys() <= self._open_constants.keys():
             self._reached += fields
             return Value(ctype, tuple(self.contract.value(name) for name in fields))
@@ -270,7 +270,7 @@ class Lifting:
                     self.contract.buffer(parameter.name, memory.dtype or U8, memory.space, parameter.node.loc)
                 )
             elif isinstance(ctype, Indirect) and not attribute:
-                params += _fields(parameter.name, ctype.to)
+                params += fields_of(parameter.name, ctype.to)
         return self.contract.kernel(
             self._name,
             [*params, *(name for name in self._open_constants if name in self._reached)],
@@ -314,7 +314,7 @@ class Lifting:
         )
 
     def _struct_argument(self, cx: Context, name: str, ctype: Indirect) -> Pointer:
-        fields = _fields(name, ctype.to)
+        fields = fields_of(name, ctype.to)
         if len(fields) != len(ctype.to.slots):
             raise cx.unsupported(f"pointers inside the argument {name}", "pass each buffer as its own argument")
         values: list[Expr] = [self.contract.value(field) for field in fields]
