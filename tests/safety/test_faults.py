@@ -335,6 +335,14 @@ FAULTS = {
         "DataCopy(v, src[j], 64); PASS(MTE2_MTE3); DataCopy(dst[j], v, 64); SetFlag<FREE>(p); p ^= 1; }"
         "WaitFlag<FREE>(0); WaitFlag<FREE>(1);",
     ),
+    "Ascend: a tensor that a rare continue never frees": (
+        "k.cpp sync",
+        WHOLE,
+        "TQueBind<TPosition::VECIN, TPosition::VECOUT, 1> q; pipe.InitBuffer(q, 1, 256);"
+        "for (int j = 0; j < n; j += 64) { auto v = q.AllocTensor<float>(); DataCopy(v, src[j], 64); q.EnQue(v);"
+        "v = q.DeQue<float>(); if (n == 448) { «¦q.FreeTensor(v);» continue; } DataCopy(dst[j], v, 64);"
+        "q.FreeTensor(v); }",
+    ),
     "Ascend: no flag on the back edge": (
         "k.cpp sync",
         WHOLE,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import product
+from itertools import islice, product
 
 from tilex.ir.devices import Device
 from tilex.ir.kernel import Space
@@ -13,12 +13,14 @@ from tilex.safety.pipes.flow import Flow, Trouble
 from tilex.safety.pipes.values import value_form
 from tilex.safety.prover import FIRST, Doubt, Prover, Suspect, block_of
 from tilex.safety.replay import replay
-from tilex.safety.sites import Site
+from tilex.safety.sites import Frame, Site
 from tilex.safety.smt import Term
 from tilex.safety.touches import Touch, all_touches
 
 #: Witnesses are sought on the first trip of the loops around a trouble, and on these later ones.
 _TRIPS = (1, 2, 4, 8)
+#: And then on so many sides of branches.
+_MOST_SIDES = 12
 
 
 def check_pipes(prover: Prover, device: Device, sequential: Callable[[Prover], list[Suspect]]) -> list[Suspect]:
@@ -54,6 +56,20 @@ def _launches(prover: Prover, trouble: Trouble) -> Iterator[Doubt]:
     for loop, trip in [(None, 0), *((loop, trip) for trip in _TRIPS for loop in loops[-2:])]:
         if doubt := prover.ask(partial(_reached, site, loop, trip)):
             yield doubt
+    sides = (frame for frames in prover.program.inside.values() for frame in frames if not frame.is_loop)
+    for side in islice(sides, _MOST_SIDES):
+        if doubt := prover.ask(partial(_taken_early, side)):
+            yield doubt
+
+
+def _taken_early(side: Frame, encoder: Encoder) -> dict[str, list[Term]]:
+    """One side of a branch is taken, and the loop around it has a further trip, on which what it left undone shows."""
+    branch = side.owner
+    encoder.formula.require(encoder.reached((*branch.frames, side), FIRST))
+    for loop in branch.loops[-1:]:
+        later = FIRST.moved({loop.axis: f"(+ {encoder.position(FIRST, loop.axis)} {_TRIPS[1]})"})
+        encoder.formula.require(encoder.reached((*loop.owner.frames, loop), later))
+    return {"block": block_of(encoder, FIRST)}
 
 
 def _reached(site: Site, loop: Site | None, trip: int, encoder: Encoder) -> dict[str, list[Term]]:
