@@ -181,6 +181,13 @@ FAULTS = {
         "atomic_fetch_add_explicit(&h[uint(in[t]) & 63], 1u, memory_order_relaxed); SYNC;"
         "out[t] = atomic_load_explicit(&h[t], memory_order_relaxed);",
     ),
+    "a bin that a loop never clears": (
+        "k.metal uninit",
+        '"n == 256"',
+        "threadgroup atomic_uint h[256];"
+        "for (uint j = t; j < «255¦256»; j += 64) atomic_store_explicit(h + j, 0, memory_order_relaxed); SYNC;"
+        "for (uint j = t; j < 256; j += 64) out[j] = atomic_load_explicit(h + j, memory_order_relaxed);",
+    ),
     "a count that is read among the updates": (
         "k.metal race",
         WHOLE,

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilex.ir import build, views, walk
 from tilex.ir.arith import Array
-from tilex.ir.ops import Expr, For, Var
+from tilex.ir.ops import Expr, For, Store, Var
 from tilex.safety.prover import Prover
 from tilex.safety.sites import Frames
 from tilex.safety.touches import Touch
@@ -42,7 +42,7 @@ class Rings:
             return False
         key = load.buffer.name, placed[0]
         if key not in self._filled:
-            loads = [t for t in self._touches if t.buffer is load.buffer and not t.writes]
+            loads = [t for t in self._touches if t.buffer is load.buffer and not isinstance(t.stmt, Store)]
             alike = [(t, found[1]) for t in loads if (found := self._place(t)) and found[0] == placed[0]]
             needed = np.unique(np.concatenate([places for _, places in alike]))
             first = min(touch.site.position for touch, _ in alike)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilex.ir import walk
+from tilex.ir import build, walk
 from tilex.ir.arith import Array
 from tilex.ir.devices import Device
 from tilex.ir.interpret import Block
@@ -82,7 +82,8 @@ class PipeWatcher(Watcher):
         places = np.unique(np.broadcast_to(offsets, mask.shape)[mask])
         if buffer.name in self._queues:
             row = int(places[0]) // int(getattr(buffer.element_strides[0], "value", 1))
-            if (buffer.name, row) not in self._held:
+            is_inside = 0 <= row < (build.int_of(buffer.extents[0]) or row + 1)  # else the fault is of bounds
+            if is_inside and (buffer.name, row) not in self._held:
                 self._fault(op, f"a tensor of {buffer.name} is used after it was freed")
         last = uses[-1] if uses else None
         continues = last and last.op.access.instruction == access.instruction != 0
