@@ -33,7 +33,7 @@ SCHEDULES = {
         Sizing(2048, 16384, run=512, matrix=(128, 128, 64), defers_sums=True, splits_products=True), 32, 256, stages=3
     ),
     "apple": Schedule(Sizing(2048, 8192, run=256, matrix=(64, 64, 32), defers_sums=True), 32, 256),
-    "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64))),
+    "ascend": Schedule(Sizing(8192, 8192, run=1024, matrix=(128, 128, 64), splits_products=True)),
 }
 _WARP_GROUPS = replace(SCHEDULES["nvidia"], wide_columns=256)
 #: Triton and TileLang reach Hopper's warp-group instructions. TileLang's reductions pay barriers for each warp.
