@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tilex.ir import build, walk
 from tilex.ir.clauses import evaluate
 from tilex.ir.kernel import Kernel
-from tilex.ir.ops import Compare, Const, Expr, Number, Symbol
+from tilex.ir.ops import Binary, Compare, Const, Expr, Number, Symbol
 from tilex.ir.types import BOOL, INDEX
 from tilex.safety.launches import kernel_symbols, launch_conditions
 
@@ -35,6 +35,12 @@ class Admitted:
         self._order = [*self.extents, *self.others, *self.strides]
         self._conditions = launch_conditions(kernel)
         self._searches: dict[int, list[_Search]] = {}
+        own = [test for test in self._conditions if set(walk.symbols([test])) <= set(self.extents)]
+        self._extents_alone = _Search(self.extents, own)
+
+    def extents_near(self, wanted: Mapping[str, Number]) -> Values | None:
+        """Only the extents, under the clauses that speak of nothing else. This is far quicker than `near`."""
+        return self._extents_alone.run(wanted)
 
     def near(self, wanted: Mapping[str, Number], padding: int = 0) -> Values | None:
         """Admitted values. Where strides are free, rows do not overlap and have `padding` elements between them."""
@@ -127,8 +133,18 @@ def _least(symbol: Symbol, conditions: list[Expr], known: Values) -> Iterator[in
     def holds(tests: list[Expr] | list[Compare], value: int) -> bool:
         return all(evaluate(test, known | {symbol.key: value}) is True for test in tests)
 
-    first = bisect_left(_STRIDES, True, key=lambda value: holds(floors, value))
-    return itertools.islice((value for value in _STRIDES[first : first + _MOST_STEP] if holds(conditions, value)), 1)
+    step = math.lcm(*(_modulus(test, symbol) for test in conditions))
+    multiples = range(step, _STRIDES.stop, step)
+    reach = next((1 << k for k in range(0, 31, 3) if holds(floors, step << k)), len(multiples))
+    first = bisect_left(multiples[:reach], True, key=lambda value: holds(floors, value))
+    return itertools.islice((value for value in multiples[first : first + _MOST_STEP] if holds(conditions, value)), 1)
+
+
+def _modulus(test: Expr, symbol: Symbol) -> int:
+    match test:
+        case Compare("eq", Binary("mod", whole, Const(int(size))), Const(0)) if whole == symbol and size > 0:
+            return size
+    return 1
 
 
 def _suggested(target: int, numbers: list[int]) -> set[int]:

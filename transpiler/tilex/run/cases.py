@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from tilex.ir import walk
+from tilex.ir import build, walk
 from tilex.ir.clauses import evaluate
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.interpret import Observer, interpret
@@ -181,11 +181,27 @@ class _Chooser:
     ) -> Values | None:
         tried = []
         for wanted in ladder:
+            if self._is_plainly_too_large(wanted, work):
+                continue
             sizes = self.admitted.near({**others, **wanted}, padding)
             if sizes is not None and sizes not in tried and self._cost(sizes, work) < math.inf:
                 return sizes
             tried.append(sizes)
         return None
+
+    def _is_plainly_too_large(self, wanted: Mapping[str, Number], work: float) -> bool:
+        """Judged by the extents alone, since the search for strides that would hold them is long."""
+        sizes = self.admitted.extents_near(wanted) or {}
+
+        def count(extents: Iterable[Expr]) -> int:
+            return math.prod(int(evaluate(extent, sizes) or 1) for extent in extents)
+
+        stepped = (
+            [extent for extent, stride in zip(b.extents, b.element_strides, strict=True) if stride != build.ZERO]
+            for b in global_buffers(self.kernel)
+            if b.shape
+        )
+        return count(self.kernel.blocks) * _ACCESS_COST > work or sum(map(count, stepped)) > ELEMENTS
 
     def _counted(self, body: Body, sizes: Values) -> float | None:
         """The most that a block can cost, if the sizes alone say how long its loops are."""
