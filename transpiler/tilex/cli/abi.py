@@ -138,11 +138,10 @@ def _ruled_out(free: Kernel, choice: _Choice, host: Kernel) -> Iterator[tuple[st
     """What fitting would have done, each with what the host's geometry left instead."""
     form, placed, threads = choice.form, choice.placed, math.prod(host.threads)
     own, theirs = (f"[{', '.join(map(format_expression, kernel.blocks))}]" for kernel in (free, host))
-    if (_tile(free), free.grid) != (_tile(form), form.grid):
-        yield (
-            f"tiles of {_tile(free)} on the grid {own}",
-            f"tiles of {_tile(form)} at {threads} threads, on the host's {theirs}",
-        )
+    if free.grid != form.grid:
+        yield f"the grid {own}", f"the host launches {theirs}"
+    if _tile(free) != _tile(form):
+        yield f"tiles of {_tile(free)}", f"{_tile(form)} with {threads} threads"
     if math.prod(free.threads) != threads:
         yield f"{math.prod(free.threads)} threads a block", f"the host launches {threads}"
     if placed.loops:

@@ -105,7 +105,9 @@ def _batch_options(command: _F) -> _F:
 
 
 _list_option = click.option("--list", "only_list", is_flag=True, help="Name the kernels, and do nothing else.")
-_gpu_option = click.option("--gpu", is_flag=True, help="Run Triton, CUDA, Mojo and TileLang on an NVIDIA GPU.")
+_gpu_option = click.option(
+    "--gpu", is_flag=True, help="Run Triton, CUDA, Mojo and TileLang on an NVIDIA GPU, or MSL on a Mac's."
+)
 _size_option = click.option(
     "--size", "sizes", multiple=True, callback=_sizes, metavar="NAME=VALUE", help="Overrides the example; repeatable."
 )
@@ -259,6 +261,7 @@ def explain(file: Path, targets: tuple[str, ...], page: Path | None, as_json: bo
 @_size_option
 @_rounds_option
 @click.option("--plot", type=_PATH, metavar="OUT.svg", help="Also draw the times.")
+@click.option("--gpu", is_flag=True, help="Time every target; on a Mac that is MSL, on its own GPU.")
 @_json_option
 @_common_options
 def bench(
@@ -267,13 +270,14 @@ def bench(
     sizes: dict[str, float],
     rounds: int,
     plot: Path | None,
+    gpu: bool,
     as_json: bool,
     **common: Any,
 ) -> int:
     """Check and time the targets on an NVIDIA GPU, or count their work in the Apple and Ascend models."""
     from tilex.cli.measure import BenchCommand
 
-    return BenchCommand(common, as_json).execute(file, targets, sizes, rounds, plot)
+    return BenchCommand(common, as_json).execute(file, targets, sizes, rounds, plot, gpu)
 
 
 @tilex.command()

@@ -18,7 +18,7 @@ from tilex.cli.tunings import GPU_TARGETS, Tuning, tuning_path, updated_text
 from tilex.ir.devices import Device
 from tilex.ir.errors import InputError, Loc, ToolchainError
 from tilex.ir.ops import Number
-from tilex.run import bench, doctor
+from tilex.run import bench, doctor, metal
 from tilex.run.timing import INCONCLUSIVE, Ratio
 
 #: Below this time, starting a kernel costs about as much as its work.
@@ -43,9 +43,14 @@ def _schedule_text(tuning: Tuning) -> str:
 
 
 class _MeasuringCommand(Command):
+    on_metal = False
+
+    def rig(self) -> bench.Rig:
+        return bench.MetalRig() if self.on_metal else bench.Rig()
+
     def machine(self) -> dict[str, str]:
         """Report the GPU and the toolchains. Raises if there is no GPU."""
-        bench.Rig()
+        self.rig()
         found = {item.name: item.found for item in doctor.toolchains() if item.found and item.name != "addr2line"}
         self.extras["machine"] = found
         self.say([f"{name:<9} {self.console.plain(version)}" for name, version in found.items()])
@@ -67,30 +72,40 @@ class _MeasuringCommand(Command):
 
 class BenchCommand(_MeasuringCommand):
     def body(
-        self, file: Path, targets: Sequence[str], sizes: Mapping[str, Number], rounds: int, picture: Path | None
+        self,
+        file: Path,
+        targets: Sequence[str],
+        sizes: Mapping[str, Number],
+        rounds: int,
+        picture: Path | None,
+        gpu: bool = False,
     ) -> None:
-        devices = pipeline.target_devices(list(dict.fromkeys(targets or GPU_TARGETS)), self.options)
+        self.on_metal = gpu and metal.is_mac()
+        timeable = ("msl",) if self.on_metal else GPU_TARGETS
+        for target in (target for target in targets if gpu and target not in timeable):
+            raise ToolchainError(f"tilex cannot time {target} on this machine's GPU", remedy="leave out --gpu")
+        devices = pipeline.target_devices(list(dict.fromkeys(targets or timeable)), self.options)
         path = self.source_path(file)
-        if picture and not devices.keys() & GPU_TARGETS:
+        if picture and not devices.keys() & timeable:
             raise InputError("a plot shows times, and these targets have only counts", remedy="leave out --plot")
         if picture == STREAM:
             raise InputError("the plot cannot go to standard output", remedy="give --plot a file's name")
         self.protect_inputs([picture] if picture else [], path)
         unit = pipeline.open_unit(path, self.options)
-        machine, results = self.machine() if devices.keys() & GPU_TARGETS else {}, {}
+        machine, results = self.machine() if devices.keys() & timeable else {}, {}
         for name in unit.names:
             lifted = pipeline.lift_kernel(unit, name, self.options)
             lowered, more = self.converted(lifted, devices), dict[str, Any]()
             try:
                 more = {"targets": [kernel_record(result) for result in lowered]} if lowered else {}
-                if modelled := [result for result in lowered if result.target not in GPU_TARGETS]:
+                if modelled := [result for result in lowered if result.target not in timeable]:
                     tally = tally_of(running.subject_of(unit, lifted, modelled), sizes)
                     self.statuses += [error.exit_status for error in tally.refusals.values()]
                     self.say([self.console.plain(line) for line in tally.lines(name)])
                     more |= tally.record()
-                if timed := [result for result in lowered if result.target in GPU_TARGETS]:
+                if timed := [result for result in lowered if result.target in timeable]:
                     subject = running.subject_of(unit, lifted, timed)
-                    contest = bench.Contest(subject, sizes, bench.Rig(), rounds)
+                    contest = bench.Contest(subject, sizes, self.rig(), rounds)
                     found = results[name] = bench.standings(contest, [bench.Form(o, name) for o in subject.outputs])
                     self.statuses += found.exit_statuses(named=bool(targets))
                     self.say(self._table(name, found, rounds))
@@ -99,7 +114,7 @@ class BenchCommand(_MeasuringCommand):
                 self.fail(as_tilex_error(error, Loc(lifted.file)), name)
             self.record(lifted, **more)
         if picture and results:
-            files.write_all({picture: plot(results, machine.get("GPU", "")).encode()})
+            files.write_all({picture: plot(results, machine.get("Metal" if self.on_metal else "GPU", "")).encode()})
 
     def _table(self, name: str, found: bench.Standings, rounds: int) -> list[str]:
         plain = self.console.plain

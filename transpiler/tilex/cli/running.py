@@ -193,16 +193,20 @@ def _converted(
 def _in_each_seat(lifted: Result, lowered: Result, settings: Settings) -> Iterator[tuple[Verified, Trial | None]]:
     """The replaced kernel is the reference, and its launch serves both."""
     assert lifted.abi
+    original = lifted.abi.source
+    beside, *above = original.path.absolute().parents[:3]
+    folders = (beside, *original.include_dirs, *above)
     if not lowered.emitted:
         yield Verified(lifted, (lowered,)), None
     for seat, form in zip(lifted.abi.seats, lowered.seated, strict=False):
         written = replace(form, name=seat.signature.name, threads=seat.kernel.threads)
-        output = replace(saved_output(lowered), launch=source_launch(written, seat.launch))
+        file = replace(original, path=saved_output(lowered).source.path, include_dirs=folders)
+        output = Output("msl", file, source_launch(written, seat.launch))
         # Nothing has checked the original, which may read a row too many and drop it.
         read = [item.name for item in walk.used_buffers(written) if item.name not in walk.written_buffers(form.body)]
         roomy = [name for name in read if not any(name in pair for pair in written.aliases)]
         roomy = [name for name in roomy if not written.buffers[name].contents and not written.buffers[name].values]
-        subject = Subject(written, lifted.abi.source, seat.launch, None, [output], overreads=roomy, may_stand_in=False)
+        subject = Subject(written, original, seat.launch, None, [output], overreads=roomy, may_stand_in=False)
         name = seat.kernel.name
         yield Verified(replace(lifted, name=name), (replace(lowered, name=name),)), Trial(subject, settings)
 

@@ -19,6 +19,7 @@ from tilex.run.compare import Expectation, Tolerance
 from tilex.run.gpu.session import Session
 from tilex.run.inputs import Inputs
 from tilex.run.job import Outcome
+from tilex.run.metal import device
 from tilex.run.resolve import Resolution
 from tilex.run.threads import nvcc
 from tilex.run.verify import Output, Runner, Subject, expectation, source_launch
@@ -73,6 +74,24 @@ class Rig:
 
     def seconds(self, form: Form) -> float:
         return self._session.seconds(form.label)
+
+
+class MetalRig(Rig):
+    def __init__(self) -> None:
+        device.gpu()
+        self._loaded: dict[str, device.Launched] = {}
+
+    def build(self, forms: Sequence[Form], values: Mapping[str, Any]) -> None:
+        """Metal compiles a kernel as it is first launched."""
+
+    def load(self, form: Form, values: Mapping[str, Any]) -> Outcome:
+        resolution = Resolution(*form.request(values), gpu=True)
+        self._loaded[form.label] = device.Launched(resolution.job)
+        outcome = self._loaded[form.label].run()
+        return Outcome(resolution.restore(outcome.buffers), outcome.route)
+
+    def seconds(self, form: Form) -> float:
+        return self._loaded[form.label].seconds()
 
 
 def timed_sizes(kernel: Kernel, asked: Mapping[str, Number], filling: int = _FILLING_ELEMENTS) -> Values:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from tilex.ir.errors import ToolchainError
-from tilex.run import native
+from tilex.run import metal, native
 from tilex.run.mojo import compiler as mojo
 from tilex.run.threads import nvcc
+from tilex.run.vendors import COMPILERS
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ def _nvcc() -> str:
 def _addr2line() -> str:
     tool = shutil.which("addr2line")
     return native.version((tool,)) if tool else ""
+
+
+def _metal() -> str:
+    from tilex.run.metal import device
+
+    return f"{device.gpu().name()}, {_packages('pyobjc-framework-Metal')}" if metal.is_mac() else ""
 
 
 def _gpu() -> str:
@@ -60,6 +67,9 @@ _PROBES: tuple[tuple[str, str, Callable[[], str], str], ...] = (
     ),
     ("nvcc", "compiling CUDA and TileLang", _nvcc, "install the CUDA toolkit, and put nvcc on the path"),
     ("GPU", "--gpu, bench and tune", _gpu, "use a machine with an NVIDIA GPU and its driver"),
+    ("Metal", "--gpu on a Mac", _metal, "on a Mac with an M1 or newer, pip install 'tilex[metal]'"),
+    ("xcrun", "compiling MSL with Apple's compiler", COMPILERS["msl"].version, COMPILERS["msl"].remedy),
+    ("bisheng", "compiling Ascend C with Huawei's compiler", COMPILERS["ascendc"].version, COMPILERS["ascendc"].remedy),
 )
 
 

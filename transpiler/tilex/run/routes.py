@@ -10,10 +10,12 @@ from typing import Any, cast
 from tilex.ir.errors import Loc, TilexError, ToolchainError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
+from tilex.run import metal
 from tilex.run.gpu.programs import Program
 from tilex.run.gpu.session import Session
 from tilex.run.job import Compiled, Job, Outcome
 from tilex.run.resolve import Resolution
+from tilex.run.vendors import COMPILERS
 
 #: What `run` takes: a file, a kernel's name, its table and its values.
 Request = tuple[Source, str, Launch, Mapping[str, Any]]
@@ -44,19 +46,24 @@ def kernel_names(source: Source) -> list[str]:
 
 
 def runs_on_gpu(source: Source) -> bool:
+    if metal.is_mac():
+        return source.language == "msl"
     return source.language in _MODULES and hasattr(_route(source), "gpu_program")
 
 
 def gpu_program(job: Job) -> Program:
     """The job's kernel, built for the local GPU."""
     if not runs_on_gpu(job.source):
-        raise ToolchainError(f"tilex cannot run {job.source.language} on a GPU", job.loc, "leave out --gpu")
+        remedy = "leave out --gpu" + ", or use a Mac" * (job.source.language == "msl")
+        raise ToolchainError(f"tilex cannot run {job.source.language} on a GPU", job.loc, remedy)
     program: Program = _route(job.source).gpu_program(job)
     return program
 
 
 def compile_check(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, Any]) -> list[Compiled]:
     """Build a kernel with its vendor's compiler, if its route can without a GPU. Raises if that rejects it."""
+    if source.language in COMPILERS:
+        return [COMPILERS[source.language].check(source)]
     check = getattr(_route(source), "compile_check", None) if source.language in _MODULES else None
     return list(check(Resolution(source, kernel_name, launch, values).job)) if check else []
 
@@ -83,7 +90,12 @@ def run(source: Source, kernel_name: str, launch: Launch, values: Mapping[str, A
         return cast(Outcome, route.run_file(source, kernel_name, values))
     resolution = Resolution(source, kernel_name, launch, values, gpu)
     job = resolution.job
-    outcome: Outcome = Session().run(kernel_name, gpu_program(job), job) if gpu else route.run(job)
+    if gpu and metal.is_mac() and runs_on_gpu(source):
+        from tilex.run.metal.device import Launched
+
+        outcome = Launched(job).run()
+    else:
+        outcome = Session().run(kernel_name, gpu_program(job), job) if gpu else route.run(job)
     return Outcome(resolution.restore(outcome.buffers), outcome.route)
 
 

@@ -47,7 +47,10 @@ def explain(lifted: Result, lowered: Sequence[Result]) -> list[Entry]:
     }
     found = Finder(Form(lifted.checked.kernel), Form(lifted.kernel)).all()
     entries = [Entry(item, {target: item.fate(to) for target, to in conversions.items()}) for item in found]
-    return entries + [_ruled_out(*note) for result in lowered for note in result.ruled_out]
+    notes = [note for result in lowered for note in result.ruled_out]
+    for what in dict.fromkeys(what for what, _ in notes):
+        entries.append(_ruled_out(what, "; ".join(instead for other, instead in notes if other == what)))
+    return entries
 
 
 def _ruled_out(what: str, instead: str) -> Entry:
