@@ -188,6 +188,20 @@ FAULTS = {
         "for (uint j = t; j < «255¦256»; j += 64) atomic_store_explicit(h + j, 0, memory_order_relaxed); SYNC;"
         "for (uint j = t; j < 256; j += 64) out[j] = atomic_load_explicit(h + j, memory_order_relaxed);",
     ),
+    "places from a counter that does not move": (
+        "k.metal race",
+        WHOLE,
+        "threadgroup atomic_uint c; if (t == 0) atomic_store_explicit(&c, 0, memory_order_relaxed); SYNC;"
+        "if (in[t] > 0) { uint at = atomic_fetch_add_explicit(&c, «0¦1», memory_order_relaxed);"
+        "if (at < 64) out[at] = in[t]; }",
+    ),
+    "places from a counter that also falls": (
+        "k.metal race",
+        WHOLE,
+        "threadgroup atomic_uint c; if (t == 0) atomic_store_explicit(&c, 0, memory_order_relaxed); SYNC;"
+        "for (int j = 0; j < 2; j++) { uint at = atomic_fetch_add_explicit(&c, 1, memory_order_relaxed);"
+        "if (at < 64) out[at] = in[(t + j) % 64]; «atomic_fetch_sub_explicit(&c, 1 + t % 2, memory_order_relaxed);¦» }",
+    ),
     "a count that is read among the updates": (
         "k.metal race",
         WHOLE,
@@ -328,6 +342,13 @@ FAULTS = {
         "    keep = (v > 0) & (j + i < n)\n"
         "    tl.store(dst + base + tl.cumsum(keep.to(tl.int32), 0) - 1, v, «j + i < n¦keep»)\n"
         "    base += tl.sum(keep.to(tl.int32))",
+    ),
+    "Triton: a reservation that is too short": (
+        "k.py race",
+        '"n == 64", "rows <= 1000"',
+        "v = tl.load(src + i)\nkeep = (v > 0).to(tl.int32)\n"
+        "at = tl.atomic_add(ids, «1¦tl.sum(keep)») + tl.cumsum(keep, 0) - 1\n"
+        "tl.store(y + at, v, (keep != 0) & (at >= 0) & (at < 64))",
     ),
     "Triton: one program clears atomically what others add to": (
         "k.py race",

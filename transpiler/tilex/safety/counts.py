@@ -32,14 +32,15 @@ class RunningCounts:
 
     def describe(self, scan: ops.Scan, when: tuple[Term, ...], total: Term, count: Callable[[Term], Term]) -> None:
         """`when` is the element's coordinates and then its block and trips. `count` gives the terms along its line."""
-        if (top := self._largest(scan.value)) is None:
+        if (top := largest_count(scan.value, self._facts)) is None:
             return
         require, place = self._formula.require, when[scan.axis]
         inside = smt.all_of(*(smt.within(coord, 0, n - 1) for coord, n in zip(when, scan.shape, strict=False)))
         line = when[: scan.axis] + when[scan.axis + 1 :]
         new = _Sum(place, line, inside, total, count(place), count(f"(+ {place} 1)"))
         bounded = f"(<= {new.own} {total} (+ {new.own} (* {top} {place})))", f"(<= {count('0')} {total})"
-        require(smt.implies(inside, smt.all_of(*bounded)))
+        whole = self._formula.unknown((build.reduce("add", scan.value, scan.axis), "sum"), line)
+        require(smt.implies(inside, smt.all_of(*bounded, f"(<= {total} {whole})")))
         for old in self._met.setdefault(scan, []):
             for a, b in ((old, new), (new, old)):
                 before = smt.all_of(a.inside, b.inside, *map(smt.equal, a.line, b.line), f"(< {a.place} {b.place})")
@@ -47,18 +48,22 @@ class RunningCounts:
                 require(smt.implies(before, smt.all_of(*leads)))
         self._met[scan].append(new)
 
-    def _largest(self, value: Expr) -> int | None:
-        """The largest element of a tile of counts; None if one may be negative."""
-        match value:
-            case ops.Cast(inner) if inner.dtype is BOOL:
-                return 1
-            case ops.Cast(inner) if inner.dtype.is_int and value.dtype is not INDEX:
-                if (top := self._largest(inner)) is not None and top <= value.dtype.limits[1]:
-                    return top
-            case ops.Select(_, a, b):
-                tops = [top for side in (a, b) if (top := self._largest(side)) is not None]
-                return max(tops) if len(tops) == 2 else None
-            case ops.Broadcast(inner) | ops.Reshape(inner) | ops.Transpose(inner):
-                return self._largest(inner)
-        low, high = self._facts.bounds(build.cast(value, INDEX))
-        return int(high) if low >= 0 and high < math.inf else None
+
+def largest_count(value: Expr, facts: Facts) -> int | None:
+    """The largest element of a tile of counts; None if one may be negative."""
+    match value:
+        case ops.Cast(inner) if inner.dtype is BOOL:
+            return 1
+        case ops.Cast(inner) if inner.dtype.is_int and value.dtype is not INDEX:
+            if (top := largest_count(inner, facts)) is not None and top <= value.dtype.limits[1]:
+                return top
+        case ops.Select(_, a, b):
+            tops = [top for side in (a, b) if (top := largest_count(side, facts)) is not None]
+            return max(tops) if len(tops) == 2 else None
+        case ops.Reduce("add", inner, axis):
+            if (top := largest_count(inner, facts)) is not None and top * inner.shape[axis] <= value.dtype.limits[1]:
+                return top * inner.shape[axis]
+        case ops.Broadcast(inner) | ops.Reshape(inner) | ops.Transpose(inner):
+            return largest_count(inner, facts)
+    low, high = facts.bounds(build.cast(value, INDEX))
+    return int(high) if low >= 0 and high < math.inf else None

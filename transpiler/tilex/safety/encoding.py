@@ -19,6 +19,7 @@ from tilex.safety.cells import Limit, holds_stored_integers
 from tilex.safety.counts import RunningCounts
 from tilex.safety.sites import GRID_AXES, Frames, Program, Site
 from tilex.safety.smt import Formula, Term
+from tilex.safety.tickets import Ticket, Tickets
 
 Coords = tuple[Term, ...]
 _RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=", "ne": "distinct"}
@@ -84,6 +85,7 @@ class Encoder:
         self._facts, self._invariants, self._wraps = facts, invariants, wraps
         self._limits = limits
         self._counts = RunningCounts(self.formula, facts)
+        self._tickets = Tickets(self.formula, program, facts)
         self._focus: list[tuple[Term, int]] = []
         self._terms: dict[tuple[Expr, Coords, Coords], Term] = {}
         self._described: set[Term] = set()
@@ -303,6 +305,15 @@ class Encoder:
                     loaded = self._opaque(var, (offset, *when), self.program.memory_at(site))
                     loaded = self._limited(site.stmt, loaded)
                 return loaded if mask == "true" else smt.choose(mask, loaded, self.term(fill, coords, instance))
+            case ops.Atomic("add", _, access, value) if self._tickets.are_drawn_at(site):
+                when = tuple(self.position(instance, axis) for axis in sorted(self.program.axes(var)))
+                start = self._opaque(var, (*coords, *when))
+                offset = offset_of(access, self.program.kernel.buffers[access.buffer])
+                mask, place, length = (self.term(part, coords, instance) for part in (access.mask, offset, value))
+                inside = (smt.within(coord, 0, n - 1) for coord, n in zip(coords, var.shape, strict=True))
+                is_drawn = smt.all_of(self.reached(site.frames, instance), mask, *inside)
+                self._tickets.describe(Ticket(site, coords, when, is_drawn, place, start, length))
+                return start
         return None
 
     def _limited(self, load: ops.Load, value: Term) -> Term:

@@ -38,6 +38,10 @@ def _updated(item: Carried) -> Expr:
     return following
 
 
+def _is_a_decrement(expr: Expr) -> bool:
+    return isinstance(expr, Binary) and (expr.op, build.int_of(expr.right)) in (("sub", 1), ("add", -1))
+
+
 def _in_step(item: Carried, other: Carried, local: set[Expr]) -> list[Expr]:
     """How far two integers have moved is in the ratio of their steps, or is the same if one amount moves both."""
     mine, theirs = (build.sub(build.cast(x.var, INDEX), build.cast(x.init, INDEX)) for x in (item, other))
@@ -68,6 +72,8 @@ def _integer_facts(loop: For | While, item: Carried, local: set[Expr]) -> list[E
         elif isinstance(node, Binary) and node.op in ("add", "sub") and node.dtype.is_int:
             steps = [abs(step) for side in node.operands if (step := build.int_of(side)) and abs(step) > 1]
             facts += [build.eq(build.mod(build.sub(value, start), step), 0) for step in steps]
+    if isinstance(loop, While) and any(map(_is_a_decrement, walk.postorder([item.next]))):
+        facts.append(build.ge(value, -1))
     if not item.var.shape and build.int_of(item.init) is not None and _step(item, local) is None:
         numbers = (build.int_of(leaf) or 0 for leaf in walk.leaves(item.next) if leaf.dtype.is_int)
         facts += [build.le(value, top) for n in numbers if 0 < n <= _MOST_STAGES for top in (n - 1, n)]

@@ -40,7 +40,11 @@ class Owners:
         polys = [(axis, self._facts.poly(index)) for axis, index in roots]
         local = self._prover.ranges_at(touch.site.frames, touch.mask)
         digits = (digit for axis, poly in polys for digit in self._digits(poly, (layout, axis), local))
-        return tuple(digit for digit in digits if all(level(monomial) < ELEMENT for monomial in digit[1].terms))
+        found = [digit for digit in digits if all(level(monomial) < ELEMENT for monomial in digit[1].terms)]
+        if local is not self._facts.ranges and len(grid := self._prover.kernel.blocks) > 1:
+            indices = (self._facts.poly(build.block_index(axis)) for axis in range(len(grid)))
+            found += [(("is zero",), index) for index in indices if index and local.nonnegative(-index)]
+        return tuple(found)
 
     def _varies_with_block(self, poly: Poly) -> bool:
         return any(not self._prover.program.axes(atom).isdisjoint(GRID_AXES) for atom in poly.atoms)
@@ -132,3 +136,9 @@ class Owners:
         elif isinstance(atom, Binary) and atom.op in _PARTNERS:
             quotient = facts.poly(build.binary(_PARTNERS[atom.op], atom.left, atom.right))
             yield atom.left, atom.right, *quotient.atoms
+        match atom:
+            case Binary("floordiv", Binary("mod", whole, width), size):
+                # With `whole // width` it leaves `size` consecutive values, which differ modulo `size`.
+                parts = facts.poly(build.floordiv(whole, width)), facts.poly(build.mod(whole, size))
+                if all(len(part.atoms) == 1 and part == Poly.of(part.atoms[0]) for part in parts):
+                    yield whole, width, size, *(part.atoms[0] for part in parts)
