@@ -14,6 +14,8 @@ _KERNELS = {
 }
 _NO_KERNEL = {"metal": "int f();\n", "cpp": "int f();\n", "py": "x = 1\n", "mojo": "comptime X = 1\n", "tile": "# x\n"}
 _DEEP = 50_000
+_HUGE_TILE = {"py": "tl.sum(tl.zeros([1 << 20, 1 << 20], tl.float32))", "tile": "sum(zeros(f32[1099511627776]))"}
+_HUGE_NUMBER = dict.fromkeys(("py", "mojo", "tile"), "9 ** 9 ** 9")
 
 
 def sample(ending):
@@ -46,9 +48,14 @@ def cases():
                 "macro argument bomb": ("#define D(x) x + x\n" + kernel.format("D(" * 64 + "1" + ")" * 64), "macro"),
                 "template bomb": (recursion + kernel.format("f<0>()"), ""),
             }
+        for name, table in (("huge tile", _HUGE_TILE), ("huge number", _HUGE_NUMBER)):
+            own |= {name: (kernel.format(table[ending]), "")} if ending in table else {}
         found |= {f"{name} {ending}": ({file: text}, file, words) for name, (text, words) in own.items()}
         for name, table, word in (("key", "[k]\ngird = [1]\n", "grid"), ("kernel name", "[kk]\n", "kk")):
             found[f"misspelt {name} {ending}"] = ({file: good, f"{file}.toml": table}, f"{file}.toml", word)
+    for name, text in (("table", "[" * _DEEP + "]" * _DEEP), ("clause", '["' + "(" * 900 + "1" + ")" * 900 + '"]')):
+        files = {"k.metal": _KERNELS["metal"].format("1.0"), "k.metal.toml": f"[k]\ngrid = {text}\n"}
+        found[f"nested {name} toml"] = (files, "k.metal.toml", "")
     return found
 
 
