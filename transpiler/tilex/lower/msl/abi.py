@@ -25,7 +25,6 @@ from tilex.safety.verdict import Checked
 
 _POSITIONS = ("block_position", "thread_position", "block_count", "thread_count")
 _WIDTH = 120
-_END = "// The replacement starts here."
 
 
 def host_bytes(kernel: Kernel) -> float:
@@ -179,10 +178,10 @@ def joined(parts: Sequence[Emitted], table: Launch) -> Emitted:
             bracketed=emitter.bracketed,
         )
     )
-    notice = comment_text(f"// {signature.file} has this first part already: leave it out to paste the rest there.")
+    notice = comment_text(f"// To paste this into {signature.file}, leave out what that declares already.")
     start = "\n".join(filter(None, [notice, signature.includes, "#include <metal_stdlib>", "using namespace metal;"]))
     needs = [piece for branch in branches for piece in branch.needs]
-    prelude = (start, *signature.definitions, *own, _END, *needs)
+    prelude = (start, *signature.definitions, *own, *needs)
     return Emitted(signature.name, prelude, text, table, parts[-1].traits, branches=tuple(branches))
 
 

@@ -1,0 +1,11 @@
+# A mock of CANN's rules. It builds a file's host stubs alone, and each launch of theirs only records its arguments.
+function(ascendc_library name kind source)
+  file(READ "${source}" text)
+  string(REGEX REPLACE "extern \"C\" __global__[^{]*{(\n    [^\n]*|\n)*\n}" "" text "${text}")
+  string(REGEX REPLACE "template <[^{]*{(\n    [^\n]*)*\n}|#include[^\n]*|using namespace[^\n]*" "" text "${text}")
+  string(REGEX REPLACE "[a-z_0-9]+<<<([^>]*), nullptr, stream>>>\\(" "record(\\1, stream, " text "${text}")
+  file(WRITE "${CMAKE_BINARY_DIR}/stubs.cpp" "#include \"${CMAKE_CURRENT_FUNCTION_LIST_DIR}/record.h\"\n${text}")
+  add_library(${name} ${kind} "${CMAKE_BINARY_DIR}/stubs.cpp")
+  add_library(torch_npu INTERFACE)
+  add_library(ascendcl INTERFACE)
+endfunction()
