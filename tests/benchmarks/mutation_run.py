@@ -56,6 +56,7 @@ def main():
     parser.add_argument("--count", type=int, default=1100, help="0 only reports on the log")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--log", type=Path, default=Path("build/mutants.jsonl"))
+    parser.add_argument("--shard", type=int, nargs=2, default=(0, 1), metavar=("I", "N"), help="one of N runs on a log")
     arguments = parser.parse_args()
     os.environ.setdefault("TILEX_TIMEOUT", "60")
     arguments.log.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +64,9 @@ def main():
         log.seek(0)
         records = [json.loads(line) for line in log]
         done = {record["title"] for record in records}
-        waiting = [mutant for mutant in planned(arguments.count, arguments.seed) if mutant.title not in done]
+        (part, parts), mutants = arguments.shard, planned(arguments.count, arguments.seed)
+        own = mutants[part * len(mutants) // parts : (part + 1) * len(mutants) // parts]
+        waiting = [mutant for mutant in own if mutant.title not in done]
         mojo = [mutant for mutant in waiting if mutant.language == "mojo"]
         for mutant in waiting:
             if mutant in mojo[::MOJO_BATCH]:
