@@ -48,6 +48,14 @@ def write_code(text: str) -> None:
     _write_out(text.encode())
 
 
+def _fault_key(finding: Finding) -> object:
+    """Equal for faults of one kind on one buffer that differ only in their column, as the terms of a sum do."""
+    if not (finding.loc and "buffer" in finding.witness):
+        return id(finding)
+    lines = [(loc.file, loc.line, loc.caller) for loc in (finding.loc, finding.other) if loc]
+    return finding.kind, finding.severity, finding.witness["buffer"], *lines
+
+
 class Console:
     """Prints diagnostics to standard error, each only once."""
 
@@ -114,7 +122,10 @@ class Console:
     def diagnostics(self, result: Judged) -> None:
         for repair in result.repairs:
             self._once(self._block(repair.loc, "repaired", f"{repair.kind}: {repair.message}"), result.name)
+        firsts: dict[object, Finding] = {}
         for finding in result.findings:
+            firsts.setdefault(_fault_key(finding), finding)
+        for finding in firsts.values():
             self.finding(finding, result.name)
         if result.error:
             self.error(result.error)

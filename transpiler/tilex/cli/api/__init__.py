@@ -1,4 +1,4 @@
-"""The Python API, which `tilex` exports and the command line calls. docs/python.md describes it."""
+"""The Python API, which `tilex` exports and the command line calls. docs/api.md describes it."""
 
 from tilex.cli.answers import Answer
 from tilex.cli.api.collected import Answers, Lifted, Lowered
