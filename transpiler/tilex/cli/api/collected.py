@@ -159,7 +159,7 @@ def _places(members: Sequence[Member]) -> dict[tuple[str, str], Path]:
     by_file: dict[Path | None, list[Member]] = {}
     for member in members:
         by_file.setdefault(member.relative, []).append(member)
-    places, taken = {}, set[str]()
+    places, taken = dict[tuple[str, str], Path](), set[str]()
     for relative, group in by_file.items():
         folder = relative.with_suffix("") if relative else Path()
         while relative and str(folder).casefold() in taken:

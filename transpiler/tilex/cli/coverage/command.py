@@ -3,20 +3,22 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tilex.cli.batch.library import Library, Member
 from tilex.cli.batch.pool import Done
 from tilex.cli.command import Command, target_names
-from tilex.cli.coverage.measure import DIFFERS, NO_TOOLCHAIN, Blocker, Row, error_blocker, measure
+from tilex.cli.coverage.measure import DIFFERS, NO_TOOLCHAIN, Blocker, Row, error_blocker, measure, measure_unchecked
 from tilex.cli.records import Record, place_record
 
 _CONSTRUCT_WIDTH, _MESSAGE_WIDTH, _EXAMPLES = 100, 300, 3
+#: A definition's representative, and how many instantiations it stands for.
+_Chosen = tuple[Member, int]
 
 
-def representatives(members: Sequence[Member]) -> list[tuple[Member, int]]:
+def representatives(members: Sequence[Member]) -> list[_Chosen]:
     """One kernel of each definition, and how many it has: the first with a launch table, else the first by name."""
     groups: dict[tuple[str, str, int], list[Member]] = {}
     for member in members:
@@ -55,8 +57,8 @@ class CoverageCommand(Command):
             width = max((len(self._title(member)) for member in members), default=0)
             if not self.as_json:
                 self.console.answer([f"{'kernel':<{width}}  lifted  {'verdict':<21}  converted  verified on"])
-            for (member, count), done in zip(chosen, ends, strict=True):
-                rows.append((member, row := self._row(library, done)))
+            for (member, count), row in self._rows(library, zip(chosen, ends, strict=True), last_stage, outlives_code):
+                rows.append((member, row))
                 self.statuses.append(int(any(blocker.construct == DIFFERS for blocker in row.blockers)))
                 if self.as_json:
                     self.kernels.append(_record(member, row, count))
@@ -69,12 +71,32 @@ class CoverageCommand(Command):
     def _title(self, member: Member) -> str:
         return self.console.plain(f"{member.relative or member.file}: {member.name}")
 
+    def _rows(
+        self,
+        library: Library,
+        ends: Iterable[tuple[_Chosen, Done]],
+        last_stage: str,
+        outlives_code: Callable[[Done], bool],
+    ) -> Iterator[tuple[_Chosen, Row]]:
+        """A kernel whose check met a limit may still lift. Those come last, once their IR has been run."""
+        unchecked = []
+        for item, done in ends:
+            if done.limit and done.value is None and last_stage != "check":
+                unchecked.append((item, self._row(library, done)))
+            else:
+                yield item, self._row(library, done)
+        members = [member for (member, _), _ in unchecked]
+        runs = library.map("running", measure_unchecked, members, outlives_code=outlives_code, is_lasting=_is_lasting)
+        for (item, stopped), done in zip(unchecked, runs, strict=True):
+            row = self._row(library, done)
+            yield item, replace(row, blockers=(*stopped.blockers, *row.blockers))
+
     def _row(self, library: Library, done: Done) -> Row:
         row: Row = done.value or Row()
         if done.limit:
             construct = "out of memory" if done.limit == "memory" else "time-out"
             row = row.blocked(Blocker(row.stage, construct, f"the step {library.overrun(done)}"))
-        return replace(row.blocked(done.error and error_blocker(row.stage, done.error)), stage="")
+        return replace(row.blocked(error_blocker(row.stage, done.error) if done.error else None), stage="")
 
     def _lines(self, member: Member, row: Row, width: int, last_stage: str) -> list[str]:
         lifted = "-" if last_stage == "check" else "yes" if row.lifted else "no"

@@ -13,6 +13,8 @@ from tilex.cli.sources import Options
 from tilex.ir.errors import Loc, TilexError, ToolchainError
 from tilex.run.job import Outcome
 from tilex.run.verify import Runner, Settings, Subject, Trial, Verification, prepare
+from tilex.safety.infer import infer
+from tilex.safety.verdict import Verdict
 
 #: How far a report may go: verdicts alone, running the IR too, or everything.
 STAGES = ("check", "lift", "convert")
@@ -142,7 +144,7 @@ def _attempt(stage: str, result: Result, step: Any, *arguments: Result) -> Block
     try:
         blocker: Blocker | None = step(*arguments)
     except Exception as error:
-        return error_blocker(stage, as_tilex_error(error, result.kernel and result.kernel.loc))
+        return error_blocker(stage, as_tilex_error(error, result.loc))
     return blocker
 
 
@@ -182,3 +184,12 @@ def measure(unit: pipeline.Unit, name: str, options: Options, last_stage: str, a
                 row = replace(row.blocked(blocker), verified=(*row.verified, *[target] * (blocker is None)))
         row = replace(row, converted=required <= set(row.verified) and len(row.verified) >= needed)
     yield replace(row, stage="")
+
+
+def measure_unchecked(unit: pipeline.Unit, name: str, _: Options) -> Iterator[Row]:
+    """Whether a kernel lifts whose check met a limit, and took its worker with it."""
+    yield Row(stage="lift")
+    result = Result(name, str(unit.source.path), kernel=infer(next(unit.lift(name))))
+    yield Row(Verdict.UNKNOWN.value, stage="run")
+    blocker = _attempt("run", result, _Runs(unit).as_written, result)
+    yield Row(Verdict.UNKNOWN.value, lifted=blocker is None, stage="").blocked(blocker)
