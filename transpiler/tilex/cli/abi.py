@@ -18,7 +18,7 @@ from tilex.ir.spelling import format_expression
 from tilex.ir.variants import variants_of
 from tilex.lift.msl.signature import Original
 from tilex.lower.msl import abi as emitter
-from tilex.rewrite.binding import Binding
+from tilex.rewrite.binding import Binding, with_arguments_of
 from tilex.rewrite.fitting import fit
 from tilex.rewrite.geometry import Placed, placements, tilings
 from tilex.safety.check import check
@@ -80,7 +80,7 @@ def _choices(body: Kernel, seat: Seat, own: Launch, device: Device, may_regrid: 
     host, later = seat.kernel, list[_Choice]()
     binding = Binding(body, host, seat.launch, own) if own.replaces else None
     for form in chain(tilings(body, host, device, may_regrid), fit(body, device) if may_regrid else ()):
-        bound, positions = binding.bound(form) if binding else (form, {})
+        bound, positions = binding.bound(form) if binding else (with_arguments_of(form, host), {})
         for placed in placements(bound, host, binding.pinned if binding else (), positions):
             if placed.loops or placed.idles:
                 later.append(_Choice(form, placed))
@@ -108,9 +108,12 @@ def lower(lifted: Result, device: Device, allow_unproved: bool) -> Result:
 
 def _seated(lifted: Result, body: Kernel, seat: Seat, device: Device, allow_unproved: bool) -> Result:
     assert lifted.abi
-    is_proved, failure = lifted.verdict is not Verdict.UNKNOWN, lifted
+    is_proved, failure = lifted.verdict is not Verdict.UNKNOWN, None
     choices = _choices(body, seat, lifted.abi.own, device, is_proved)
     for _, choice in zip(range(_MOST_CHECKS), choices, strict=False):
+        # Tiles that take turns in one block cannot race there, so their own grid must be proved too.
+        if is_proved and choice.placed.loops and not check(choice.form, device).checked():
+            continue
         report = check(choice.placed.kernel, device)
         verdict = worst(report.verdict, lifted.verdict or Verdict.SAFE)
         context = f"in the place of {seat.signature.name}"
@@ -124,8 +127,9 @@ def _seated(lifted: Result, body: Kernel, seat: Seat, device: Device, allow_unpr
                 return replace(result, kernel=report.kernel, emitted=emitted, seated=(report.kernel,), ruled_out=notes)
         except (CapacityError, UnsupportedError) as error:
             result = lifted.stopped_by(error)
-        failure = result if failure is lifted else failure
-    return failure
+        failure = failure or result
+    message = f"no form of {lifted.name} is proved under the grid of {seat.signature.name}"
+    return failure or lifted.stopped_by(UnsupportedError(message))
 
 
 def _tile(kernel: Kernel) -> str:

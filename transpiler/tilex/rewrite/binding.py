@@ -1,7 +1,7 @@
 """A kernel's body put on another kernel's arguments, as the launch file's `takes` says."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tilex.ir import build, walk
@@ -35,6 +35,36 @@ class _Part:
         return self.buffer.element_strides[len(self.indices) :]
 
 
+def _with_own_scratch(form: Kernel, others: Iterable[str]) -> Kernel:
+    """With all its on-chip buffers among its locals, and clear of the `others` names."""
+    others = set(others)
+    private, names = [b for b in form.buffers.values() if b.space is not Space.GLOBAL], dict[str, str]()
+    for buffer in private:
+        name = buffer.name
+        while name in others or name in names.values() or (name != buffer.name and name in form.buffers):
+            name += "_"
+        names[buffer.name] = name
+
+    def renamed(op: Stmt) -> list[Stmt]:
+        if isinstance(op, walk.MemoryOp) and op.access.buffer in names:
+            return [replace(op, access=replace(op.access, buffer=names[op.access.buffer]))]
+        return [op]
+
+    return replace(
+        form,
+        params=tuple(item for item in form.params if item.name not in names),
+        locals=tuple(replace(buffer, name=names[buffer.name]) for buffer in private),
+        body=walk.map_statements(form.body, renamed),
+    )
+
+
+def with_arguments_of(form: Kernel, host: Kernel) -> Kernel:
+    """A form of the host's own kernel, with the host-sized scratch that raising dropped, unused."""
+    form = _with_own_scratch(form, (item.name for item in host.params))
+    own = {item.name: item for item in form.params}
+    return replace(form, params=tuple(own.get(item.name, item) for item in host.params))
+
+
 class Binding:
     """`host` has the arguments and launch facts to keep, and `table` is what they came from.
 
@@ -58,7 +88,7 @@ class Binding:
             self._require_contents(buffer)
         self._require_apart()
         for clause in (*body.requires, *body.assumes):
-            if {size.key for size in walk.symbols([clause])} <= {size.key for size in self._values} | self._known:
+            if self._values.keys() & set(walk.symbols([clause])):
                 self._require(clause, format_expression(clause))
         leaves = walk.leaves(*(index for part in self._parts.values() for index in part.indices))
         #: The axes of the host's grid that pick parts of its buffers. The body is launched once for each position.
@@ -107,7 +137,9 @@ class Binding:
                         share = build.floordiv(build.sub(value, poly.offset), max(linear[0], 1))
                         values[symbol] = self._prover.facts.simplify(share)
         shapes = [size for name in self._parts for size in body.buffers[name].extents]
-        needed = walk.symbols([*body.blocks, *shapes, *walk.all_inputs(body.body)])
+        needed = {*values, *walk.symbols([*body.blocks, *shapes, *walk.all_inputs(body.body)])}
+        for clause in (*body.requires, *body.assumes) * len(own):
+            needed |= set(sizes) if needed.intersection(sizes := walk.symbols([clause])) else set()
         for size in own:
             if size not in values and size.key in self._known:
                 values[size] = self._parsed(size.key, size.key)
@@ -185,20 +217,11 @@ class Binding:
         host = self._host
         stand_ins: dict[Expr, Expr] = {build.block_index(axis): build.var(INDEX) for axis in self.pinned}
         values = walk.Rewriter(replacements=dict[Expr, Expr](self._values))
-        private, taken = (
-            [b for b in form.buffers.values() if b.space is not Space.GLOBAL],
-            {*host.buffers, *self._known},
-        )
-        names = {}
-        for buffer in private:
-            names[buffer.name] = buffer.name
-            while names[buffer.name] in taken:
-                names[buffer.name] += "_"
-            taken.add(names[buffer.name])
+        form = _with_own_scratch(form, {*host.buffers, *self._known})
 
         def moved(access: Access) -> Access:
-            if access.buffer in names:
-                return replace(access, buffer=names[access.buffer])
+            if form.buffers[access.buffer].space is not Space.GLOBAL:
+                return access
             part, own = self._parts[access.buffer], form.buffers[access.buffer]
             leading = [walk.substitute(index, stand_ins) for index in part.indices]
             if not access.flat and len(own.extents) == len(part.extents):
@@ -212,7 +235,7 @@ class Binding:
             stmt = walk.map_inputs(stmt, values)
             return [replace(stmt, access=moved(stmt.access)) if isinstance(stmt, walk.MemoryOp) else stmt]
 
-        scratch = [replace(b, name=names[b.name], shape=b.shape and tuple(map(values, b.shape))) for b in private]
+        scratch = [replace(b, shape=b.shape and tuple(map(values, b.shape))) for b in form.locals]
         kernel = replace(
             host,
             body=walk.map_statements(form.body, rebound),
