@@ -152,6 +152,16 @@ FAULTS = {
         WHOLE,
         "int id = ids[row]; out[t] = «(id >= 0) * x[id * n + t]¦id >= 0 ? x[id * n + t] : 0»;",
     ),
+    "a negative 64-bit addend": (
+        "k.metal bounds",
+        WHOLE,
+        "ulong back = -1; out[t] = *(device const float *)((device const char *)(in + t«¦ + 1») + back * 4);",
+    ),
+    "a remainder written as a difference": (
+        "k.metal bounds",
+        WHOLE,
+        "int i = row * n + t, r = i / n; out[t] = x[r * n + (i - r * «(n - 1)¦n»)];",
+    ),
     "a short counter": ("k.metal overflow", "", "for («short¦int» j = t; j < n; j += 64) out[j] = in[j];"),
     "a short offset": (
         "k.metal overflow bounds race",

@@ -189,12 +189,16 @@ class _Converter:
         plain = self.plain_addends(op.access.index, through_division=True)
         if not plain:
             return [op]
+        modular = _wrapping_as_addresses_do(op.access, self.kernel.buffers[op.access.buffer].dtype.size)
         index = tuple(self.facts.simplify(walk.substitute(item, plain)) for item in op.access.index)
         op = replace(op, access=replace(op.access, index=index))
         claims: list[Stmt] = []
         for widened, value in plain.items():
             dtype = widened.operands[0].dtype
-            if (fits := self.left_to_claim(op.access, value, dtype)) != build.TRUE:
+            fits = self.left_to_claim(op.access, value, dtype)
+            if fits != build.TRUE and widened in modular:  # a cap is still welcome: it keeps outputs' offsets narrow
+                self._unproved |= self._unproved_casts.get(widened, set())
+            elif fits != build.TRUE and not self.holds_under(op.access.mask, fits):
                 message = f"the offset into {op.access.buffer} must fit {dtype}"
                 claims.append(Claim(build.implies(op.access.mask, fits), "overflow", message, loc=op.loc))
                 self._unproved |= self._unproved_casts.get(widened, set())
@@ -223,11 +227,13 @@ class _Converter:
                 if nonnegative(others + unit - 1) and nonnegative(span * -unit + high + 1):
                     tests.pop("high", None)
                     break
-        if (fits := self.facts.simplify(build.all_of(tests.values()))) == build.TRUE or self.trusting:
-            return build.TRUE
-        if access.mask not in self._under:
-            self._under[access.mask] = self.facts.assuming(access.mask)
-        return build.TRUE if self._under[access.mask].proves(fits) else fits
+        fits = self.facts.simplify(build.all_of(tests.values()))
+        return build.TRUE if self.trusting else fits
+
+    def holds_under(self, mask: Expr, test: Expr) -> bool:
+        if mask not in self._under:
+            self._under[mask] = self.facts.assuming(mask)
+        return self._under[mask].proves(test)
 
     def loose(self, expr: Expr) -> Expr | None:
         """An `index` value congruent to a machine integer."""
@@ -310,6 +316,8 @@ class _Converter:
                     return self.exact(inner) or build.cast(inner, INDEX)
                 case Cast(Compare(_, left) as test) if left.dtype is INDEX and not test.shape:
                     return build.select(test, build.ONE, build.ZERO)
+                case Binary("sub", _, Binary("mul")):
+                    return self.as_remainder(build.sub(*known))
                 case Binary("add" | "sub" | "mul" as op) | Binary("shl" as op, _, Const()):
                     return build.binary(op, *known)
                 case Binary("and", _, Const()) | Binary("and", Const()) | Unary("neg" | "not") | ops.Select():
@@ -329,6 +337,15 @@ class _Converter:
             return None
         value = build.cast(expr, INDEX)
         return value if self.trusting or self.facts.within(value, *_limits(expr.dtype)) else None
+
+    def as_remainder(self, difference: Expr) -> Expr:
+        """`i - i // n * n` as `i % n`, where `n` is a size."""
+        poly = self.facts.poly
+        for atom in poly(difference).atoms:
+            is_quotient = isinstance(atom, Binary) and atom.op == "floordiv" and not isinstance(atom.right, Const)
+            if is_quotient and poly(difference) == poly(atom.operands[0]) - poly(atom.operands[1]) * Poly.of(atom):
+                return build.mod(*atom.operands)
+        return difference
 
     def caps_wanted(self) -> list[Expr]:
         """For each value that may not fit, the cap on sizes under which it would."""
@@ -403,3 +420,20 @@ def _addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
             case Binary("floordiv") if through_division:
                 pending += expr.operands
     return list(found)
+
+
+def _wrapping_as_addresses_do(access: ops.Access, element_bytes: int) -> set[Cast]:
+    """The 64-bit addends whose wrapping moves an address by a multiple of 2**64 bytes, and so not at all."""
+    found: dict[Cast, bool] = {}
+    pending = [(index, element_bytes) for index in access.index if access.flat]
+    while pending:
+        expr, unit = pending.pop()  # one of `expr` is worth a multiple of `unit` bytes; 0 if that is not known
+        match expr:
+            case Cast(inner):
+                found[expr] = found.get(expr, True) and unit > 0 and inner.dtype in (I64, U64)
+            case Binary("add" | "sub" | "mul") | ops.Broadcast():
+                pending += [(operand, unit) for operand in expr.operands]
+            case Binary("floordiv", top, bottom):
+                size = build.int_of(bottom) or 0
+                pending += [(top, unit // size if size > 0 and unit % size == 0 else 0), (bottom, 0)]
+    return {cast for cast, is_modular in found.items() if is_modular}
