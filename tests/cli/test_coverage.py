@@ -1,6 +1,7 @@
 """The coverage report, and drafts of launch files."""
 
 import shutil
+import signal
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +56,13 @@ def test_an_output_or_ir_that_differs_does_not_count(tilex, source, monkeypatch)
     other = pipeline.open_unit(Path("other.metal"), pipeline.Options(launch=Path("k.metal.toml")))
     monkeypatch.setattr(pipeline.Unit, "lift", lambda _, name: lift(other, name))
     assert rows(tilex("coverage", "k.metal", "--json"), "lifted", "converted") == {"scale": (False, False)}
+
+
+def test_a_kernel_whose_check_runs_out_of_time_may_still_lift(tilex, source, monkeypatch):
+    monkeypatch.setattr(pipeline, "check", lambda *_: signal.raise_signal(signal.SIGPROF))
+    done = tilex("coverage", source("scale"), "--jobs", "1", "--json")
+    assert rows(done, "lifted", "verdict", "converted") == {"scale": (True, "unknown", False)}
+    assert [(item["stage"], item["construct"]) for item in done.json["blocking"]] == [("check", "time-out")]
 
 
 def test_passes_can_outlive_a_change_to_tilex(tilex, source, monkeypatch, tmp_path):
