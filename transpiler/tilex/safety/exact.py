@@ -224,7 +224,7 @@ class _Converter:
                 others = offset * unit - poly
                 if self.facts.ranges.bounds(others)[1] <= -low:
                     tests.pop("low", None)
-                if nonnegative(others + unit - 1) and nonnegative(span * -unit + high + 1):
+                if nonnegative(span * -unit + high + 1) and nonnegative(others + unit - 1):
                     tests.pop("high", None)
                     break
         fits = self.facts.simplify(build.all_of(tests.values()))
