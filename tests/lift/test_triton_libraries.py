@@ -13,12 +13,13 @@ from tilex.ir.devices import DEVICES
 from tilex.ir.errors import UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
-from tilex.ir.ops import For
+from tilex.ir.ops import Const, For
 from tilex.ir.parser import parse_kernels
 from tilex.ir.printer import format_kernels
 from tilex.ir.variants import variants_of
 from tilex.run import routes
 from tilex.run.verify import verify
+from tilex.safety.invariants import candidate_invariants
 from tilex.safety.verdict import Verdict
 
 needs_triton = pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs triton and torch")
@@ -49,6 +50,18 @@ def test_ir_computes_what_triton_does(name, unit):
 def test_a_static_range_over_a_size_is_a_loop_where_it_can_be(unit):
     assert any(isinstance(stmt, For) for stmt in checked(unit, "rolled").kernel.body)
     assert "n = 4, a default" in checked(unit, "defined_on_one_trip").kernel.inferred
+
+
+def test_inference_ends_where_two_loaded_offsets_share_one_axis(unit):
+    assert checked(unit, "two_offsets").verdict is Verdict.CONDITIONAL
+
+
+def test_a_sorting_network_gets_no_guesses_about_single_elements(unit):
+    loops = [stmt for stmt in walk.statements(next(unit.lift("networks")).body) if isinstance(stmt, For)]
+    [exchange] = [loop for loop in loops if not isinstance(loop.stop, Const)]
+    guesses = candidate_invariants(exchange)
+    assert guesses
+    assert all([leaf for leaf in walk.leaves(fact) if leaf.shape] == [var] for var, fact in guesses)
 
 
 def test_a_lock_is_unknown_and_is_printed_but_never_emitted(unit):

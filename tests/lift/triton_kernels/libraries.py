@@ -87,4 +87,10 @@ def label_in_place(x, labels, y, n, BLOCK: tl.constexpr):
     tl.store(y + tl.program_id(0), chosen)
 
 
+@triton.jit
+def two_offsets(counts, bases, y):
+    i = tl.program_id(0)
+    tl.store(y + tl.load(bases + i) + tl.load(counts + i) // 4, 1.0)
+
+
 raise SystemExit("the benchmark ran")

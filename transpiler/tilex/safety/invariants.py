@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilex.ir import build, walk
 from tilex.ir.induction import stride_of
-from tilex.ir.ops import Binary, Carried, Compare, Expr, For, Select, While
+from tilex.ir.ops import Binary, Carried, Compare, Expr, For, Select, Take, While
 from tilex.ir.types import BOOL, INDEX
 
 _MAX_CANDIDATES = 64
@@ -21,8 +21,21 @@ def candidate_invariants(loop: For | While) -> list[tuple[Expr, Expr]]:
             facts = [build.implies(item.var, item.init), build.implies(item.init, item.var)]
         else:
             facts = _integer_facts(loop, item, local) if item.var.dtype.is_int else []
+        if _is_exchanged(item):  # only what holds of every element survives, and refuting the rest is very slow
+            facts = [fact for fact in facts if all(leaf == item.var or not leaf.shape for leaf in walk.leaves(fact))]
         found.update({(item.var, fact): None for fact in facts})
     return list(found)[:_MAX_CANDIDATES]
+
+
+def _is_exchanged(item: Carried) -> bool:
+    """Whether each element stays or gives way to another of the same tile, as in a sorting network."""
+    following = item.next
+    return (
+        isinstance(following, Select)
+        and following.if_false == item.var
+        and isinstance(following.if_true, Take)
+        and following.if_true.value == item.var
+    )
 
 
 def _step(item: Carried, local: set[Expr]) -> Expr | None:

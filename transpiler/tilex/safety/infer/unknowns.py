@@ -135,7 +135,7 @@ class Solver:
             if fit.room is None or open_in(*fit.room.atoms):
                 continue
             reach, room = self._undivided(self._current(fit.reach), fit.room)
-            if len(unknowns := open_in(*reach.atoms)) != 1:
+            if len(unknowns := open_in(*reach.atoms)) != 1 or unknowns[0] in self.values or open_in(*room.atoms):
                 continue
             step, rest = reach.divide((unknowns[0],))
             is_count = _axis_of(unknowns[0]) is not None
