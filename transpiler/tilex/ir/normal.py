@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from functools import lru_cache
 
 from tilex.ir import build, walk, work
@@ -31,7 +32,7 @@ from tilex.ir.types import BOOL, I32, I64, INDEX, DType, next_pow2
 _MAX_TERMS = 256
 
 
-class Normaliser:
+class Normaliser(ABC):
     """Simplifies with whatever `Facts` has put in its tables. A tile's polynomial is over the `Iota`s of its rank."""
 
     def __init__(self) -> None:
@@ -327,6 +328,9 @@ class Normaliser:
         """The polynomial that is at least 0 exactly where an ordering of `index` values holds."""
         difference = self.poly(test.right) - self.poly(test.left)
         return (difference if test.op in ("lt", "le") else -difference) - int(test.op in ("lt", "gt"))
+
+    @abstractmethod
+    def assuming(self, condition: Expr) -> Normaliser: ...
 
     def proves(self, condition: Expr) -> bool:
         """Whether every element of `condition` is sure to be true."""

@@ -120,7 +120,8 @@ class _Search:
 
 def _numbers(conditions: list[Expr], known: Values) -> list[Number]:
     """The constants in the conditions, once the known values are put in."""
-    fixed = {s: build.const(known[s.key], s.dtype) for s in walk.symbols(conditions) if s.key in known}
+    given = [s for s in walk.symbols(conditions) if s.key in known]
+    fixed: dict[Expr, Expr] = {s: build.const(known[s.key], s.dtype) for s in given}
     leaves = walk.leaves(*map(walk.Rewriter(replacements=fixed), conditions))
     return [leaf.value for leaf in leaves if isinstance(leaf, Const)]
 

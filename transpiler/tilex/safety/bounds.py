@@ -58,8 +58,8 @@ def missing_mask(prover: Prover, touch: Touch) -> Expr:
     buffer, access = touch.buffer, touch.access
     if buffer.absent:
         return build.FALSE
-    if touch.width > 1 and (tests := _outer_tests(prover, touch)) is not None:
-        return tests
+    if touch.width > 1 and (outer := _outer_tests(prover, touch)) is not None:
+        return outer
     by_axis = touch.split is not None and touch.width == 1 and touch.shape == (access.shape or touch.shape)
     limits = list(zip(touch.split or (), buffer.extents, strict=False))
     if not by_axis or any(index.shape for index, _ in limits if not access.shape):

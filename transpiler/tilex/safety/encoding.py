@@ -306,14 +306,14 @@ class Encoder:
                     loaded = self._limited(site.stmt, loaded)
                 return loaded if mask == "true" else smt.choose(mask, loaded, self.term(fill, coords, instance))
             case ops.Atomic("add", _, access, value) if self._tickets.are_drawn_at(site):
-                when = tuple(self.position(instance, axis) for axis in sorted(self.program.axes(var)))
-                start = self._opaque(var, (*coords, *when))
-                offset = offset_of(access, self.program.kernel.buffers[access.buffer])
-                mask, place, length = (self.term(part, coords, instance) for part in (access.mask, offset, value))
+                moment = tuple(self.position(instance, axis) for axis in sorted(self.program.axes(var)))
+                first = self._opaque(var, (*coords, *moment))
+                counter_at = offset_of(access, self.program.kernel.buffers[access.buffer])
+                mask, place, length = (self.term(part, coords, instance) for part in (access.mask, counter_at, value))
                 inside = (smt.within(coord, 0, n - 1) for coord, n in zip(coords, var.shape, strict=True))
                 is_drawn = smt.all_of(self.reached(site.frames, instance), mask, *inside)
-                self._tickets.describe(Ticket(site, coords, when, is_drawn, place, start, length))
-                return start
+                self._tickets.describe(Ticket(site, coords, moment, is_drawn, place, first, length))
+                return first
         return None
 
     def _limited(self, load: ops.Load, value: Term) -> Term:

@@ -101,7 +101,7 @@ def _literal(value: Any) -> str | None:
         inner = _literal(value.value)
         return inner and f"tl_.constexpr({inner})"
     if kind == "dtype":
-        return "tl_." + value.name.replace("fp", "float").replace("bf", "bfloat")
+        return "tl_." + str(value.name).replace("fp", "float").replace("bf", "bfloat")
     if type(value) in (tuple, list):
         items = [_literal(item) for item in value]
         return None if None in items else f"({''.join(f'{item}, ' for item in items)})"

@@ -254,12 +254,12 @@ class CubePlanner(Planner):
             # What the cube copies for itself comes first, while the vector core is still at work on the other.
             windows = {position: self._window_of(matrix) for position, matrix in sides.items()}
             order = sorted(sides, key=lambda position: not windows[position])
-            self._note_extents(
-                total, *(_extents(sides[position], windows[position]) for position in sides), sides["A1"].dtype
-            )
+            extents = [_extents(sides[position], windows[position]) for position in sides]
+            self._note_extents(total, extents[0], extents[1], sides["A1"].dtype)
             held = {position: self._in_l1(sides[position], position) for position in order}
             left, right = (self._fed(held[position], position == "A1") for position in sides)
-            self.emit(Multiply(total.tile, left, right, *_padded((*total.shape, dot.operands[0].shape[-1])), is_first))
+            m, n, k = _padded((*total.shape, dot.operands[0].shape[-1]))
+            self.emit(Multiply(total.tile, left, right, m, n, k, is_first))
             is_first = build.FALSE
 
     def _window_of(self, matrix: Expr) -> Window | None:

@@ -58,7 +58,8 @@ class Function:
     """What one kind of core runs. With `doubles`, a loop that streams tiles makes two trips at a time."""
 
     def __init__(self, planned: Plan, side: Side, interface: Interface, arith: Arith, doubles: bool) -> None:
-        self._dtypes = {item.name: item.dtype for item in (*planned.kernel.buffers.values(), *planned.channels)}
+        self._dtypes = {buffer.name: buffer.dtype for buffer in planned.kernel.buffers.values()}
+        self._dtypes |= {channel.name: channel.dtype for channel in planned.channels}
         self._pointers = interface.names | {channel.name: channel.name for channel in planned.channels}
         self._shares = {channel.name: channel.size // channel.dtype.size for channel in planned.channels}
         self.doubled = _doubled_loops(side.steps, side.memory) if doubles else {}
@@ -199,14 +200,17 @@ class Function:
     def _far(self, buffer: str, offset: Expr, shape: tuple[Expr, Expr], stride: Expr, is_turned: bool = False) -> Typed:
         """Rows of global memory, which are the columns of the view if it `is_turned`."""
         arith, pointer, element = self._arith, self._pointer(buffer), element_type(self._dtypes[buffer])
-        start, order = pointer.name, slice(None, None, -1 if is_turned else 1)
+        start = pointer.name
+        steps: tuple[Expr, Expr] = stride, build.ONE
+        if is_turned:
+            shape, steps = shape[::-1], steps[::-1]
         offset = build.add(offset, build.mul(plan.CORE, self._shares.get(buffer, 0)))
         if offset != build.ZERO:
             start = arith.pure(f"pto.addptr {start}, {arith.index(offset)} : {pointer.type} -> {pointer.type}")
-        sizes, strides = (f"[{', '.join(map(arith.index, pair[order]))}]" for pair in (shape, (stride, build.ONE)))
+        sizes, strides = (f"[{', '.join(map(arith.index, pair))}]" for pair in (shape, steps))
         whole, layout = f"!pto.tensor_view<?x?x{element}>", f"{{layout = #pto.layout<{'dn' if is_turned else 'nd'}>}}"
         view = arith.pure(f"pto.make_tensor_view {start}, shape = {sizes}, strides = {strides} {layout} : {whole}")
-        extents = "x".join(str(size.value) if isinstance(size, Const) else "?" for size in shape[order])
+        extents = "x".join(str(size.value) if isinstance(size, Const) else "?" for size in shape)
         kind, origin = f"!pto.partition_tensor_view<{extents}x{element}>", f"[{arith.index(0)}, {arith.index(0)}]"
         return Typed(
             arith.pure(f"pto.partition_view {view}, offsets = {origin}, sizes = {sizes} : {whole} -> {kind}"), kind

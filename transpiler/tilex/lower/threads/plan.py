@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tilex.ir import walk
 from tilex.ir.build import int_of
@@ -345,11 +345,13 @@ def expressions(stmt: Statement) -> list[Expr]:
 def map_expressions(stmt: Statement, function: Callable[[Expr], Expr]) -> Statement:
     held = {key: function(expr) for key in _EXPRESSIONS if (expr := getattr(stmt, key, None)) is not None}
     several = {key: tuple(map(function, getattr(stmt, key))) for key in _TUPLES if hasattr(stmt, key)}
-    return replace(stmt, **held, **several)
+    changes: dict[str, Any] = {**held, **several}
+    return replace(stmt, **changes)
 
 
 def map_bodies(stmt: Statement, function: Callable[[Code], Code]) -> Statement:
-    return replace(stmt, **{key: function(getattr(stmt, key)) for key in _BODIES if hasattr(stmt, key)})
+    changes: dict[str, Any] = {key: function(getattr(stmt, key)) for key in _BODIES if hasattr(stmt, key)}
+    return replace(stmt, **changes)
 
 
 def map_statements(code: Code, function: Callable[[Statement], Iterable[Statement]]) -> Code:
