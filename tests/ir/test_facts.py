@@ -9,6 +9,7 @@ import pytest
 from tilex.ir import build
 from tilex.ir.evaluate import static_value
 from tilex.ir.facts import Facts
+from tilex.ir.poly import Poly
 
 N, M, LANE = build.symbol("n"), build.symbol("m"), build.iota(16)
 CLAUSES = [build.eq(build.mod(N, 4), 0), build.le(M, N), build.ge(build.mul(N, M), 1), build.lt(LANE, N)]
@@ -50,3 +51,9 @@ def test_digits_recombine_and_bounds_lose_their_low_digit():
     assert facts.simplify(build.add(build.mul(build.floordiv(LANE, 4), 4), build.mod(LANE, 4))) == LANE
     test = facts.simplify(build.lt(build.add(build.mul(row, 8), column), build.mul(M, 8)))
     assert build.conjuncts(test) == [build.lt(row, M)]
+
+
+def test_a_multiple_stops_short_of_its_interval_s_end():
+    ranges, step = Facts().ranges, Poly.of(N)
+    ranges.define(N, (1, 255), [], 64)
+    assert [ranges.nonnegative(goal) for goal in (step - 64, step - 65, -step + 192, -step + 191)] == [True, False] * 2

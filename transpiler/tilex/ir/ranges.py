@@ -97,8 +97,18 @@ class Ranges:
         """True only if `goal >= 0` always. False means no more than that no proof was found."""
         if goal not in self._answers:
             low, high = self.bounds(goal)
-            self._answers[goal] = low >= 0 or (high >= 0 and self._proved(goal, self._facts_near(goal)))
+            is_plain = low >= 0 or (high >= 0 and low > -math.inf and low + self._rounding(goal) >= 0)
+            self._answers[goal] = is_plain or (high >= 0 and self._proved(goal, self._facts_near(goal)))
         return self._answers[goal]
+
+    def _rounding(self, poly: Poly) -> int:
+        """What a finite lower bound gains if each lone atom stops at the last multiple of its divisor."""
+        gain = 0
+        for monomial, c in poly.terms.items():
+            if len(monomial) == 1 and (step := self.divisors.get(monomial[0], 1)) > 1:
+                low, high = self.intervals[monomial[0]]
+                gain += abs(c) * (int(-low if c > 0 else high) % step)
+        return gain
 
     def _proved(self, goal: Poly, facts: list[Poly]) -> bool:
         self._steps = _FIRST_STEPS
