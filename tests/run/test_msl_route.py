@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from metal import source
 from run_support import Kernels, bf16_bits, floats, from_bf16
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.languages import Source
-from tilex.ir.launch import read_launches
+from tilex.ir.launch import Launch, read_launches
 from tilex.run import routes
 
 EXAMPLES = Path(__file__).parents[2] / "corpus/ggml"
@@ -100,6 +101,12 @@ def test_simd_functions_see_the_active_lanes_and_lanes_join_again():
     x = XY["x"][:32]
     expected = np.where(np.arange(32) % 2, x[1::2].sum(), x[::2].max()) + np.arange(32)
     np.testing.assert_allclose(MSL.run("branches", {"x": x, "y": x})["y"], expected, atol=1e-5)
+
+
+def test_a_kernel_may_have_the_name_of_a_library_function():
+    text = "kernel void transpose(device float *y) { y[0] = 7; }"
+    after = routes.run(source(text), "transpose", Launch([1], [1], {"y": "f32[1]"}), {"y": np.zeros(1, "f4")})
+    assert after.buffers["y"] == 7
 
 
 def test_simd_matrices_and_atomics():

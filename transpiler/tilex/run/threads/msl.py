@@ -210,6 +210,7 @@ class _File:
         tokens, kind = self.tokens, "auto tilex_kernel"
         target = tokens.spelt(entry.target)
         if entry.naming is entry.definition:
+            target = f"::{entry.naming.scope}{target}"  # the library may have a function of this name too
             target += program.template_arguments(tokens, entry.definition, job, _TYPES)
         else:
             if tokens[entry.target.stop].text == "(":
