@@ -223,6 +223,9 @@ class Normaliser(ABC):
             return []
         [(factors, c)] = b.terms.items()
         known = [*self.ranges.known, *(fact for atom in a.atoms for fact in self.ranges.definitions.get(atom, ()))]
+        stops = [(fact, atom) for fact in known for atom in fact.atoms if _is(atom, "min")]
+        for fact, stop in ((fact, stop) for fact, stop in stops if fact + a + 1 == Poly.of(stop)):
+            known += [fact + gap for gap in self.ranges.definitions.get(stop, ())]
         parts = [(fact + a + 1).divide(factors) for fact in known]
         found = [whole - 1 - quotient * c for whole, rest in parts if c > 0 and whole and not rest]
         return found + [width - 1 - quotient for width in self._ragged_widths(a, b)]
