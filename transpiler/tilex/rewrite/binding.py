@@ -154,7 +154,7 @@ class Binding:
         return {size: build.cast(value, size.dtype) for size, value in values.items()}
 
     def _mapped(self, expr: Expr) -> Expr:
-        return walk.substitute(expr, dict[Expr, Expr](self._values))
+        return walk.substitute(expr, dict[Expr, Expr](self._values.items()))
 
     def _holds(self, goal: Expr) -> bool:
         return self._prover.facts.proves(goal) or self._prover.doubt((), goal) is None
@@ -216,7 +216,7 @@ class Binding:
         """A form of the body with its own grid, and the stand-ins that it has for the host's block indices."""
         host = self._host
         stand_ins: dict[Expr, Expr] = {build.block_index(axis): build.var(INDEX) for axis in self.pinned}
-        values = walk.Rewriter(replacements=dict[Expr, Expr](self._values))
+        values = walk.Rewriter(replacements=dict[Expr, Expr](self._values.items()))
         form = _with_own_scratch(form, {*host.buffers, *self._known})
 
         def moved(access: Access) -> Access:
