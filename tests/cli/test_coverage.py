@@ -44,8 +44,8 @@ def test_a_report_says_how_far_each_kernel_gets(tilex, source):
 
 
 def test_an_output_or_ir_that_differs_does_not_count(tilex, source, monkeypatch):
-    def doubled(checked, target):
-        emitted = emit(checked, target)
+    def doubled(*arguments):
+        emitted = emit(*arguments)
         return replace(emitted, text=emitted.text.replace("3.0f", "6.0f"))
 
     emit, lift = targets.emit, pipeline.Unit.lift

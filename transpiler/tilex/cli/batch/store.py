@@ -28,7 +28,7 @@ _PLAIN = {
     "tilex.cli.coverage.measure": {"Blocker", "Row"},
     "tilex.ir.errors": {"CapacityError", "InputError", "Loc", "TilexError", "UnsupportedError"},
     "tilex.ir.launch": {"Launch"},
-    "tilex.lower.output": {"Emitted", "Traits"},
+    "tilex.lower.output": {"Call", "Emitted", "Parameter", "Traits"},
     "tilex.safety.verdict": {"Finding", "Repair", "Verdict"},
 }
 _CHECKSUM_BYTES = 32
