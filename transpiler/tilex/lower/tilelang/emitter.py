@@ -15,7 +15,7 @@ from tilex.ir.types import BOOL, F32, I32, MAX_TILE_ELEMENTS
 from tilex.lower.interface import Argument, header_lines, launch_of, plan_interface
 from tilex.lower.output import Emitted, templates
 from tilex.lower.tilelang.device import DevicePlan
-from tilex.lower.tilelang.feeding import bulk_copied, is_warp_group, shares_operands
+from tilex.lower.tilelang.feeding import bulk_copied, is_warp_group, shares_operands, useful_stages
 from tilex.lower.tilelang.layouts import Layouts
 from tilex.lower.tilelang.legalise import GEMM_UNIT, TileLangRules, has_matrix_unit, is_gemm
 from tilex.lower.tilelang.placement import Placement
@@ -98,6 +98,8 @@ def _stages(
     fixed = {view.buffer.name: (build.int_of(view.shape[0]) or 0) * view.dtype.size for view in scratch}
     spare = sum(fixed.values()) + _SPARE_BYTES + _SPARE_BYTES_A_THREAD * threads
     wanted = kernel.stages or _DEFAULT_STAGES
+    if device.family == "nvidia":
+        wanted = useful_stages(placement, wanted)
     for stages in range(wanted, min(wanted, 2 if kernel.stages else 1) - 1, -1):
         if (needed := placement.shared_bytes(stages, is_bulk) + spare) <= device.scratch_bytes:
             return stages

@@ -1,5 +1,7 @@
 """How operands reach Hopper's matrix units: copied by a warp of their own, with blocks in an order that shares them."""
 
+from itertools import combinations
+
 from tilex.ir import build, walk
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import For
@@ -8,11 +10,25 @@ from tilex.lower.tilelang.steps import Copy, Gemm, Loop, Map, Sync, Update, all_
 
 #: Warps and rows of one of Hopper's warp-group matrix instructions.
 _GROUP_WARPS, _GROUP_ROWS = 4, 64
+#: The bytes that one block must have on their way to keep its share of the memory busy.
+_BYTES_IN_FLIGHT = 65536
 
 
 def is_warp_group(gemm: Gemm, placement: Placement, warps: int) -> bool:
     rows, size = placement.tiles[gemm.total].shape[0], placement.tiles[gemm.left].dtype.size
     return warps % _GROUP_WARPS == 0 and rows % _GROUP_ROWS == 0 and size == 2
+
+
+def useful_stages(placement: Placement, wanted: int) -> int:
+    """Thin products wait only for memory. Where there are several, even one stage copies for each during the others."""
+    gemms = [step for step in all_steps(placement.steps) if isinstance(step, Gemm)]
+    staged = {tile.name for tile in placement.tiles.values() if tile.staged}
+    fed = {frozenset(staged & {gemm.left, gemm.right}) for gemm in gemms} - {frozenset()}
+    is_thin = all(placement.tiles[gemm.total].shape[0] < _GROUP_ROWS for gemm in gemms)
+    stage_bytes = placement.shared_bytes(2, False) - placement.shared_bytes(1, False)
+    if not (is_thin and stage_bytes and any(a.isdisjoint(b) for a, b in combinations(fed, 2))):
+        return wanted
+    return min(wanted, -(-_BYTES_IN_FLIGHT // stage_bytes))
 
 
 def bulk_copied(placement: Placement, warps: int) -> list[str]:
