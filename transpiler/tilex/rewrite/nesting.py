@@ -181,7 +181,7 @@ class _Nester:
 
     def _without_prefetching(self, loop: For) -> For:
         """A value that one trip reads for the next is read by the trip that uses it."""
-        while found := next(prefetched(loop, self.facts, self._element, self.used), None):
+        while found := next(prefetched(loop, self.facts, self._element, self.used, self.points.defined), None):
             item, during, after = found
             self.points.redefine({item.var: during, item.result: after})
             body = nest.map_nest(loop.body, self._settling(item.var, during))
