@@ -72,7 +72,8 @@ def _copies(value: Expr, facts: NestFacts) -> list[tuple[Expr, Expr]]:
     """The options of a choice by one index, each with its condition."""
     if not (isinstance(value, Select) and isinstance(value.condition, Compare)):
         return []
-    which, options = value.condition.left, []
+    which = value.condition.left
+    options: list[Expr] = []
     while isinstance(value, Select) and value.condition == build.eq(which, len(options)):
         options.append(value.if_true)
         value = value.if_false
