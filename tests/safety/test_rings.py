@@ -41,3 +41,39 @@ def test_a_slot_is_filled_before_it_is_read(tmp_path, old, new, verdict):
     result = pipeline.check_kernel(pipeline.open_unit(path, Options()), "ring", Options())
     assert result.verdict.value == verdict
     assert {finding.kind for finding in result.findings} == ({"uninit"} if old else set())
+
+
+#: A ring of two slots shares an array with a row that is read whole, in a loop too long to unroll.
+POOLED = """#include <metal_stdlib>
+using namespace metal;
+kernel void ring(device const float *x, device float *y, constant uint &n, uint t [[thread_index_in_threadgroup]]) {
+    threadgroup float pool[3 * 256];
+    for (uint j = 0; j < 8; ++j) pool[j * 32 + t] = x[t];
+    float total = 0.0f;
+    for (uint s = 0; s < n; ++s) {
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        if (s + 1 < n) for (uint j = 0; j < 8; ++j) pool[(s + 1) % 2 * 256 + j * 32 + t] = x[(s + 1) * 32 + t];
+        for (uint j = 0; j < 256; ++j) total += pool[s % 2 * 256 + j];
+        for (uint j = 0; j < 8; ++j) pool[512 + j * 32 + t] = total;
+    }
+    y[t] = total;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kinds"),
+    [
+        ("", "", set()),
+        ("j < 256", "j < 257", {"race", "uninit"}),
+        ("pool[512 + j", "pool[511 + j", {"race"}),
+        ("j < 8; ++j) pool[j", "j < 7; ++j) pool[j", {"uninit"}),
+    ],
+)
+def test_a_slot_is_read_in_a_loop_of_its_own(tmp_path, old, new, kinds):
+    assert old in POOLED
+    (path := tmp_path / "ring.metal").write_text(POOLED.replace(old, new))
+    (tmp_path / "ring.metal.toml").write_text(LAUNCH)
+    result = pipeline.check_kernel(pipeline.open_unit(path, Options()), "ring", Options())
+    assert result.verdict.value == ("unsafe" if old else "safe")
+    assert {finding.kind for finding in result.findings} <= kinds

@@ -153,9 +153,9 @@ class Facts(Normaliser):
             if len(monomial) == 1:
                 self.ranges.add_divisor(monomial[0], abs(divisor) // math.gcd(c, divisor))
 
-    def split(self, offset: Expr, buffer: Buffer) -> tuple[Expr, ...] | None:
+    def split(self, offset: Expr | Poly, buffer: Buffer) -> tuple[Expr, ...] | None:
         """One index an axis whose sum by the strides is `offset`. Whether each is within its extent is left open."""
-        rest = self.poly(offset)
+        rest = offset if isinstance(offset, Poly) else self.poly(offset)
         strides = [self.poly(stride) for stride in buffer.element_strides]
         for atom in dict.fromkeys(atom for stride in strides for atom in stride.atoms):
             rest, *strides = (self._in_units(poly, atom) for poly in (rest, *strides))

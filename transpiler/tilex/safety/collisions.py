@@ -14,11 +14,14 @@ from tilex.ir import build, work
 from tilex.ir.arith import Array
 from tilex.ir.kernel import Model
 from tilex.ir.poly import ELEMENT, Monomial, Poly, level
+from tilex.ir.ranges import Ranges
 from tilex.ir.types import MAX_TILE_ELEMENTS, Shape
 from tilex.safety.lanes import ValueNumbers, numbered, positions
 from tilex.safety.prover import Prover
 from tilex.safety.sites import GRID_AXES, Frame
 from tilex.safety.touches import Touch
+
+_MOST_PLACES = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,20 @@ def joined(footprints: Sequence[Footprint]) -> Footprint:
     columns = tuple(np.concatenate(parts) for parts in zip(*(item.columns for item in footprints), strict=True))
     agents = np.concatenate([item.agents for item in footprints])
     return Footprint(footprints[0].rests, columns, agents, footprints[0].active)
+
+
+def spread(places: Array, shift: Poly, ranges: Ranges) -> Array | None:
+    """`places` moved by every value that `shift` may take, and perhaps by others; None if those are too many."""
+    places = np.unique(places)
+    for monomial, c in shift.terms.items():
+        term = Poly({monomial: c})
+        (low, high), step = ranges.bounds(term), ranges.divisor(term)
+        if not (high - low) / step * len(places) <= _MOST_PLACES:
+            return None
+        moves = np.arange(-(-int(low) // step) * step, int(high) + 1, step)
+        work.spend(len(places) * len(moves) // 16)
+        places = np.unique(places[:, None] + moves)
+    return places
 
 
 class Collisions:

@@ -146,14 +146,14 @@ class Prover:
 
     def facts_at(self, frames: Frames, given: Expr = build.TRUE) -> Facts:
         """The facts inside `frames`, for the elements where the pointwise tile `given` holds."""
-        key = _comparisons(frames, given)
+        key = comparisons(frames, given)
         if key not in self._local:
             self._local[key] = self.facts.assuming(build.all_of(key))
         return self._local[key]
 
     def ranges_at(self, frames: Frames, given: Expr) -> Ranges:
         """The same for polynomials of `facts` that have been made already. Orderings need no new normal forms."""
-        known = _comparisons(frames, given)
+        known = comparisons(frames, given)
         if all(test.op in _ORDERINGS for test in known):
             return self._ranges_under(known)
         return self.facts_at(frames, given).ranges
@@ -197,7 +197,7 @@ class Prover:
 
     def _compares(self, frames: Frames, goal: Compare, given: Expr) -> bool:
         """First with the normal forms that hold everywhere, since working them out anew for a mask is slow."""
-        known, facts = _comparisons(frames, given), self.facts
+        known, facts = comparisons(frames, given), self.facts
         if known and goal.op in _ORDERINGS:
             slack = facts.slack(goal)
             slacks = [facts.slack(test) for test in known if test.op in _ORDERINGS]
@@ -205,13 +205,13 @@ class Prover:
                 return True
             if facts.simplify(goal) in known or self._ranges_under(known).nonnegative(slack):
                 return True
-            if (parted := self._in_digits(slack, known)) != slack and self._ranges_under(known).nonnegative(parted):
+            if (parted := self.in_digits(slack, known)) != slack and self._ranges_under(known).nonnegative(parted):
                 return True
         elif known and facts.proves(goal):
             return True
         return self.facts_at(frames, given).proves(goal)
 
-    def _in_digits(self, poly: Poly, known: tuple[Compare, ...]) -> Poly:
+    def in_digits(self, poly: Poly, known: tuple[Compare, ...]) -> Poly:
         """With `d * (i // d) + i % d` for each `i` whose remainder by a size the tests speak of."""
         for node in walk.postorder(known):
             if isinstance(node, Binary) and node.op == "mod" and node.left in poly.atoms:
@@ -302,7 +302,7 @@ class Prover:
             self.invariants.pop(var, None)
 
 
-def _comparisons(frames: Frames, given: Expr) -> tuple[Compare, ...]:
+def comparisons(frames: Frames, given: Expr) -> tuple[Compare, ...]:
     parts = (part for holds in (*(f.condition for f in frames), given) for part in build.conjuncts(holds))
     return tuple(part for part in parts if isinstance(part, Compare) and part.left.dtype is INDEX)
 

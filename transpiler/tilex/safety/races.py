@@ -10,13 +10,14 @@ import numpy as np
 from tilex.ir import build, walk
 from tilex.ir.kernel import Model, Space
 from tilex.ir.ops import Reduce
+from tilex.ir.poly import Monomial
 from tilex.safety import smt
-from tilex.safety.collisions import Collisions, Footprint, joined
+from tilex.safety.collisions import Collisions, Footprint, joined, spread
 from tilex.safety.encoding import Coords, Encoder, Instance
 from tilex.safety.ordering import Ordering, earlier
 from tilex.safety.ownership import Owners
 from tilex.safety.prover import FIRST, SECOND, Prover, Suspect, block_of
-from tilex.safety.sites import GRID_AXES, Site
+from tilex.safety.sites import GRID_AXES, Frames, Site
 from tilex.safety.smt import Term
 from tilex.safety.touches import Touch
 
@@ -96,8 +97,10 @@ class _Races:
                 one, other = (joined([footprint(touch) for touch in group]) for group in (first, second))
                 equal_loops = shared[: shared.index(way)] if way else shared
                 if not comparable or self._collisions.may_meet(one, other, equal_loops):
-                    is_many = comparable and way is None and len(first) * len(second) > _FEW_PAIRS
-                    if not (is_many and self._in_separate_ranges(first[0].site, one, second[0].site, other)):
+                    is_many = comparable and len(first) * len(second) > _FEW_PAIRS
+                    around = tuple(frame for frame in first[0].site.frames if frame in second[0].site.frames)
+                    around = around[: around.index(way)] if way else around
+                    if not (is_many and self._in_separate_ranges(around, one, other)):
                         return True
             return False
 
@@ -120,19 +123,25 @@ class _Races:
         roots = [expr for stmt in passed for expr in walk.inputs(stmt)]
         return any(isinstance(node, Reduce) for node in walk.postorder(roots))
 
-    def _in_separate_ranges(self, first: Site, one: Footprint, second: Site, other: Footprint) -> bool:
-        """Whether two groups of accesses stay apart on the same trips, as two stages of a ring do."""
-        prover, shared = self._prover, tuple(frame for frame in first.frames if frame in second.frames)
-        gap = prover.facts.expr(one.rests[0] - other.rests[0])
-        steady = {*GRID_AXES, *(frame.axis for frame in shared if frame.is_loop)}
-        starts = [prover.facts.expr(side.rests[0]) for side in (one, other)]
-        if any(start.shape or prover.program.axes(start) - steady for start in starts):
+    def _in_separate_ranges(self, shared: Frames, one: Footprint, other: Footprint) -> bool:
+        """Whether two groups of accesses stay apart on the same trips of `shared`, as two stages of a ring do."""
+        prover, steady = self._prover, {*GRID_AXES, *(frame.axis for frame in shared if frame.is_loop)}
+
+        def is_steady(monomial: Monomial) -> bool:
+            return not any(atom.shape or prover.program.axes(atom) - steady for atom in monomial)
+
+        (start, moves), (other_start, other_moves) = (side.rests[0].partition(is_steady) for side in (one, other))
+        mine = spread(one.columns[0], moves, prover.facts.ranges)
+        theirs = spread(other.columns[0], other_moves, prover.facts.ranges)
+        if mine is None or theirs is None:
             return False
+        if not (len(mine) and len(theirs)):
+            return True
+        gap, starts = prover.facts.expr(start - other_start), map(prover.facts.expr, (start, other_start))
         # A variable that a branch defines is described only inside it.
         sources = (prover.program.definitions.get(leaf) for leaf in walk.leaves(*starts))
         if any(site and not set(site.frames) <= set(shared) for site in sources):
             return False
-        mine, theirs = one.columns[0], other.columns[0]
         (low, high), step = prover.facts.bounds(gap), prover.facts.divisor(gap) or 1
         if high - low <= _FEW_GAPS * step:
             gaps = range(-(-int(low) // step) * step, int(high) + 1, step)

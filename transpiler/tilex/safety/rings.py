@@ -12,8 +12,9 @@ import numpy as np
 from tilex.ir import build, views, walk
 from tilex.ir.arith import Array
 from tilex.ir.ops import Expr, For, Store, Var
+from tilex.safety.collisions import spread
 from tilex.safety.prover import Prover
-from tilex.safety.sites import Frames
+from tilex.safety.sites import Frame, Frames
 from tilex.safety.touches import Touch
 
 #: The most trips ahead that a slot may be filled.
@@ -33,6 +34,7 @@ class Rings:
     def __init__(self, prover: Prover, touches: Sequence[Touch]) -> None:
         self._prover, self._touches = prover, touches
         self._placed: dict[Touch, tuple[_Slot, Array] | None] = {}
+        self._writing: dict[str, set[Frame]] = {}
         self._filled: dict[tuple[str, _Slot], bool] = {}
 
     def is_filled(self, load: Touch, stores: Sequence[Touch]) -> bool:
@@ -64,9 +66,22 @@ class Rings:
             self._placed[touch] = None
             if places is not None and active is not None:
                 places, active = np.broadcast_arrays(places, active)
+                places, readers = places[active], self._reading_counters(touch)
+                moves, rest = shared.partition(lambda monomial: len(monomial) == 1 and monomial[0] in readers)
+                if moves and (all_trips := spread(places, moves, facts.ranges)) is not None:
+                    places, shared = all_trips, rest
                 slot = _Slot(touch.site.frames, facts.expr(shared), build.all_of(p for p in parts if not p.shape))
-                self._placed[touch] = (slot, places[active]) if active.any() else None
+                self._placed[touch] = (slot, places) if len(places) else None
         return self._placed[touch]
+
+    def _reading_counters(self, touch: Touch) -> set[Expr]:
+        """The counters of the loops around an access in which nothing writes its buffer."""
+        name = touch.buffer.name
+        if name not in self._writing:
+            writes = (other for other in self._touches if other.buffer.name == name and other.writes)
+            self._writing[name] = {loop for write in writes for loop in write.site.loops}
+        loops = (frame.owner.stmt for frame in touch.site.loops if frame not in self._writing[name])
+        return {loop.counter for loop in loops if isinstance(loop, For)}
 
     def _fills(self, wanted: _Slot, needed: Array, position: int, stores: Sequence[Touch]) -> Iterator[Expr]:
         """Conditions under which a group of stores has written all of `needed`, before the load at `position`."""

@@ -12,7 +12,7 @@ from tilex.ir.ops import Atomic, Broadcast, Expr, Load, Store
 from tilex.ir.walk import MemoryOp
 from tilex.safety.conflicts import role_of
 from tilex.safety.encoding import offset_of
-from tilex.safety.prover import Prover
+from tilex.safety.prover import Prover, comparisons
 from tilex.safety.reshaping import suggested_shape
 from tilex.safety.sites import Site
 
@@ -63,7 +63,13 @@ class Touch:
         """One index an axis that gives the offset. Those of a flat access may leave their extents."""
         if not self.access.flat:
             return tuple(map(self.pointwise, self.access.index))
-        return self._prover.facts.split(self.offset, self.buffer)
+        prover, whole = self._prover, self._prover.facts.poly(self.offset)
+        plain = prover.facts.split(whole, self.buffer)
+        # Normal forms join `i // d` and `i % d`, though each may index an axis, and the mask may test one.
+        parted = prover.in_digits(whole, comparisons(self.site.frames, self.mask)) if len(plain or ()) > 1 else whole
+        if parted != whole and not self._plainly_fits(plain):
+            return other if self._plainly_fits(other := prover.facts.split(parted, self.buffer)) else plain
+        return plain
 
     @cached_property
     def indices(self) -> tuple[Expr, ...] | None:
@@ -76,7 +82,10 @@ class Touch:
     @cached_property
     def plainly_inside(self) -> bool:
         """Whether each index of `split` is within its extent, as far as can be seen without the solver."""
-        fits = build.all_of(map(in_range, self.split, self.buffer.extents)) if self.split else build.FALSE
+        return self._plainly_fits(self.split)
+
+    def _plainly_fits(self, indices: tuple[Expr, ...] | None) -> bool:
+        fits = build.all_of(map(in_range, indices, self.buffer.extents)) if indices else build.FALSE
         return self._prover.plainly_holds(self.site.frames, fits, self.mask)
 
     def in_buffer(self, buffer: Buffer) -> "Touch":
