@@ -108,6 +108,20 @@ def test_only_a_plain_pipeline_on_warp_groups_uses_the_tensor_memory_accelerator
     assert using == ["converted_product", "ordered_product"]
 
 
+@pytest.mark.parametrize(("rows", "step", "stages"), [(16, 128, 1), (16, 64, 2), (64, 64, 3)])
+def test_thin_products_take_only_the_stages_that_keep_memory_busy(rows, step, stages):
+    kernel = programs.kernel(f"""
+@kernel(grid=1, threads=[128], stages=3)
+def chained(x: f16[{rows}, 128], a: f16[128, n], b: f16[n, 128], y: Out[f32[{rows}, 128]]):
+    left = x[0:{rows}, 0:128]
+    acc = zeros(f32[{rows}, 128])
+    for j in range(0, n, {step}):
+        acc += dot(f16(dot(left, a[0:128, j:j + {step}])), b[j:j + {step}, 0:128])
+    y[0:{rows}, 0:128] = acc
+""")
+    assert f"num_stages={stages})" in emitted(kernel).text
+
+
 def test_an_f32_product_is_not_cut_to_tf32():
     assert "T.gemm" not in emitted(KERNELS["dot_f32_16"]).text
 
