@@ -12,7 +12,9 @@ def imported_stages(path):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             names = [(prefix + alias.name).split(".") for alias in node.names]
-            yield from (parts[1] for parts in names if parts[0] == "tilex" and parts[1] in STAGES)
+            yield from (
+                stage for package, *rest in names if package == "tilex" for stage in rest[:1] if stage in STAGES
+            )
 
 
 def test_a_stage_imports_only_those_before_it():

@@ -48,6 +48,13 @@ def test_a_table_must_name_a_kernel(tilex, source):
     assert (done.status, error["file"], error["line"], error["remedy"]) == (2, "k.metal.toml", 2, "did you mean scale?")
 
 
+def test_a_size_cannot_be_its_own_buffer(tilex, source):
+    source("scale")
+    Path("k.metal.toml").write_text('[scale]\nbuffers = { x = "f32[n]", n = "f32[n]" }\n')
+    done = tilex("check", "k.metal")
+    assert (done.status, "n is both a buffer and one of its sizes" in done.err) == (2, True)
+
+
 def test_faults_in_piped_text_quote_its_line(tilex, source):
     text = tilex("lift", source("scale")).out + "def broken(:\n"
     done = tilex("lower", "--target", "cuda", stdin=text)

@@ -162,6 +162,8 @@ class Contract:
         shape = None
         if target in launch.buffers:
             dtype, shape = parse_buffer(launch.buffers[target], self._resolve, launch.loc)
+        if any(size.key == name for size in walk.symbols(shape or ())):
+            raise InputError(f"{name} is both a buffer and one of its sizes", launch.loc, "take it out of buffers")
         strides = self._sizes(launch.strides[target]) if target in launch.strides else None
         if strides is not None and len(strides) != len(shape or ()):
             raise InputError(f"{target} needs a shape under buffers, and one stride for each axis", launch.loc)
