@@ -127,6 +127,8 @@ class Block:
         self.deferred: dict[Var, tuple[Load, Array]] = {}
         #: The sums of a matrix unit, which it takes as vectors.
         self.paired: set[Var] = set()
+        #: The sizes and scalars that the kernel is passed. Only the host knows the others.
+        self.passed: set[Expr] = set()
 
     def scope(self, fill: Callable[[], None]) -> Code:
         self._forget(lambda tile, _: tile in self.scalars.mutable)

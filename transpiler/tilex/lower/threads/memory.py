@@ -86,7 +86,8 @@ class Transfer:
         """Make `interior` also say that offsets fit in 32 bits, which halves the instructions that a copy takes."""
         if not (self._has_small_span or self.access.flat) and self.inner_mask == build.TRUE:
             fits = build.le(self.block.scalars.simplify(self.buffer.span), I32.limits[1])
-            self.interior, self._tests_span = build.and_(self.interior, fits), True
+            if self.block.passed.issuperset(walk.symbols([fits])):
+                self.interior, self._tests_span = build.and_(self.interior, fits), True
 
     def place(self, *, of_vector: bool = False, is_active: bool = True, inside: bool = False) -> Element:
         coords = self.nest.coords

@@ -123,6 +123,7 @@ class _Planner:
         self.used = set(walk.leaves(*(expr for stmt in walk.statements(self.body) for expr in operands_of(stmt))))
         layouts = choose_layouts(self.body, kernel, scalars, abilities)
         self.block = Block(kernel, scalars, layouts, abilities, frugal=not stages)
+        self.block.passed.update(_arguments(interface))
         operands = list(direct_loads(self.body, self.block, self.unit.takes))
         self.operands = {load.result for load in operands}
         shared = self._shared_operands() if stages else set()
