@@ -23,7 +23,7 @@ GPU_ELEMENTS = 1 << 29
 _RAGGED = (16411, 4133, 1061, 269, 131, 67, 37, 19, 11, 5)
 _ROUND = (512, 256, 128, 64, 32, 16)
 _MOST_LONG_AXES = 6
-#: With more axes than this, launches get less work each, and the outer axes least.
+#: With more axes than this, launches get less work each, and the outer axes least, but for the grid's first.
 _FEW_AXES = 3
 #: Below this length, an axis may be made longer by shortening the others.
 _LONG = 300
@@ -136,12 +136,13 @@ class _Chooser:
             ladder = [fewest | dict.fromkeys(inner, n) for n in _RAGGED[-4:] if is_wide]
             ragged = self._largest(ladder, self._others(1), self.work / 4, padding=3) or ragged
         yield from (Case(ragged, kind) for kind in SPREADS)
+        across = [symbol.key for symbol in walk.symbols(self.kernel.blocks[:1])]
         for turn, name in enumerate(
             sorted(self.axes, key=lambda name: is_wide and name not in inner)[:_MOST_LONG_AXES]
         ):
             is_alone = is_wide and name in inner
             rests = [(n, rest) for n in _RAGGED for rest in ([few] if n > _LONG and not is_alone else [few, fewest])]
-            share = 1 / 2 if is_alone else 1 / 4 if is_wide else 1
+            share = 1 / 2 if is_alone else 1 / 4 if is_wide and name not in across else 1
             if sizes := self._largest((rest | {name: n} for n, rest in rests), self._others(turn), share * self.work):
                 yield Case(sizes)
         ladder = [dict.fromkeys(self.axes, n) for n in _ROUND]
