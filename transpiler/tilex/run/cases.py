@@ -142,7 +142,7 @@ class _Chooser:
         ):
             is_alone = is_wide and name in inner
             rests = [(n, rest) for n in _RAGGED for rest in ([few] if n > _LONG and not is_alone else [few, fewest])]
-            share = 1 / 2 if is_alone else 1 / 4 if is_wide and name not in across else 1
+            share = 1 if name in across or not is_wide else 1 / 2 if is_alone else 1 / 4
             if sizes := self._largest((rest | {name: n} for n, rest in rests), self._others(turn), share * self.work):
                 yield Case(sizes)
         ladder = [dict.fromkeys(self.axes, n) for n in _ROUND]
