@@ -50,7 +50,8 @@ def assert_agrees(unit, lifted, lowered=()):
 @pytest.mark.parametrize("language", SOURCES)
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_source_is_safe_raised_and_converted(language, name):
-    target = list(TARGETS)[(KERNELS.index(name) * len(SOURCES) + SOURCES.index(language)) % len(TARGETS)]
+    # The rotation starts where attention misses TileLang, which takes a minute over it.
+    target = list(TARGETS)[(2 + KERNELS.index(name) * len(SOURCES) + SOURCES.index(language)) % len(TARGETS)]
     for needed in {language, target} & NEEDS.keys():
         pytest.importorskip(NEEDS[needed])
     unit, lifted = lift(path_of(language, name))
@@ -64,7 +65,7 @@ def test_a_source_is_safe_raised_and_converted(language, name):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_tile_kernel_agrees_and_comes_back_from_a_source_language(name, tmp_path):
-    target = SOURCES[KERNELS.index(name) % len(SOURCES)]
+    target = SOURCES[(1 + KERNELS.index(name)) % len(SOURCES)]  # round_trip.py has the slow unrolled products
     pytest.importorskip(NEEDS.get(target, "numpy"))
     unit, lifted = lift(path_of("tile", name))
     assert_agrees(unit, lifted)
