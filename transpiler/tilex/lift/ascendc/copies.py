@@ -8,7 +8,7 @@ from functools import partial
 from tilex.ir import build
 from tilex.ir.ops import Expr
 from tilex.ir.types import DType
-from tilex.lift.ascendc.core import Call, Function, Tensor, is_set
+from tilex.lift.ascendc.core import Call, Function, Tensor, is_packed, is_set
 from tilex.lift.ascendc.instruction import Instruction, below
 from tilex.lift.ascendc.resources import ATOMICS
 from tilex.lift.cpp.operands import NOTHING, Operand
@@ -102,7 +102,7 @@ def _data_copy(call: Call) -> Operand | None:
         return None
     instruction, target, source = _ends(call)
     per_block = target.per_block
-    if call.is_number(2):
+    if call.is_number(2):  # of int4b_t, the vendor's library counts bytes
         count = build.cast(call.number(2, DType.U32), DType.INDEX)
         message = "DataCopy rounds this count down to a multiple of 32 bytes"
         call.b.claim(build.eq(build.mod(count, per_block), 0), "align", message, "warning")
@@ -160,6 +160,8 @@ def _to_fractals(instruction: Instruction, target: Tensor, source: Tensor) -> Op
     """ND to NZ: each 32 bytes of a row go to a column of fractals, and the last are padded with zeros."""
     call, per_block = instruction.call, target.per_block
     core, params = call.core, call.params(2, "Nd2NzParams")
+    if is_packed(call.arguments[0].type):
+        raise call.refused("of int4b_t from ND to NZ", "copy its bytes, with ReinterpretCast")
     if source.bank != "GM":
         raise call.refused(f"from ND in {source.bank} to NZ")
     width = build.mul(build.cdiv(params["dValue"], per_block), per_block)

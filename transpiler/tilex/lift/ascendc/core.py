@@ -22,7 +22,7 @@ from tilex.lift.cpp.ctype import SCALARS, CType, PointerTo, Scalar, Struct, bare
 from tilex.lift.cpp.operands import Braces, Operand, TemplateArgument, Value
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.memory import Memory
-from tilex.lift.threads.pointers import Pointer
+from tilex.lift.threads.pointers import Leaf, Pointer
 from tilex.lift.threads.private import Private
 from tilex.lift.threads.values import span
 
@@ -61,6 +61,11 @@ class Area(Memory):
         if self.bank != "UB":
             raise self.core.cx.error(f"the scalar unit cannot reach {self.name}, which is in {self.bank}")
         return super()._access(b, offset, dtype, shape)
+
+    def write(self, b: Builder, pointer: Pointer, value: Leaf) -> None:
+        """A loop that fills a tensor stays a loop, which the checker takes as one store."""
+        b.tile_operations += 1
+        super().write(b, pointer, value)
 
     @property
     def buffer(self) -> Buffer:
@@ -216,8 +221,8 @@ class Call:
         if not self.is_tensor(position):
             raise self.refused()
         value = objects.contents(self.cx, self.arguments[position])
-        if is_packed(value.type) and self.name not in ("Cast", "__give"):
-            raise self.refused("on int4b_t", "only Cast takes it: move it as bytes, with ReinterpretCast")
+        if is_packed(value.type) and self.name not in ("Cast", "DataCopy", "DataCopyPad", "__give"):
+            raise self.refused("on int4b_t", "only Cast and copies take it: use its bytes, with ReinterpretCast")
         numbers = [as_index(leaf) for leaf in value.leaves if isinstance(leaf, Expr)]
         row = numbers[0] if self.kind(position) == "LocalTensor" else build.ZERO
         tensor = Tensor(value.pointer, element_dtype(self.cx, value.type), row, numbers[-1])

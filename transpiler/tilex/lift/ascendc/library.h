@@ -65,15 +65,15 @@ template <typename T> struct GlobalTensor {
     using PrimType = T;
     T *data;
     uint64_t size;
-    void SetGlobalBuffer(T *start, uint64_t count = 0) { data = __part(start, count); size = count; __whole_bytes(*this); }
-    GlobalTensor operator[](int64_t offset) const { return {data + offset, size - offset}; }
-    T &operator()(int64_t offset) const { return data[offset]; }
-    T GetValue(int64_t offset) const { return data[offset]; }
-    void SetValue(int64_t offset, T value) const { data[offset] = value; }
-    T *GetPhyAddr(int64_t offset = 0) const { return data + offset; }
+    void SetGlobalBuffer(T *start, uint64_t count = 0) { data = __part(start, count); size = count; }
+    GlobalTensor operator[](int64_t offset) const { return {data + __steps(*this, offset), size - offset}; }
+    T &operator()(int64_t offset) const { __whole_bytes(*this); return data[offset]; }
+    T GetValue(int64_t offset) const { __whole_bytes(*this); return data[offset]; }
+    void SetValue(int64_t offset, T value) const { __whole_bytes(*this); data[offset] = value; }
+    T *GetPhyAddr(int64_t offset = 0) const { return data + __steps(*this, offset); }
     uint64_t GetSize() const { return size; }
     template <typename U> GlobalTensor<U> ReinterpretCast() const {
-        return __whole_bytes(GlobalTensor<U>{(U *)data, size * sizeof(T) / sizeof(U)});
+        return GlobalTensor<U>{(U *)data, size * __bits<T> / __bits<U>};
     }
 };
 

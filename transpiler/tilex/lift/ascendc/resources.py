@@ -144,15 +144,20 @@ def _give(call: Call) -> Operand:
     return scalar(build.TRUE)
 
 
+def _steps(call: Call, count: Expr) -> Expr:
+    """How far a tensor's pointer moves for `count` elements."""
+    if not is_packed(call.arguments[0].type):
+        return count
+    call.b.claim(build.eq(build.rem(count, 2), 0), "align", "a tensor of int4b_t starts in the middle of a byte")
+    return build.div(count, 2)
+
+
 def _moved(call: Call) -> Operand:
     value = objects.contents(call.cx, call.arguments[0])
     _, row, size = value.leaves
     assert isinstance(size, Expr)
-    steps = count = call.number(1, U32)
-    if is_packed(value.type):
-        call.b.claim(build.eq(build.rem(count, 2), 0), "align", "a tensor of int4b_t starts in the middle of a byte")
-        steps = build.div(count, 2)
-    pointer = value.pointer.advanced(steps, element_dtype(call.cx, value.type).size)
+    count = call.number(1, U32)
+    pointer = value.pointer.advanced(_steps(call, count), element_dtype(call.cx, value.type).size)
     return Value(value.type, (pointer, row, build.sub(size, count)))
 
 
@@ -269,8 +274,8 @@ def _set_vector_mask(call: Call) -> Operand:
 
 def _whole_bytes(call: Call) -> Operand:
     if is_packed(call.arguments[0].type):
-        raise call.cx.unsupported("a GlobalTensor of int4b_t", "copy bytes, and use ReinterpretCast on the LocalTensor")
-    return call.arguments[0]
+        raise call.cx.unsupported("a single element of int4b_t", "read or write its byte, with ReinterpretCast")
+    return NOTHING
 
 
 def _is_cube(call: Call) -> Operand:
@@ -290,6 +295,7 @@ FUNCTIONS: dict[str, Function] = {
     "__take": _take,
     "__give": _give,
     "__moved": _moved,
+    "__steps": lambda call: scalar(_steps(call, call.number(1, I64))),
     "__element": _element,
     "__event": _event,
     "__release": _release,

@@ -76,7 +76,8 @@ void copy(const Operand& to, const Operand& from, Blocks blocks, Site site) {
 // The length is rounded down to whole blocks.
 void copy_count(const Operand& to, const Operand& from, Int count, Site site) {
     Int unit = to.at.memory == BiasTable ? 64 : block_bytes;
-    copy(to, from, {1, count * type_bits[from.type] / 8 / unit, 0, 0}, site);
+    // Of int4b_t, the vendor's library counts bytes.
+    copy(to, from, {1, count * size_of(from.type) / unit, 0, 0}, site);
 }
 
 void copy_padded(const Operand& to, const Operand& from, Blocks blocks, Padding padding, bool is_wide, Site site) {
