@@ -13,6 +13,7 @@ from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, INDEX
 from tilex.safety.coverage import Coverage
 from tilex.safety.lanes import Canonical
+from tilex.safety.periods import never_in_a_period
 from tilex.safety.prover import Prover, Suspect
 from tilex.safety.sites import Frames, Site
 from tilex.safety.touches import Touch, in_range
@@ -90,10 +91,15 @@ class _Shadows:
                 break
             self._reset()
         for (site, role, _, mask), shadow in zip(uses, shadows, strict=True):
-            frames = site.frames
-            if shadow != build.TRUE and (doubt := self._prover.doubt(frames, shadow, mask)):
+            if shadow == build.TRUE or self._holds_in_a_period(shadow, mask):
+                continue
+            if doubt := self._prover.doubt(site.frames, shadow, mask):
                 fault = f"an undefined value reaches {role}"
                 yield Suspect("uninit", site, fault, doubt)
+
+    def _holds_in_a_period(self, shadow: Expr, mask: Expr) -> bool:
+        facts = self._prover.facts
+        return never_in_a_period([*build.conjuncts(facts.pointwise(mask)), build.not_(shadow)], facts)
 
     def _rely_on(self, hope: ops.Carried | Touch) -> None:
         if id(hope) not in self._noted:
@@ -240,6 +246,8 @@ class _Shadows:
         if not shadow.shape:
             return shadow
         moved = build.rebuild(expr, [build.broadcast(shadow, expr.value.shape), *expr.operands[1:]])
+        if isinstance(expr, ops.Reshape):  # its digits cancel, and leave out the axes that a reduction may take
+            return _bare(self._prover.facts.simplify(self._pointwise(moved)))
         return self._pointwise(moved)
 
     def _along(self, shadow: Expr, axis: int, keep: bool = True) -> Expr:

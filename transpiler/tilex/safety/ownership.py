@@ -8,10 +8,12 @@ import math
 from collections.abc import Iterator
 
 from tilex.ir import build
-from tilex.ir.ops import Binary, Expr
+from tilex.ir.facts import Facts
+from tilex.ir.ops import Binary, Expr, For
 from tilex.ir.poly import ELEMENT, LAUNCH, Monomial, Poly, level, without
 from tilex.ir.ranges import Ranges
 from tilex.safety.prover import Prover
+from tilex.safety.shares import Share, share_of
 from tilex.safety.sites import GRID_AXES
 from tilex.safety.touches import Touch
 
@@ -26,11 +28,22 @@ def _without_factor(high: Poly, radix: _Radix) -> Poly:
     return high if rest else quotient
 
 
+def in_separate_regions(facts: Facts, *spans: tuple[Poly, int]) -> bool:
+    """Whether one of two offsets, each with its width, stays below the place from which the other counts."""
+    nonnegative = facts.ranges.nonnegative
+    for (low, width), (high, _) in (spans, spans[::-1]):
+        border = high.partition(lambda monomial: level(monomial) > LAUNCH)[1]
+        if border and nonnegative(high - border) and nonnegative(border - low - width):
+            return True
+    return False
+
+
 class Owners:
     def __init__(self, prover: Prover) -> None:
         self._prover = prover
         self._facts = prover.facts
         self._trips: dict[Expr, Expr] = {}
+        self._shares: dict[Expr, Share | None] = {}
         self._answers: dict[tuple[Digit, ...], bool] = {}
 
     def signature(self, touch: Touch) -> tuple[Digit, ...]:
@@ -89,6 +102,11 @@ class Owners:
         carry = 0 if radix[0] else low.offset // radix[1] * radix[1]
         return high + carry, low - carry
 
+    def are_apart(self, *pair: Touch) -> bool:
+        """Whether two touches of one buffer are in regions that follow one another."""
+        spans = [(self._facts.poly(touch.offset), 1) for touch in pair]
+        return pair[0].buffer.name == pair[1].buffer.name and in_separate_regions(self._facts, *spans)
+
     def same_block(self, first: tuple[Digit, ...], second: tuple[Digit, ...]) -> bool:
         shared = tuple(digit for digit in first if digit in second)
         if shared not in self._answers:
@@ -125,6 +143,12 @@ class Owners:
         nonnegative = self._facts.ranges.nonnegative
         return atom not in factor.atoms and (nonnegative(factor - 1) or nonnegative(-factor - 1))
 
+    def _counts_shares(self, loop: For) -> bool:
+        """Whether its counter runs over items of which each is one block's."""
+        if loop.counter not in self._shares:
+            self._shares[loop.counter] = share_of(loop, self._prover.kernel.grid or (), self._facts)
+        return (share := self._shares[loop.counter]) is not None and share.shift == build.ZERO
+
     def _implied(self, atom: Expr) -> Iterator[tuple[Expr, ...]]:
         """Values that follow from `atom`, each with the atoms that must be known as well."""
         facts = self._facts
@@ -133,6 +157,8 @@ class Owners:
                 self._trips[atom] = build.var_like(atom)
                 facts.ranges.define(self._trips[atom], (0, math.inf), [])
             yield (build.add(loop.start, build.mul(loop.step, self._trips[atom])),)
+            if self._counts_shares(loop):
+                yield (build.block_index(0),)
         elif isinstance(atom, Binary) and atom.op in _PARTNERS:
             quotient = facts.poly(build.binary(_PARTNERS[atom.op], atom.left, atom.right))
             yield atom.left, atom.right, *quotient.atoms

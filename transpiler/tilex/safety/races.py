@@ -158,7 +158,8 @@ class _Races:
         for first, second in product(groups, other_groups):
             if not self._owners.same_block(signatures[first[0]], signatures[second[0]]):
                 for a, b in product(first, second):
-                    if a.conflicts_with(b) and (touches is not others or a.site.position <= b.site.position):
+                    is_due = touches is not others or a.site.position <= b.site.position
+                    if is_due and a.conflicts_with(b) and not self._owners.are_apart(a, b):
                         yield from self._asked(a, b, "grid")
 
     def _asked(self, first: Touch, second: Touch, scope: Scope) -> Iterator[Suspect]:

@@ -22,6 +22,8 @@ def suggested_shape(facts: Facts, buffer: Buffer, offsets: Sequence[Expr]) -> tu
     [(whole, count)] = span.terms.items()
     steps = {(_sizes(monomial), c) for offset in offsets for monomial, c in facts.poly(offset).terms.items()}
     products = sorted({sizes for sizes, _ in steps if sizes}, key=lambda sizes: (len(sizes), str(sizes)))
+    if whole in products and len({abs(c) for sizes, c in steps if sizes == products[0]}) > 1:
+        return None  # one region after another, each with strides of its own, as for quants and then their scales
     strides: list[tuple[Monomial, int]] = [((), 1)]
     for product in products:
         if without(product, strides[-1][0]) is not None and without(whole, product) is not None:

@@ -12,6 +12,7 @@ from tilex.ir.ops import Access, Expr, For, Stmt
 from tilex.ir.poly import Monomial, Poly
 from tilex.safety import smt
 from tilex.safety.encoding import Encoder
+from tilex.safety.periods import never_in_a_period
 from tilex.safety.prover import FIRST, Prover
 
 #: What is asked here only makes the result plainer, so the solver gets little time.
@@ -54,6 +55,8 @@ class Cases:
             return True
         if lanes.value(last) is not None and all(lanes.value(part) is not None for part in parts if part.shape):
             return False
+        if never_in_a_period(parts, self.facts):
+            return True
         encoder = Encoder(self._prover.program, self.facts, {}, {})
         coords = encoder.element(build.common_shape(*(part.shape for part in parts)))
         for part in (*self._prover.launches.conditions, *parts):

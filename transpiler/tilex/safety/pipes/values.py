@@ -5,6 +5,7 @@ from dataclasses import replace
 from tilex.ir import walk
 from tilex.ir.kernel import Kernel
 from tilex.safety.exact import make_exact
+from tilex.safety.pipes.batches import without_batches
 from tilex.safety.pipes.cases import Cases, with_settled_strides
 from tilex.safety.pipes.flow import Flow
 from tilex.safety.pipes.forwarding import Forwarder
@@ -45,6 +46,8 @@ def _unqueued(prover: Prover, flow: Flow) -> Kernel | None:
 
 
 def _forwarded(kernel: Kernel) -> Kernel:
+    if (direct := without_batches(kernel)) is not kernel:
+        kernel = exact if (exact := make_exact(direct)).caps == kernel.caps else direct
     cases = Cases(kernel)
     if (body := with_fetches_repeated(cases, kernel.body)) != kernel.body:
         cases = Cases(kernel := replace(kernel, body=body))

@@ -22,7 +22,7 @@ class LoadRepairs:
 
     def masked(self, kernel: Kernel, fault: Finding) -> Change | None:
         stray = fault.stmts[0]
-        if not isinstance(stray, Load) or stray.result in self._written or kernel.model is Model.PIPES:
+        if not isinstance(stray, Load) or stray.result in self._written:
             return None
         name, prover = stray.access.buffer, Prover(kernel)
         touches = [touch for touch in all_touches(prover) if touch.buffer.name == name]
