@@ -14,6 +14,8 @@ Answer = Literal["sat", "unsat", "unknown"]
 PROOF_STEPS = 1_500_000
 _SHRINK_STEPS = 60_000
 _SHRINK_QUERIES = 24
+#: Shrinking stops after so many queries have run out of steps, since those are the slow ones.
+_SHRINK_FAILURES = 8
 #: The work of setting up a solver, and of each line that it reads.
 _SETUP_WORK, _LINE_WORK = 4000, 30
 
@@ -126,7 +128,7 @@ class Formula:
 
     def shrink(self, names: Iterable[Term]) -> None:
         """Move to a model in which each of these integers in turn is close to zero."""
-        names = list(names)
+        names, failures = list(names), 0
         for limit in (4, 64, 1024, 1 << 14):
             bound = all_of(*(within(name, -limit, limit) for name in names))
             if self.solve(bound, steps=_SHRINK_STEPS) == "sat":
@@ -136,9 +138,9 @@ class Formula:
             low = 0
             for _ in range(_SHRINK_QUERIES):
                 high = abs(self.value(name))
-                if low >= high:
+                if low >= high or failures >= _SHRINK_FAILURES:
                     break
                 trial = min((low + high) // 2, 4 * low + 1)
-                if self.solve(within(name, -trial, trial), steps=_SHRINK_STEPS) != "sat":
-                    low = trial + 1
+                if (answer := self.solve(within(name, -trial, trial), steps=_SHRINK_STEPS)) != "sat":
+                    low, failures = trial + 1, failures + (answer == "unknown")
             self.require(equal(name, number(self.value(name))))
