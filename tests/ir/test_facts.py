@@ -6,10 +6,12 @@ import random
 import numpy as np
 import pytest
 
+import programs
 from tilex.ir import build
 from tilex.ir.evaluate import static_value
 from tilex.ir.facts import Facts
 from tilex.ir.poly import Poly
+from tilex.ir.types import INDEX
 
 N, M, LANE = build.symbol("n"), build.symbol("m"), build.iota(16)
 CLAUSES = [build.eq(build.mod(N, 4), 0), build.le(M, N), build.ge(build.mul(N, M), 1), build.lt(LANE, N)]
@@ -57,3 +59,15 @@ def test_a_multiple_stops_short_of_its_interval_s_end():
     ranges, step = Facts().ranges, Poly.of(N)
     ranges.define(N, (1, 255), [], 64)
     assert [ranges.nonnegative(goal) for goal in (step - 64, step - 65, -step + 192, -step + 191)] == [True, False] * 2
+
+
+def test_a_loaded_index_or_a_constant_has_the_range_of_both():
+    kernel = programs.kernel("""
+@kernel(grid=n, values={ids: [0, rows]}, requires=[rows <= 50])
+def pick(ids: i32[n], y: Out[i32[n]], table: f32[rows]):
+    row = i32(-2)
+    if block(0) > 3:
+        row = ids[block(0)]
+    y[block(0)] = row
+""")
+    assert Facts(kernel).bounds(build.cast(kernel.body[-1].value, INDEX)) == (-2, 49)

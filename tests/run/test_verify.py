@@ -11,6 +11,7 @@ from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
 from tilex.ir.parser import parse_kernels
 from tilex.run import native, tile
+from tilex.run.admitted import Admitted
 from tilex.run.cases import case_values, choose_cases
 from tilex.run.compare import Expectation, Tolerance
 from tilex.run.inputs import Inputs
@@ -136,3 +137,13 @@ def test_cases_keep_every_promise_and_cover_small_ragged_and_long():
 def test_clauses_that_admit_nothing_small_are_reported():
     with pytest.raises(InputError, match="no small sizes"):
         choose_cases(parse_kernels(PEAK.replace("grid=rows", "grid=rows, requires=[rows >= 900000000]"))[0])
+
+
+def test_an_offset_between_two_extents_leaves_room_for_both():
+    (kernel,) = parse_kernels("""
+@kernel(grid=1, requires=[n % 16 == 0, at + n <= width])
+def place(x: f32[n], y: Out[f32[width]], n: u32, width: u32, at: u32):
+    y[at] = x[0]
+""")
+    sizes = Admitted(kernel).near({"n": 4096, "width": 3, "at": 5})
+    assert sizes["n"] == 4096 <= sizes["width"] - sizes["at"]

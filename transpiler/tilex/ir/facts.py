@@ -19,6 +19,7 @@ from tilex.ir.ops import (
     Const,
     Expr,
     For,
+    If,
     Load,
     Symbol,
 )
@@ -86,17 +87,27 @@ class Facts(Normaliser):
                 is_even = is_even and self.ranges.nonnegative(step - 1)
                 self._define_range(stmt.counter, start, stop - step + 1 if is_even else stop, divisor)
             elif isinstance(stmt, Load) and buffers and stmt.access.buffer not in written:
-                self._learn_load(stmt, buffers[stmt.access.buffer])
+                self._learn_load(stmt, buffers[stmt.access.buffer], stmt.result)
+            elif isinstance(stmt, If) and buffers and stmt.merges:
+                self._learn_choices(stmt, {name: buffer for name, buffer in buffers.items() if name not in written})
 
-    def _learn_load(self, load: Load, buffer: Buffer) -> None:
+    def _learn_choices(self, branch: If, inputs: dict[str, Buffer]) -> None:
+        """`found ? ids[i] : -1` has the range of `ids`, with one more skip value."""
+        loads: dict[Expr, Load] = {op.result: op for op in (*branch.then, *branch.otherwise) if isinstance(op, Load)}
+        for merge in branch.merges:
+            for one, other in ((merge.if_true, merge.if_false), (merge.if_false, merge.if_true)):
+                if one in loads and loads[one].access.buffer in inputs and (skip := build.int_of(other)) is not None:
+                    self._learn_load(loads[one], inputs[loads[one].access.buffer], merge.result, skip)
+
+    def _learn_load(self, load: Load, buffer: Buffer, result: Expr, *skips: int) -> None:
         fill = 0 if build.constant_of(load.access.mask) else build.int_of(load.fill)
         if buffer.values is None or fill is None or load.access.dtype is not buffer.dtype:
             return
-        others = [*buffer.values.skips, *([] if build.constant_of(load.access.mask) else [fill])]
+        others = [*buffer.values.skips, *skips, *([] if build.constant_of(load.access.mask) else [fill])]
         low, high = self.poly(buffer.values.low), self.poly(buffer.values.high)
         least = min([self.ranges.bounds(low)[0], *others])
         if math.isfinite(least) and all(self.ranges.nonnegative(high - 1 - other) for other in others):
-            self._define_range(build.cast(load.result, INDEX), Poly(int(least)) if others else low, high)
+            self._define_range(build.cast(result, INDEX), Poly(int(least)) if others else low, high)
 
     def _define_range(self, atom: Expr, start: Poly, stop: Poly, divisor: int = 1) -> None:
         value = Poly.of(atom)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tilex.ir import build, walk
 from tilex.ir.clauses import evaluate
+from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Binary, Compare, Const, Expr, Number, Symbol
 from tilex.ir.types import BOOL, INDEX
@@ -33,10 +34,24 @@ class Admitted:
         self.strides = [symbol for symbol in _integers(innermost_first) if symbol not in self.extents]
         self.others = [symbol for symbol in kernel_symbols(kernel) if symbol not in (*self.extents, *self.strides)]
         self._order = [*self.extents, *self.others, *self.strides]
-        self._conditions = launch_conditions(kernel)
+        self._conditions = [*(conditions := launch_conditions(kernel)), *self._without_others(conditions)]
         self._searches: dict[int, list[_Search]] = {}
         own = [test for test in self._conditions if set(walk.symbols([test])) <= set(self.extents)]
         self._extents_alone = _Search(self.extents, own)
+
+    def _without_others(self, conditions: Sequence[Expr]) -> list[Expr]:
+        """What the clauses imply of the extents alone: `offset + n <= width` leaves no launch with `n > width`."""
+        unsigned = {
+            name for name, scalar in self.kernel.scalars.items() if scalar.dtype.is_int and not scalar.dtype.is_signed
+        }
+        offsets = [s for s in self.others if s.key in unsigned or build.ge(s, 0) in conditions]
+        facts, implied = Facts(), []
+        for test in conditions:
+            if isinstance(test, Compare) and test.left.dtype is INDEX and test.op not in ("eq", "ne"):
+                taken, rest = facts.slack(test).partition(lambda monomial: any(monomial == (s,) for s in offsets))
+                if taken and len(rest.atoms) > 1 and all(c < 0 for c in taken.terms.values()):
+                    implied.append(build.ge(facts.expr(rest), 0))
+        return implied
 
     def extents_near(self, wanted: Mapping[str, Number]) -> Values | None:
         """Only the extents, under the clauses that speak of nothing else. This is far quicker than `near`."""
