@@ -151,6 +151,16 @@ def test_flags_for_the_machine_are_those_of_sm_90_unless_given(lifted):
     assert lifted(body, head=head, constants={"IS_AMD": True}).body[-1].access.index[0].value == 1
 
 
+def test_a_guessed_tile_is_short_where_the_source_forbids_a_long_one(lifted):
+    text = """
+        def kernel(y, BLOCK: tl.constexpr):
+            tl.static_assert(BLOCK <= {})
+            tl.store(y + tl.arange(0, BLOCK), 1.0)
+        """
+    assert "BLOCK = 1024, a default" in lifted(text.format(2048)).inferred
+    assert "BLOCK = 64, a default" in lifted(text.format(512)).inferred
+
+
 def test_a_global_that_a_function_changes_is_not_guessed(lifted):
     head = "GAIN = 1\ndef set_up():\n    global GAIN\n    GAIN = 2\nset_up()\n" + HEAD
     with pytest.raises(UnsupportedError, match="GAIN"):

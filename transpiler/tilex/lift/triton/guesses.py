@@ -37,6 +37,8 @@ class Guesses:
     pinned: dict[str, Value] = field(default_factory=dict)
     #: The pinned constexprs that shape a tile.
     sides: set[str] = field(default_factory=set)
+    #: Those that were given the length of a kernel's only axis.
+    lengthened: set[str] = field(default_factory=set)
     #: Arguments whose type has been changed once, which is final.
     settled: set[str] = field(default_factory=set)
     #: The ids of the `if` statements whose sides each run the rest of their block, since they cannot be merged.
@@ -160,4 +162,11 @@ class Guesses:
         ):
             for name in sorted(self.sides):
                 self.pin(name, TILE_LENGTH)
-            self.sides.clear()
+            self.lengthened, self.sides = self.lengthened | self.sides, set()
+
+    def shorten(self) -> bool:
+        """Take back the lengthening of tiles, which the source may forbid. False if there was none."""
+        names, self.lengthened = sorted(self.lengthened), set()
+        for name in names:
+            self.pin(name, TILE_SIDE)
+        return bool(names)

@@ -110,7 +110,7 @@ class TritonModule:
             except TilexError as error:
                 if isinstance(error, WrongTypeError):
                     guesses.retype(error.value, error.wanted)
-                if guesses.changed:
+                if guesses.changed or guesses.shorten():
                     continue
                 if guesses.has_rolled:
                     guesses.may_roll = False
