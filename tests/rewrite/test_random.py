@@ -45,3 +45,8 @@ def test_a_fault_planted_in_an_emitter_is_caught(tmp_path, monkeypatch):
     usual = machine._divide
     monkeypatch.setattr(machine, "_divide", lambda op, a, b, _, by_positive: usual(op, a, b, True, by_positive))
     assert first_to_differ(tmp_path, [71, 21, 16, 38], "msl") == "msl"
+
+
+def test_no_cap_needs_an_operator_that_launch_files_lack(tmp_path):
+    found = trial(1387, tmp_path, ["msl"])
+    assert (found.target, found.differences) == ("msl", [])

@@ -116,6 +116,17 @@ def _expression(node: ast.expr, resolve: Resolver) -> Expr:
     raise InputError(f"{ast.unparse(node)} is not allowed here", remedy=_GRAMMAR)
 
 
+def can_be_written(clause: Expr) -> bool:
+    """Whether a launch file has words for every operation in a clause over integers."""
+    nodes = (node for node in walk.postorder([clause]) if node.operands)
+    bitwise = ("and", "or", "not")
+    return all(
+        (op := getattr(node, "op", "")) in (*_PLAIN, "neg", "next_pow2", "not")
+        and not (op in bitwise and node.dtype.is_int)
+        for node in nodes
+    )
+
+
 def evaluate(expr: Expr, values: Mapping[str, Number]) -> Number | None:
     """The value of a launch expression, or None if it needs a symbol that `values` lacks or divides by zero."""
     if function := _compiled(expr):

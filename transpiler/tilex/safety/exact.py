@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from tilex.ir import build, ops, walk
+from tilex.ir import build, clauses, ops, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
@@ -55,10 +55,10 @@ def with_unwrapped_addresses(kernel: Kernel, is_chosen: Callable[[walk.MemoryOp]
 
 
 def _capped(kernel: Kernel, caps: list[Expr]) -> Kernel:
-    """With those of `caps` that say something new and that the clauses do not rule out."""
+    """With those of `caps` that a launch file can hold, that say something new and that the clauses do not rule out."""
     facts = Facts(replace(kernel, body=()))
     for cap in caps:
-        if build.constant_of(facts.simplify(cap)) is None:
+        if clauses.can_be_written(cap) and build.constant_of(facts.simplify(cap)) is None:
             kernel, facts = replace(kernel, caps=(*kernel.caps, cap)), facts.assuming(cap)
     return kernel
 

@@ -48,9 +48,7 @@ class Rings:
             alike = [(t, found[1]) for t in loads if (found := self._place(t)) and found[0] == placed[0]]
             needed = np.unique(np.concatenate([places for _, places in alike]))
             first = min(touch.site.position for touch, _ in alike)
-            options: Expr = build.FALSE
-            for option in dict.fromkeys(self._fills(placed[0], needed, first, stores)):
-                options = build.or_(options, option)
+            options = _either(list(dict.fromkeys(self._fills(placed[0], needed, first, stores))))
             self._filled[key] = options != build.FALSE and self._prover.doubt(load.site.frames, options) is None
         return self._filled[key]
 
@@ -105,6 +103,13 @@ class Rings:
                         yield build.and_(ran, build.eq(slot.shift, lands))
                     if own_loops and isinstance(loop := own_loops[-1].owner.stmt, For):
                         yield from _on_earlier_trips(loop, ran, slot.shift, lands)
+
+
+def _either(options: Sequence[Expr]) -> Expr:
+    """As a shallow tree, since the solver is not told of what lies deep in an expression."""
+    if len(options) < 2:
+        return options[0] if options else build.FALSE
+    return build.or_(_either(options[: len(options) // 2]), _either(options[len(options) // 2 :]))
 
 
 def _on_earlier_trips(loop: For, ran: Expr, shift: Expr, lands: Expr) -> Iterator[Expr]:
