@@ -47,6 +47,13 @@ def test_a_fault_planted_in_an_emitter_is_caught(tmp_path, monkeypatch):
     assert first_to_differ(tmp_path, [71, 21, 16, 38], "msl") == "msl"
 
 
-def test_no_cap_needs_an_operator_that_launch_files_lack(tmp_path):
-    found = trial(1387, tmp_path, ["msl"])
-    assert (found.target, found.differences) == ("msl", [])
+@pytest.mark.parametrize(
+    ("seed", "target"),
+    [
+        pytest.param(1387, "msl", id="a cap over an xor"),
+        pytest.param(1624, "ascendc", id="a copy of one row or none"),
+    ],
+)
+def test_a_program_that_once_differed(tmp_path, seed, target):
+    found = trial(seed, tmp_path, [target])
+    assert (found.target, found.differences) == (target, [])

@@ -161,7 +161,9 @@ class Transfers:
                 offset = values.element(build.mul(base, per_stored), coords[: len(shape)])
                 part = tile.part(start, height * pitch).viewed_as(unit)
                 padding = values.scalar(fill) if fill and not is_aligned(known.divisor(length), unit) else None
-                where = values.scalar(offset), *valid, values.scalar(build.mul(stride, per_stored))
+                # A lone row's count may be 0 or 1 at run time, and its gap must be one that a copy can have.
+                spacing = build.mul(stride, per_stored) if run else build.const(pitch * per_element)
+                where = values.scalar(offset), *valid, values.scalar(spacing)
                 is_relayed = known.dialect.has_tile_types and part.count * unit.size < tile.count * tile.dtype.size
                 near = values.fresh(unit, part.count) if is_relayed else part
                 if is_relayed and not is_load:
