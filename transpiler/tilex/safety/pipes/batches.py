@@ -70,7 +70,8 @@ class _Batch:
         merges = [(stmt, merge) for stmt in loops[-1].body if isinstance(stmt, If) for merge in stmt.merges]
         self._merged: dict[Expr, Expr] = {m.result: build.select(s.condition, m.if_true, m.if_false) for s, m in merges}
         #: The innermost trips before this one, and in all.
-        self._done, self._total = build.ZERO, build.ONE
+        self._done: Expr = build.ZERO
+        self._total: Expr = build.ONE
         for loop in loops:
             trips = build.sub(loop.stop, loop.start)
             self._done = build.add(build.mul(self._done, trips), build.sub(loop.counter, loop.start))
@@ -186,10 +187,11 @@ class _Batch:
             return [stmt, *claims, direct] if stmt is put else [stmt]
 
         closed: dict[Expr, Expr] = {}
-        for ends, trips in ((lambda chain: chain[-1].var, self._done), (lambda chain: chain[0].result, self._total)):
+        during, after = [chain[-1].var for chain in (count, *sent)], [chain[0].result for chain in (count, *sent)]
+        for (counted, *places), trips in ((during, self._done), (after, self._total)):
             slot = build.mod(trips, self._size)
-            closed[ends(count)] = build.cast(slot, count[0].var.dtype)
-            for chain in sent:
-                closed[ends(chain)] = build.add(chain[0].init, build.cast(build.sub(trips, slot), chain[0].var.dtype))
+            closed[counted] = build.cast(slot, count[0].var.dtype)
+            for chain, place in zip(sent, places, strict=True):
+                closed[place] = build.add(chain[0].init, build.cast(build.sub(trips, slot), chain[0].var.dtype))
         body = walk.map_statements(self._kernel.body, visit)
         return replace(self._kernel, body=prune(walk.map_expressions(body, walk.Rewriter(replacements=closed))))
