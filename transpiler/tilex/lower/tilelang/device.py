@@ -111,19 +111,25 @@ class DevicePlan:
         sizes: dict[Expr, int] = {}
         lines: list[Line] = []
         loads: set[Expr] = set()
+        may_be_hoisted = all(any(isinstance(node, kind) for node in nodes) for kind in (ops.Select, ops.Cast))
         for node in nodes:
             sizes[node] = sum(sizes.get(operand, 0) for operand in node.operands) + bool(node.operands)
             is_load = isinstance(node, Cell) and node.coords and node.array not in self._placement.tiles
+            is_long = sizes[node] > (_LONGEST_REPEATED if uses[node] > 1 else _LONGEST_INLINE)
             if is_load or not loads.isdisjoint(node.operands):
                 loads.add(node)
-            elif sizes[node] > (_LONGEST_REPEATED if uses[node] > 1 else _LONGEST_INLINE) and (
-                node not in roots or uses[node] > 1
-            ):
+            elif (is_long or (may_be_hoisted and self._is_clamped(node))) and (node not in roots or uses[node] > 1):
                 code = self._spell(node)
                 name = self._namer.fresh(node.name or {BOOL: "mask", INDEX: "idx"}.get(node.dtype, "t"))
                 lines.append(_assignment(name, code.text))
                 self._spell.known[node], sizes[node] = Code(name, code.dtype), 0
         return lines
+
+    def _is_clamped(self, node: Expr) -> bool:
+        """Under a choice TileLang would drop the clamp of this shared read, and for a cast then move it out."""
+        if not (isinstance(node, Cell) and node.coords and self._placement.tiles[node.array].shared):
+            return False
+        return any(isinstance(part, ops.Binary) and part.op in ("min", "max") for part in walk.postorder(node.coords))
 
     def _counter(self, name: str, extent: int) -> Expr:
         counter = build.var(INDEX)
