@@ -5,7 +5,9 @@ import pytest
 
 from ascend_support import HEAD, checked, interpreted, lifted, line_of, raised, written
 from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
+from tilex.lift.module import open_module
 
 SCALE = """
     TPipe pipe;
@@ -101,3 +103,26 @@ def test_a_ragged_count_is_exact_on_a_flattened_grid(tmp_path):
     path = source(tmp_path, "", "uint32_t rows", f"{start} if (GetBlockIdx() % rows) return; x += 4 * at; y += 4 * at;")
     kernel = raised(checked(path, "scale", Launch(grid=["rows * 2"], buffers=dict.fromkeys("xy", "f32[24]"))))
     assert_doubles(kernel, {"rows": 3})
+
+
+def test_the_tiling_key_picks_a_path(tmp_path):
+    path = source(tmp_path, "", "uint32_t n", "uint32_t count = TILING_KEY_IS(7) ? n : 8;")
+    assert_doubles(raised(checked(path, "scale", launch("n", constants={"tiling_key": 7}))), {"n": 24})
+    defined = open_module(Source(path, "ascendc", defines=(("TILING_KEY_VAR", "7"),)))
+    assert_doubles(next(defined.lift("scale", launch("n"))), {"n": 24})
+    with pytest.raises(UnsupportedError, match="tiling key"):
+        checked(path, "scale", launch("n"))
+
+
+def test_integers_become_halves_only_under_a_scale_of_one(tmp_path):
+    casts = """
+    Cast(buffer.Get<int32_t>(), a, RoundMode::CAST_RINT, count);
+    SetDeqScale(half(SCALE));
+    Cast(buffer.Get<half>()[64], buffer.Get<int32_t>(), RoundMode::CAST_NONE, count);
+    Cast(a, buffer.Get<half>()[64], RoundMode::CAST_NONE, count);
+    Muls("""
+    text = source(tmp_path, "", "uint32_t n", "uint32_t count = n;").read_text()
+    one, other = (written(tmp_path, text.replace("Muls(", casts.replace("SCALE", scale))) for scale in "13")
+    assert_doubles(lifted(one, "scale", launch("n")), {"n": 24})
+    with pytest.raises(UnsupportedError, match="scale that may not be 1"):
+        lifted(other, "scale", launch("n"))

@@ -156,6 +156,8 @@ class Core:
         #: The vector mask: a count of lanes, which is over all repeats if `counting`, and a bit for each lane.
         self.counting, self.lanes = cell(build.FALSE), cell(build.const(128))
         self.bits = cell(ALL_BITS), cell(ALL_BITS)
+        #: Whether the scale of a cast from `int32_t` to `half` has been set to 1.
+        self.has_unit_scale = cell(build.FALSE)
 
     def area(self, key: object, name: str, bank: str, rows: int, size: Expr) -> Area:
         """The same key gives the same area, however often the builder runs the code."""

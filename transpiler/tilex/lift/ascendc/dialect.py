@@ -7,7 +7,7 @@ from functools import partial
 
 from tilex.ir import build
 from tilex.ir.ops import Expr
-from tilex.ir.types import F32
+from tilex.ir.types import F32, U64
 from tilex.lift.ascendc import copies, cube, library, numbers, reductions, resources, shapes, vector
 from tilex.lift.ascendc.core import Call, Core, Function
 from tilex.lift.cpp import conversions, objects
@@ -50,7 +50,16 @@ def _bit_cast(call: Call) -> Operand:
     return scalar(bits.reinterpret(objects.load(call.cx, call.arguments[0]).expr, _type_argument(call, 0).dtype))
 
 
+def _tiling_key(call: Call) -> Operand:
+    dialect = call.cx.dialect
+    assert isinstance(dialect, AscendC)
+    if dialect.tiling_key is None:
+        raise call.cx.unsupported("a tiling key with no value", "give tiling_key under constants in the launch file")
+    return scalar(build.const(dialect.tiling_key, U64))
+
+
 _FUNCTIONS: dict[str, Function] = {
+    "__tiling_key": _tiling_key,
     **{name: partial(_scalar_maths, op) for op in ("sqrt", "abs") for name in (op, f"{op}f")},
     "fabsf": partial(_scalar_maths, "abs"),
     "__bit_cast": _bit_cast,
@@ -76,6 +85,7 @@ class AscendC(Dialect):
         self._overlaps = overlaps
         self.core: Core | None = None
         self.tiling: CType | None = None
+        self.tiling_key: int | None = None
         #: The types that the vendor's build defines, such as `DTYPE_X` for the buffer `x`.
         self.macros: dict[str, CType] = {}
 

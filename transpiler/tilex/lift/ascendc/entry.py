@@ -144,6 +144,8 @@ class Lifting:
 
             typed = {name: dtype for name in memories if (dtype := contract.buffer_dtype(name))}
             dialect.macros = {f"DTYPE_{name.upper()}": SCALARS[dtype] for name, dtype in typed.items()}
+            keys = (self._launch.constants.get(name) for name in ("tiling_key", "TILING_KEY", "tilingKey"))
+            dialect.tiling_key = next((key for key in keys if isinstance(key, int)), None)
 
             def finished(body: Body, local_buffers: list[Buffer]) -> Kernel:
                 params: list[Buffer | str] = []

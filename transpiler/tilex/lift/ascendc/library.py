@@ -37,6 +37,7 @@ MACROS = dict.fromkeys(_NOTHING.split(), "") | {
     "ASCEND_IS_AIC": "constexpr (__is_cube())",
     "g_coreType": "(__is_cube() ? AIC : AIV)",
     "KERNEL_TASK_TYPE_DEFAULT(type)": "__task_type(type)",
+    "TILING_KEY_VAR": "__tiling_key()",
     "TILING_KEY_IS(key)": "(TILING_KEY_VAR == (key))",
     "REGISTER_TILING_DEFAULT(type)": f"using {REGISTERED_TILING} = type",
     "GET_TILING_DATA(name, address)": f"{TILING_TYPE} name = *({TILING_TYPE} *)(address)",

@@ -254,6 +254,12 @@ def _atomic(op: str | None, call: Call) -> Operand:
     return NOTHING
 
 
+def _scale(call: Call) -> Operand:
+    is_one = len(call) == 1 and build.constant_of(call.number(0, DType.F16)) == 1
+    call.b.set(call.core.has_unit_scale, build.TRUE if is_one else build.FALSE)
+    return NOTHING
+
+
 def _mask_mode(counting: bool, call: Call) -> Operand:
     call.b.set(call.core.counting, build.TRUE if counting else build.FALSE)
     return NOTHING
@@ -313,6 +319,7 @@ FUNCTIONS: dict[str, Function] = {
     **{f"SetAtomic{op.title()}": partial(_atomic, op) for op in ATOMICS[1:]},
     **dict.fromkeys(("SetAtomicNone", "DisableDmaAtomic"), partial(_atomic, "")),
     "SetAtomicType": partial(_atomic, None),
+    "SetDeqScale": _scale,
     "SetMaskCount": partial(_mask_mode, True),
     "SetMaskNorm": partial(_mask_mode, False),
     "SetVectorMask": _set_vector_mask,

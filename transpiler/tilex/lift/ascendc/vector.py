@@ -135,7 +135,9 @@ def _cast(call: Call) -> Operand | None:
     rounding = numbers.ROUNDINGS[call.choice(2, "the rounding mode")]
     source_name, name = ("i4" if is_packed(call.arguments[k].type) else str(tensors[k].dtype) for k in (1, 0))
     if (source_name, name) == ("i32", "f16"):
-        raise call.refused("from int32_t to half, which is scaled by a register", "cast through float")
+        if call.core.has_unit_scale.expr != build.TRUE:
+            raise call.refused("from int32_t to half with a scale that may not be 1", "call SetDeqScale(half(1)) first")
+        return _apply(instruction, tensors, 3, _Op(1, (), lambda x: build.cast(build.cast(x, F32), F16)), [])
     if rounding not in (allowed := numbers.CASTS.get((source_name, name), ())):
         remedy = f"use {' or '.join(f'CAST_{mode.upper()}' for mode in allowed)}" if allowed else "cast in two steps"
         raise call.cx.error(f"the 910B2 has no Cast from {source_name} to {name} with CAST_{rounding.upper()}", remedy)
