@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import programs
@@ -132,6 +133,23 @@ def test_products_use_tensor_cores_fed_by_asynchronous_copies(ptx):
     for instruction in ("mma.sync.aligned.m16n8k16", "ldmatrix", "cp.async.cg", "cp.async.wait_group 1"):
         assert instruction in ptx["product"]
     assert "ld.global" not in ptx["product"]
+
+
+@pytest.mark.parametrize("rows", [6, 8])
+def test_a_product_of_few_rows_is_padded_onto_the_tensor_cores(rows):
+    kernel = programs.kernel(f"""
+@kernel(grid=1)
+def few(a: f16[{rows}, 32], b: f16[32, 16], y: Out[f32[{rows}, 16]], total: Out[f32[16]]):
+    product = dot(a[0:{rows}, 0:32], b[0:32, 0:16])
+    y[0:{rows}, 0:16] = product
+    total[0:16] = sum(product, axis=0)
+""")
+    output = emitted_for(kernel, "cuda")
+    a, b = (np.arange(m * n).reshape(m, n).astype(np.float16) % 7 for m, n in ((rows, 32), (32, 16)))
+    values = {"a": a, "b": b, "y": np.zeros((rows, 16), np.float32), "total": np.zeros(16, np.float32)}
+    got, wanted = routes.run(source_of(output, "cuda"), "few", output.launch, values).buffers, a.astype(float) @ b
+    assert "tx_mma_f16(" in output.text
+    assert (got["y"].tolist(), got["total"].tolist()) == (wanted.tolist(), wanted.sum(axis=0).tolist())
 
 
 def test_only_a_loop_of_several_loads_asks_for_more_registers():

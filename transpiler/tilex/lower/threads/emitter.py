@@ -18,6 +18,7 @@ from tilex.lower.output import Emitted, Traits, templates
 from tilex.lower.threads.launcher import Launcher
 from tilex.lower.threads.plan import Abilities, Program
 from tilex.lower.threads.planner import plan_program
+from tilex.lower.threads.prepare import with_rows_for
 from tilex.lower.threads.spelling import Speller
 from tilex.lower.threads.traits import traits_of
 from tilex.lower.threads.versions import fast_case
@@ -49,7 +50,8 @@ class Planned:
 
 
 def plan(checked: Checked, language: Language) -> Planned:
-    kernel = replace(checked.kernel, body=prune(checked.kernel.body, keep_loads=False))
+    body = with_rows_for(language.abilities.matrix_unit, prune(checked.kernel.body, keep_loads=False))
+    kernel = replace(checked.kernel, body=body)
     pieces = _pieces(language.prelude_templates)
     reserved = language.abilities.reserved | {*pieces, f"launch_{kernel.name}"}
     abilities = replace(language.abilities, reserved=reserved)

@@ -15,7 +15,8 @@ from tilex.ir.schedule import Assign, Define, Schedule, schedule, unnamed
 from tilex.ir.types import F32, I32, I64, INDEX, U32, U64, DType
 from tilex.lower.threads.machine import needs_u64
 from tilex.lower.threads.scalars import Scalars
-from tilex.lower.threads.units import MatrixUnit
+from tilex.lower.threads.units import BLOCK, MatrixUnit
+from tilex.lower.tiles.padding import pad
 
 _SHAPE_OPS = (ops.Broadcast, Reshape, ops.Transpose)
 _COMBINING = (Reduce, Scan, Dot)
@@ -35,6 +36,18 @@ def operands_of(stmt: Stmt) -> tuple[Expr, ...]:
     if isinstance(stmt, Compute):
         return (stmt.value,) if stmt.addend is None else (stmt.value, stmt.addend)
     return walk.inputs(stmt)
+
+
+def with_rows_for(unit: MatrixUnit, body: Body) -> Body:
+    """Padded, if a product has too few rows for the unit and lacks nothing else."""
+    height = BLOCK * unit.height
+
+    def taller(dot: Dot) -> Dot:
+        return replace(dot, shape=(*dot.shape[:-2], height, dot.shape[-1]))
+
+    products = (expr for expr in walk.postorder(walk.all_inputs(body)) if isinstance(expr, Dot))
+    short = {dot.shape[-2] for dot in products if 1 < dot.shape[-2] < height and unit.takes(taller(dot))}
+    return pad(body, dict.fromkeys(short, height)) if short and unit.is_tensor_core else body
 
 
 def prepare(kernel: Kernel, facts: Facts, scalars: Scalars, unit: MatrixUnit) -> Body:
