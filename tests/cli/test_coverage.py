@@ -11,6 +11,8 @@ import pytest
 from tilex.cli import pipeline
 from tilex.cli.batch import store
 from tilex.lower import targets
+from tilex.run import verify
+from tilex.run.cases import Case
 
 CORPUS = Path(__file__).parents[2] / "corpus"
 TEMPLATE = """template <int K> kernel void fill(device float *y, uint i [[thread_position_in_grid]]) { y[i] = K; }
@@ -63,6 +65,15 @@ def test_a_kernel_whose_check_runs_out_of_time_may_still_lift(tilex, source, mon
     done = tilex("coverage", source("scale"), "--jobs", "1", "--json")
     assert rows(done, "lifted", "verdict", "converted") == {"scale": (True, "unknown", False)}
     assert [(item["stage"], item["construct"]) for item in done.json["blocking"]] == [("check", "time-out")]
+
+
+def test_a_kernel_that_is_unsafe_at_ragged_sizes_is_run_at_a_round_one(tilex, monkeypatch):
+    Path("fill.metal").write_text(TEMPLATE)
+    Path("fill.metal.toml").write_text(
+        '[fill]\ngrid = ["cdiv(n, 32)"]\nthreads = [32]\nconstants = { K = 3 }\nbuffers = { y = "f32[n]" }\n'
+    )
+    monkeypatch.setattr(verify, "choose_cases", lambda *_, **__: [Case({"n": 5})])
+    assert rows(tilex("coverage", "fill.metal", "--json"), "lifted", "verdict") == {"fill": (True, "unsafe")}
 
 
 def test_passes_can_outlive_a_change_to_tilex(tilex, source, monkeypatch, tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from typing import Any
 
 from tilex.cli import pipeline, running
@@ -11,6 +12,9 @@ from tilex.cli.console import assignments
 from tilex.cli.results import Result, as_tilex_error
 from tilex.cli.sources import Options
 from tilex.ir.errors import Loc, TilexError, ToolchainError
+from tilex.ir.kernel import Kernel
+from tilex.run.admitted import Admitted
+from tilex.run.cases import ELEMENTS, Case, elements_of
 from tilex.run.job import Outcome
 from tilex.run.verify import Runner, Settings, Subject, Trial, Verification, prepare
 from tilex.safety.infer import infer
@@ -21,7 +25,7 @@ STAGES = ("check", "lift", "convert")
 _REQUIRED = "ascendc"
 #: Tried in turn until enough agree. The cheapest to run come first.
 _OTHERS = ("msl", "cuda", "triton", "mojo")
-_NEEDED = 2
+_NEEDED, _ROUND = 2, 32
 DIFFERS, NO_TOOLCHAIN = "results differ", "a toolchain is missing"
 
 
@@ -120,8 +124,9 @@ class _Runs:
             return _disagreement("run", trial.run(), ["lifted"])
         faults = tuple(f"{finding.kind}:" for finding in result.findings if finding.severity == "error")
         is_racy = any(fault.startswith(("race", "sync", "uninit")) for fault in faults)
-        blockers = []
-        for case in list(trial.cases):
+        blockers: list[Blocker | None] = []
+        rounder = takewhile(lambda _: all(blockers), _round_on_one_axis(subject.written))
+        for case in chain(list(trial.cases), rounder):
             trial.cases = [case]
             verification = trial.run()
             blockers.append(blocker := _disagreement("run", verification, ["lifted"]))
@@ -138,6 +143,15 @@ class _Runs:
         assert lowered.target
         verification = self._trial(running.subject_of(self._unit, lifted, [lowered])).run()
         return _disagreement(lowered.target, verification, ["lifted", "raised", lowered.target])
+
+
+def _round_on_one_axis(kernel: Kernel) -> Iterator[Case]:
+    """Small launches that may keep clear of a fault at a ragged edge."""
+    admitted = Admitted(kernel)
+    for axis in admitted.extents:
+        sizes = admitted.near({other.key: _ROUND if other == axis else 1 for other in admitted.extents})
+        if sizes and elements_of(kernel, sizes) <= ELEMENTS:
+            yield Case(sizes)
 
 
 def _attempt(stage: str, result: Result, step: Any, *arguments: Result) -> Blocker | None:
