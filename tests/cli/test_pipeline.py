@@ -60,11 +60,11 @@ def test_a_fitted_form_that_is_refuted_is_never_emitted(tilex, source, monkeypat
 def test_forms_that_do_not_fit_give_way_to_the_next(tilex, source, monkeypatch):
     emit, emitted = targets.emit, []
 
-    def cramped(checked, target):
+    def cramped(checked, *others):
         emitted.append(checked.kernel.stages)
         if checked.kernel.stages > 1:
             raise CapacityError(f"{checked.kernel.stages} stages are too many")
-        return emit(checked, target)
+        return emit(checked, *others)
 
     monkeypatch.setattr(targets, "emit", cramped)
     doubt_checks(monkeypatch, lambda kernel, device: kernel.stages == 4, Verdict.UNSAFE, "capacity")

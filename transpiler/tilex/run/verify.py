@@ -112,9 +112,9 @@ def source_launch(written: Kernel, given: Launch) -> Launch:
     notes = filter(None, map(_ASSUMED_CONSTANT.fullmatch, written.inferred))
     assumed = {note[1]: note[3] or ast.literal_eval(note[2]) for note in notes}
     constants = assumed | given.constants
-    return replace(
-        launch_of(written), constants=constants, descriptors=given.descriptors, workspace=given.workspace, loc=given.loc
-    )
+    launch = replace(launch_of(written), descriptors=given.descriptors, workspace=given.workspace, loc=given.loc)
+    host_sized = {item.name: given.buffers[item.name] for item in written.locals if item.name in given.buffers}
+    return replace(launch, constants=constants, buffers={**host_sized, **launch.buffers})
 
 
 class Trial:
