@@ -88,6 +88,25 @@ def test_the_route_runs_the_text_that_it_is_given():
 
 
 @needs_tilelang
+def test_a_product_whose_blocks_run_in_groups_gives_every_tile():
+    kernel = programs.kernel("""
+@kernel(grid=[2, 2], stages=2, threads=[128])
+def grouped(a: f16[128, 64], b: f16[64, 128], c: Out[f32[128, 128]]):
+    r = block(1) * 64
+    col = block(0) * 64
+    acc = zeros(f32[64, 64])
+    for j in range(0, 64, 32):
+        acc += dot(a[r:r + 64, j:j + 32], b[j:j + 32, col:col + 64])
+    c[r:r + 64, col:col + 64] = acc
+""")
+    generator = np.random.default_rng(0)
+    a, b = (generator.integers(-4, 5, shape).astype(np.float16) for shape in ((128, 64), (64, 128)))
+    got = routes.run(*arguments(kernel), {"a": a, "b": b, "c": np.zeros((128, 128), np.float32)}).buffers["c"]
+    assert "T.use_swizzle" in emitted(kernel).text
+    np.testing.assert_array_equal(got, a.astype(np.float32) @ b)
+
+
+@needs_tilelang
 def test_launcher_checks_the_clauses():
     source, name, launch = arguments(KERNELS["scaled_rows"])
     values = {"x": np.zeros((2, 6), np.float32), "w": np.zeros(6, np.float16), "y": np.zeros((2, 6), np.float32)}

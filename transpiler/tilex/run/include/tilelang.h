@@ -170,3 +170,7 @@ void mma_sync(Sum* c, const void* a, const void* b) {
 }
 
 }  // namespace tl
+
+// A kernel whose blocks run in another order declares a blockIdx of its own, so that cannot stay a macro.
+#undef blockIdx
+static const auto& blockIdx = tilex::block_position;
