@@ -15,9 +15,17 @@ from tilex.ir.printer import format_kernels
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text()
+BLOCKS = re.findall(r"```sh\n(.*?)```", README, re.DOTALL)
+COMMANDS = [line.partition("#")[0].strip() for block in BLOCKS for line in block.splitlines()]
 
 
-@pytest.mark.parametrize("command", re.findall(r"(?m)^tilex \w+ corpus/.*", README))
+def test_ci_runs_the_commands_that_install_and_test():
+    in_ci = (ROOT / ".ci/run").read_text().replace(" -j2", "").splitlines()
+    others = [command for command in COMMANDS if not command.startswith("tilex ") and command not in in_ci]
+    assert others == [". .venv/bin/activate"]
+
+
+@pytest.mark.parametrize("command", [command for command in COMMANDS if command.startswith("tilex ")])
 def test_a_command_succeeds(command):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     arguments = ["bash", "-o", "pipefail", "-c", command]
