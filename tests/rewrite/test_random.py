@@ -53,6 +53,7 @@ def test_a_fault_planted_in_an_emitter_is_caught(tmp_path, monkeypatch):
         pytest.param(1387, "msl", id="a cap over an xor"),
         pytest.param(1624, "ascendc", id="a copy of one row or none"),
         pytest.param(2121, "tilelang", id="a clamped read beside a cast"),
+        pytest.param(3434, "tilelang", id="narrow integers packed in a vector"),
     ],
 )
 def test_a_program_that_once_differed(tmp_path, seed, target):

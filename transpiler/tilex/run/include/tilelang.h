@@ -29,6 +29,17 @@ inline unsigned __pack_half2(bfloat16_t x, bfloat16_t y) { return x.bits | y.bit
 inline unsigned __pack_nv_bfloat162(bfloat16_t x, bfloat16_t y) { return __pack_half2(x, y); }
 inline uint1 make_uint1(unsigned x) { return {x}; }
 
+// Given more values than it has lanes, a vector packs them as narrower integers.
+#define TILEX_PACKING(V, count, Lane)                                                                \
+    template <class... T>                                                                            \
+        requires(sizeof...(T) == count)                                                              \
+    V make_##V(T... values) {                                                                        \
+        struct { Lane lanes[count]; } all = {{Lane(values)...}};                                     \
+        return tilex::bits_as<V>(all);                                                               \
+    }
+TILEX_PACKING(int2, 8, char) TILEX_PACKING(int4, 16, char) TILEX_PACKING(int4, 8, short)
+TILEX_PACKING(uint2, 8, char) TILEX_PACKING(uint4, 16, char) TILEX_PACKING(uint4, 8, short)
+
 #define TILEX_ATOMIC_PAIR(name, ...)                                                                 \
     template <class T, class V>                                                                      \
     T name##Ret(T* place, V given, int = 0) {                                                        \
