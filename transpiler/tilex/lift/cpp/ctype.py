@@ -93,6 +93,8 @@ class FunctionType(Leafless):
 
 
 VOID, FUNCTION = Leafless("void"), FunctionType("a function")
+#: A string literal can be passed on, to a logger, but not read.
+STRING = Leafless("a string")
 _SCALAR_NAMES = "bool char short int long uchar ushort uint ulong half bfloat float"
 
 

@@ -13,6 +13,7 @@ from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import (
     INT,
     MAX_SCALARS,
+    STRING,
     ULONG,
     Array,
     CType,
@@ -355,6 +356,7 @@ _HANDLERS: dict[str, Callable[[Context, Node, Scope], Operand]] = {
     **dict.fromkeys(("sizeof_expression", "alignof_expression"), _size),
     "number_literal": _number,
     "char_literal": lambda cx, node, _: literals.character_literal(cx, node.text),
+    **dict.fromkeys(("string_literal", "concatenated_string"), lambda *_: Value(STRING)),
     "true": lambda *_: scalar(build.TRUE),
     "false": lambda *_: scalar(build.FALSE),
     "null": lambda *_: Value(conversions.NULL_TYPE, (NULL,)),

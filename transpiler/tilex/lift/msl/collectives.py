@@ -162,6 +162,8 @@ FUNCTIONS: dict[str, Builtin] = {
     "threadgroup_barrier": partial(_barrier, "block"),
     "simdgroup_barrier": partial(_barrier, "simd"),
     "__ballot": _ballot,
+    "get_simdgroup_size": lambda *_: scalar(build.const(SIMD_WIDTH, types.U16)),
+    "get_thread_index_in_simdgroup": lambda cx, *_: scalar(build.cast(simd.lane(cx.b), types.U16)),
     **{f"{group}_{name}": call for group, width in _GROUPS.items() for name, call in _group_functions(width).items()},
     **{f"atomic_{name}_explicit": partial(_atomic, name) for name in ("load", "store", "exchange", "min", "max")},
     **{

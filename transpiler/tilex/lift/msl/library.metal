@@ -30,6 +30,9 @@ template <typename T, typename U> struct is_same : false_type {};
 template <typename T> struct is_same<T, T> : true_type {};
 template <typename T, typename U> constexpr bool is_same_v = is_same<T, U>::value;
 
+template <typename... Tests> struct _disjunction : bool_constant<(Tests::value || ...)> {};
+template <typename... Tests> struct _conjunction : bool_constant<(Tests::value && ...)> {};
+
 template <typename T> struct remove_const { using type = T; };
 template <typename T> struct remove_const<const T> { using type = T; };
 template <typename T> using remove_const_t = typename remove_const<T>::type;
@@ -108,6 +111,18 @@ template <typename T, size_t N> struct array {
     T *data() { return elements; }
     constexpr size_t size() const { return N; }
 };
+
+// Messages are dropped. Their arguments are still evaluated.
+struct os_log {
+    os_log() {}
+    template <typename Name> os_log(Name subsystem, Name category) {}
+    template <typename... Parts> void log(Parts... parts) const {}
+    template <typename... Parts> void log_debug(Parts... parts) const {}
+    template <typename... Parts> void log_info(Parts... parts) const {}
+    template <typename... Parts> void log_error(Parts... parts) const {}
+    template <typename... Parts> void log_fault(Parts... parts) const {}
+};
+constant os_log os_log_default;
 
 struct simd_vote {
     using vote_t = ulong;

@@ -7,6 +7,9 @@
 #endif
 #define __HAVE_BFLOAT__ 1
 #define METAL_FUNC inline
+#define __METAL_FAST_MATH__ tilex_maths_mode
+#define __METAL_PRECISE_MATH__ tilex_maths_mode
+#define __METAL_MAYBE_FAST_MATH__ tilex_maths_mode
 #define MAXFLOAT FLT_MAX
 #define HALF_MAX 65504.0h
 #define MAXHALF HALF_MAX

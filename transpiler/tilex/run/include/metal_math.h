@@ -159,22 +159,22 @@ vec<T, 3> cross(vec<T, 3> a, vec<T, 3> b) { return {a.y * b.z - a.z * b.y, a.z *
 template <tilex::Scalar T> constexpr float single(T x) { return float(x); }
 template <class T, int N, bool Packed> constexpr vec<float, N> single(const vec<T, N, Packed>& x) { return vec<float, N>(x); }
 
-namespace precise {
-TILEX_SINGLE(acos) TILEX_SINGLE(acosh) TILEX_SINGLE(asin) TILEX_SINGLE(asinh) TILEX_SINGLE(atan) TILEX_SINGLE(atan2)
-TILEX_SINGLE(atanh) TILEX_SINGLE(ceil) TILEX_SINGLE(clamp) TILEX_SINGLE(copysign) TILEX_SINGLE(cos) TILEX_SINGLE(cosh)
-TILEX_SINGLE(cospi) TILEX_SINGLE(divide) TILEX_SINGLE(exp) TILEX_SINGLE(exp2) TILEX_SINGLE(exp10) TILEX_SINGLE(fabs)
-TILEX_SINGLE(abs) TILEX_SINGLE(fdim) TILEX_SINGLE(floor) TILEX_SINGLE(fma) TILEX_SINGLE(fmax) TILEX_SINGLE(fmin)
-TILEX_SINGLE(max) TILEX_SINGLE(min) TILEX_SINGLE(fmod) TILEX_SINGLE(fract) TILEX_SINGLE(log) TILEX_SINGLE(log2)
-TILEX_SINGLE(log10) TILEX_SINGLE(pow) TILEX_SINGLE(powr) TILEX_SINGLE(rint) TILEX_SINGLE(round) TILEX_SINGLE(rsqrt)
-TILEX_SINGLE(saturate) TILEX_SINGLE(sin) TILEX_SINGLE(sinh) TILEX_SINGLE(sinpi) TILEX_SINGLE(sqrt) TILEX_SINGLE(tan)
-TILEX_SINGLE(tanh) TILEX_SINGLE(tanpi) TILEX_SINGLE(trunc) TILEX_SINGLE(length) TILEX_SINGLE(distance)
-TILEX_SINGLE(normalize) TILEX_SINGLE(fmax3) TILEX_SINGLE(fmin3) TILEX_SINGLE(max3) TILEX_SINGLE(min3)
-using metal::frexp, metal::ldexp, metal::modf, metal::sincos;
-}  // namespace precise
-namespace fast = precise;
+#define TILEX_SINGLES \
+    TILEX_SINGLE(acos) TILEX_SINGLE(acosh) TILEX_SINGLE(asin) TILEX_SINGLE(asinh) TILEX_SINGLE(atan) TILEX_SINGLE(atan2) \
+    TILEX_SINGLE(atanh) TILEX_SINGLE(ceil) TILEX_SINGLE(clamp) TILEX_SINGLE(copysign) TILEX_SINGLE(cos) TILEX_SINGLE(cosh) \
+    TILEX_SINGLE(cospi) TILEX_SINGLE(divide) TILEX_SINGLE(exp) TILEX_SINGLE(exp2) TILEX_SINGLE(exp10) TILEX_SINGLE(fabs) \
+    TILEX_SINGLE(abs) TILEX_SINGLE(fdim) TILEX_SINGLE(floor) TILEX_SINGLE(fma) TILEX_SINGLE(fmax) TILEX_SINGLE(fmin) \
+    TILEX_SINGLE(max) TILEX_SINGLE(min) TILEX_SINGLE(fmod) TILEX_SINGLE(fract) TILEX_SINGLE(log) TILEX_SINGLE(log2) \
+    TILEX_SINGLE(log10) TILEX_SINGLE(pow) TILEX_SINGLE(powr) TILEX_SINGLE(rint) TILEX_SINGLE(round) TILEX_SINGLE(rsqrt) \
+    TILEX_SINGLE(saturate) TILEX_SINGLE(sin) TILEX_SINGLE(sinh) TILEX_SINGLE(sinpi) TILEX_SINGLE(sqrt) TILEX_SINGLE(tan) \
+    TILEX_SINGLE(tanh) TILEX_SINGLE(tanpi) TILEX_SINGLE(trunc) TILEX_SINGLE(length) TILEX_SINGLE(distance) \
+    TILEX_SINGLE(normalize) TILEX_SINGLE(fmax3) TILEX_SINGLE(fmin3) TILEX_SINGLE(max3) TILEX_SINGLE(min3) TILEX_SINGLE(fmedian3) TILEX_SINGLE(median3) \
+    using metal::frexp, metal::ldexp, metal::modf, metal::nextafter, metal::sincos;
+namespace precise { TILEX_SINGLES }
+namespace fast { TILEX_SINGLES }
 
-template <class T>
-struct numeric_limits {
+template <class T, class = void>
+struct _numeric_limits_impl {
     static constexpr bool is_integer = true, is_signed = T(-1) < 0, has_infinity = false, has_quiet_NaN = false;
     static constexpr int digits = __is_same(T, bool) ? 1 : sizeof(T) * 8 - is_signed;
     static constexpr T max() { return saturated<T>(__int128(1) << 100); }
@@ -186,7 +186,7 @@ struct numeric_limits {
 };
 #define TILEX_LIMITS(T, precision, least, greatest)                                                  \
     template <>                                                                                      \
-    struct numeric_limits<T> {                                                                       \
+    struct _numeric_limits_impl<T> {                                                                 \
         static constexpr bool is_integer = false, is_signed = true, has_infinity = true, has_quiet_NaN = true; \
         static constexpr int digits = precision;                                                     \
         static constexpr T max() { return T(greatest); }                                             \
@@ -200,34 +200,6 @@ struct numeric_limits {
 TILEX_LIMITS(float, 24, 0x1p-126f, 0x1.fffffep127f)
 TILEX_LIMITS(half, 11, 0x1p-14f, 65504.0f)
 TILEX_LIMITS(bfloat, 8, 0x1p-126f, 0x1.fep127f)
-
-template <class T, T Value>
-struct integral_constant {
-    using value_type = T;
-    static constexpr T value = Value;
-    constexpr operator T() const { return Value; }
-};
-template <bool Value> using bool_constant = integral_constant<bool, Value>;
-using true_type = bool_constant<true>;
-using false_type = bool_constant<false>;
-template <class A, class B> struct is_same : bool_constant<__is_same(A, B)> {};
-template <class A, class B> constexpr bool is_same_v = __is_same(A, B);
-template <class A, class B> constexpr bool is_convertible_v = requires(A a, void (*take)(B)) { take(a); };
-template <class A, class B> struct is_convertible : bool_constant<is_convertible_v<A, B>> {};
-template <bool Test, class T = void> struct enable_if {};
-template <class T> struct enable_if<true, T> { using type = T; };
-template <bool Test, class T = void> using enable_if_t = typename enable_if<Test, T>::type;
-template <bool Test, class A, class B> using conditional = tilex::Choose<Test, A, B>;
-template <bool Test, class A, class B> using conditional_t = typename conditional<Test, A, B>::type;
-template <class T> using remove_cv_t = tilex::bare<T>;
-template <class...> using void_t = void;
-#define TILEX_TRAIT(name, ...)                                                                       \
-    template <class T> constexpr bool name##_v = __VA_ARGS__;                                        \
-    template <class T> struct name : bool_constant<name##_v<T>> {};
-TILEX_TRAIT(is_integral, tilex::Integer<tilex::bare<T>>)
-TILEX_TRAIT(is_floating_point, tilex::OneOf<tilex::bare<T>, float, half, bfloat>)
-TILEX_TRAIT(is_arithmetic, is_integral_v<T> || is_floating_point_v<T>)
-TILEX_TRAIT(is_signed, is_floating_point_v<T> || tilex::OneOf<tilex::bare<T>, char, int8_t, short, int, long>)
-TILEX_TRAIT(is_unsigned, is_integral_v<T> && !is_signed_v<T>)
+template <class T> struct numeric_limits : _numeric_limits_impl<tilex::bare<T>> {};
 
 }  // namespace metal

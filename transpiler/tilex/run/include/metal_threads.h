@@ -1,6 +1,7 @@
 // Metal's barriers, atomics, SIMD functions and SIMD matrices, on the fiber runtime.
 #pragma once
 #include "metal_math.h"
+#include "metal_traits.h"
 
 namespace metal {
 
@@ -8,6 +9,14 @@ enum class mem_flags { mem_none = 0, mem_device = 1, mem_threadgroup = 2, mem_te
 constexpr mem_flags operator|(mem_flags a, mem_flags b) { return mem_flags(int(a) | int(b)); }
 inline void threadgroup_barrier(mem_flags) { tilex::block_barrier(); }
 inline void simdgroup_barrier(mem_flags) { tilex::meet(nullptr, [](const tilex::Lanes&) {}); }
+
+// Messages go nowhere.
+struct os_log {
+    constexpr os_log(const char* = "", const char* = "") {}
+#define TILEX_LOG(name) template <class... A> void name(const char*, A...) const {}
+    TILEX_LOG(log) TILEX_LOG(log_debug) TILEX_LOG(log_info) TILEX_LOG(log_error) TILEX_LOG(log_fault)
+};
+constexpr os_log os_log_default;
 
 enum memory_order { memory_order_relaxed, memory_order_seq_cst };
 enum thread_scope { thread_scope_thread, thread_scope_simdgroup, thread_scope_threadgroup, thread_scope_device };
@@ -54,6 +63,7 @@ bool atomic_compare_exchange_weak_explicit(volatile atomic<T>* place, T* expecte
 template <class T> constexpr bool crosses_lanes = tilex::OneOf<T, char, int8_t, uchar, short, ushort, int, uint, half, float>;
 template <class T, int N, bool Packed> constexpr bool crosses_lanes<vec<T, N, Packed>> = crosses_lanes<T>;
 template <class T> concept LaneValue = crosses_lanes<T>;
+template <class T> struct __is_valid_simdgroup_type : bool_constant<crosses_lanes<T>> {};
 
 #define TILEX_REDUCTION(name, ...)                                                                   \
     template <LaneValue T> T simd_##name(T x) { return tilex::reduce(x, [](T a, T b) { return T(__VA_ARGS__); }); }
@@ -129,6 +139,8 @@ struct simd_vote {
 };
 inline simd_vote simd_ballot(bool x) { return simd_vote(tilex::ballot(x)); }
 inline simd_vote simd_active_threads_mask() { return simd_ballot(true); }
+inline ushort get_simdgroup_size(ushort) { return tilex::simd_width; }
+inline ushort get_thread_index_in_simdgroup(ushort) { return tilex::lane(); }
 inline bool simd_any(bool x) { return tilex::ballot(x); }
 inline bool simd_all(bool x) { return !tilex::ballot(!x); }
 inline bool simd_is_first() { return ctz(tilex::ballot(true)) == tilex::lane(); }

@@ -125,6 +125,9 @@ struct alignas(Packed ? sizeof(T) : sizeof(T) * (N == 3 ? 4 : N)) vec : tilex::C
         };
         (append(parts), ...);
     }
+    // Braces may leave out the last components, which are then zero.
+    template <tilex::Scalar... A> requires(sizeof...(A) > 1 && sizeof...(A) < N)
+    constexpr vec(A... first) : tilex::Components<T, N>{T(first)...} {}
 
     constexpr T& operator[](int k) {
         if (!__builtin_is_constant_evaluated()) return ((T*)this)[k];

@@ -57,7 +57,7 @@ def share_variables(tokens: Tokens, statement: range, is_dynamic: bool = False) 
             tokens[at].spelling = ""
         elif tokens[at].text in ("alignas", "__attribute__"):
             tokens.drop(range(at, tokens.after(at + 1)))
-        elif tokens[at].text == "=":
+        elif tokens[at].spelling == "=":
             raise UnsupportedError("a block's shared variable with an initial value", tokens[at].loc)
     for part in tokens.split(range(statement.start, statement.stop - 1)):
         token = tokens[declared_at(tokens, part)]
@@ -130,13 +130,21 @@ def _calls(tokens: Tokens, body: range) -> list[tuple[str, range]]:
     calls = []
     for at in body:
         if tokens[at].is_name and tokens[at + 1].text in ("(", "<"):
-            opening = tokens.after_angles(at + 1) if tokens[at + 1].text == "<" else at + 1
+            past = at + 3 if tokens.texts(range(at, at + 3)) == ["operator", "(", ")"] else at + 1
+            opening = tokens.after_angles(past) if tokens[past].text == "<" else past
             start = callee_start(tokens, at)
-            before = tokens[start - 1]
-            is_declaration = before.is_name and before.text not in _BEFORE_EXPRESSIONS
-            if tokens[opening].text == "(" and tokens[opening - 1].text != "<" and not is_declaration:
+            if tokens[opening].text == "(" and tokens[opening - 1].text != "<" and not _follows_type(tokens, start):
                 calls.append((tokens[at].text, range(start, tokens.after(opening))))
     return calls
+
+
+def _follows_type(tokens: Tokens, at: int) -> bool:
+    """Whether the name here is being declared: by `T name` anywhere, or by `T<...> name` to start a statement."""
+    if tokens[at - 1].text == ">":
+        name = template_name(tokens, at)
+        start = callee_start(tokens, name)
+        return tokens[name].is_name and (tokens[start - 1].text in (";", "{", "}") or _follows_type(tokens, start))
+    return tokens[at - 1].is_name and tokens[at - 1].text not in _BEFORE_EXPRESSIONS
 
 
 def callee_start(tokens: Tokens, at: int) -> int:

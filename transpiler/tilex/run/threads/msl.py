@@ -15,15 +15,17 @@ from tilex.ir.types import U64
 from tilex.run import native
 from tilex.run.job import Job, Outcome, find_name
 from tilex.run.resolve import Resolution
-from tilex.run.threads import edits, outline, program
+from tilex.run.threads import clang, edits, outline, program, spaces
 from tilex.run.threads.outline import Declaration
 from tilex.run.threads.tokens import Token, Tokens
 
 ROUTE = "MSL emulation (C++ on CPU fibers)"
 THREADGROUP_BYTES = 32768
 _LIBRARIES = "stdlib array atomic common compute geometric integer limits math matrix pack quadgroup relational"
-_HEADERS = [f"metal_{name}" for name in f"{_LIBRARIES} simdgroup simdgroup_matrix type_traits types".split()]
-_SPACES = ("device", "constant", "threadgroup", "thread")
+_LIBRARIES += " assert config functional graphics logging numeric simdgroup simdgroup_matrix texture type_traits types"
+_HEADERS = [f"metal_{name}" for name in f"{_LIBRARIES} uniform utility".split()]
+#: The compiler's own functions are the library's, with the maths mode as one more argument.
+_INTRINSIC, _MATHS_MODE = "__metal_", "tilex_maths_mode"
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
 _TYPES = {"f16": "half", "bf16": "bfloat", "f32": "float"} | {
     f"{sign or 'i'}{bits}": sign + name for sign in ("", "u") for bits, name in _INTEGERS.items()
@@ -98,13 +100,14 @@ class _File:
         tokens = self.tokens
         entry = self.entries[program.choose(job.name, self.entries, job)]
         kept = outline.keep_reachable(tokens, self.declarations, [entry.definition, entry.naming])
-        kept = self._without_twins(kept)
+        kept = spaces.without_twins(tokens, kept)
         fields = outline.field_names(tokens, kept)
         edits.make_portable(tokens, kept)
         for at in edits.positions(kept):
             self._respell(at, fields)
         for declaration in kept:
             self._bind_globals(declaration)
+        clang.make_standard(tokens, kept)
         for function in outline.functions(kept):
             self._share(function)
         edits.mark_paths(tokens, kept, lambda name: bool(_COLLECTIVE.fullmatch(name)))
@@ -114,23 +117,16 @@ class _File:
         launcher = program.entry_point(kernel, fields, bindings, program.grid_launch(kernel, arguments))
         return f"static int tilex_limit = (tilex::limit_shared({THREADGROUP_BYTES}), 0);{tokens.render()}{launcher}"
 
-    def _without_twins(self, found: list[Declaration]) -> list[Declaration]:
-        """Drop functions that differ from an earlier one in address spaces alone."""
-        seen: dict[object, Declaration] = {}
-        for declaration in found:
-            words = [
-                text for text in self.tokens.texts(declaration.span) if text not in ("device", "threadgroup", "thread")
-            ]
-            words = ["const" if word == "constant" else word for word in words]
-            key = (declaration.scope, *(a for a, b in zip(words, ["", *words], strict=False) if a != b or a != "const"))
-            if seen.setdefault(key if declaration.is_function else id(declaration), declaration) is not declaration:
-                self.tokens.drop(declaration.span)
-        return list(seen.values())
-
     def _respell(self, at: int, fields: list[str]) -> None:
         token, previous = self.tokens[at], self.tokens[at - 1].text
-        if token.text in (*_SPACES, "kernel"):
-            token.spelling = "const" if token.text == "constant" and not self._beside_const(at) else ""
+        if not token.spelling:
+            return
+        if token.text in (*spaces.SPACES, "kernel"):
+            token.spelling = "const" if token.text == "constant" and spaces.needs_const(self.tokens, at) else ""
+        elif token.text.startswith(_INTRINSIC):
+            token.spelling = f"::metal::{token.text.removeprefix(_INTRINSIC)}"
+        elif token.text == _MATHS_MODE and previous == ",":
+            self.tokens.drop(range(at - 1, at + 1))
         elif token.text.lstrip(".")[:1].isdigit() and (number := _FLOAT.fullmatch(token.text)):
             digits, suffix = number[1] + "." * number[1].isdigit(), number[2].lower()
             token.spelling = {"h": f"half({digits})", "bf": f"bfloat({digits}f)"}.get(suffix, f"{digits}f")
@@ -141,18 +137,6 @@ class _File:
                 raise InputError(f"Metal has no {'long ' * (token.text == 'long')}{token.text}", token.loc)
             if self.tokens[at + 1].text == "<":
                 raise UnsupportedError("the CPU emulation has no textures", token.loc)
-
-    def _beside_const(self, at: int) -> bool:
-        """Whether the specifiers round a position already say const."""
-        tokens, start = self.tokens, at
-        while tokens[start - 1].is_name:
-            start -= 1
-        for inner in tokens.outer(range(start, len(tokens)), angles=True):
-            if tokens[inner].text == "const":
-                return True
-            if not tokens[inner].is_name and tokens[inner].text not in ("<", "::"):
-                break
-        return False
 
     @staticmethod
     def _swizzle(token: Token, following: str) -> None:
@@ -169,11 +153,13 @@ class _File:
         for at in declaration.span:
             if tokens[at].text == "is_function_constant_defined":
                 tokens[at].spelling, tokens[at + 2].spelling = "tilex::is_given", native.quoted(tokens[at + 2].text)
-        if declaration.parameters_at >= 0 or tokens[declaration.head.start].text == "template":
+        if declaration.parameters_at >= 0 or declaration.members or tokens[declaration.head.start].text == "template":
             return
         attributes = tokens.attributes(declaration.span)
         name = tokens[outline.declared_at(tokens, declaration.head)]
-        if "function_constant" in attributes and not declaration.members:
+        if "function_constant" in attributes:
+            for at in declaration.head:
+                tokens[at].spelling = "" if tokens[at].text == "constexpr" else tokens[at].spelling
             name.spelling += f' = tilex::constant<tilex::bare<decltype({name.spelling})>>("{name.text}")'
         elif any(_POSITION.fullmatch(attribute) for attribute in attributes):
             raise UnsupportedError("a thread position that is not a kernel's argument", name.loc)
@@ -184,9 +170,17 @@ class _File:
             statement = edits.statement_around(tokens, at) if tokens[at].text == "threadgroup" else None
             if statement and tokens[statement.start].text not in ("typedef", "using", "return"):
                 words = [tokens[k].text for k in tokens.outer(statement, angles=True)]
-                is_pointer = "*" in words or "&" in words or ("=" in words and "(" in words) or "auto" in words
-                if not is_pointer:
+                declared = words[: words.index("=")] if "=" in words else words
+                if {"*", "&", "auto"}.isdisjoint(declared) and not ("=" in words and "(" in declared):
+                    self._drop_initial_values(statement)
                     edits.share_variables(tokens, statement)
+
+    def _drop_initial_values(self, statement: range) -> None:
+        """None is promised for memory that threads share, so it stays poisoned."""
+        tokens = self.tokens
+        for part in tokens.split(range(statement.start, statement.stop - 1)):
+            for at in (at for at in tokens.outer(part, angles=True) if tokens[at].text == "="):
+                tokens.drop(range(at, part.stop))
 
     def _arguments(self, kernel: Declaration, job: Job) -> tuple[list[str], list[str]]:
         """How each parameter is bound before the launch, and what each thread is passed for it."""
