@@ -253,14 +253,15 @@ def instantiate(c: Context, names: Names, template: Template, items: Items) -> o
     if node.kind == "alias":
         return c.constant(node["value"], outer)
     values = tuple(names.forced(outer, formal.word("name")) for formal in formals)
-    kind = StructType(node, values, Scope(None, outer.names), {})
-    outer.names["Self"] = kind
     members = [member.undecorated for member in node["body"].children]
+
+    def fields() -> dict[str, Type]:
+        declared = (member for member in members if member.kind == "declaration")
+        return {member.word("target"): type_from(c.constant(member["type"], outer)) for member in declared}
+
+    kind = outer.names["Self"] = StructType(node, values, Scope(None, outer.names), fields)
     for member in members:
         names.define(member, kind.scope, outer)
-    for member in members:
-        if member.kind == "declaration":
-            kind.fields[member.word("target")] = type_from(c.constant(member["type"], outer))
     return kind
 
 

@@ -84,6 +84,8 @@ class Context(ABC):
         #: The variable being declared, and the trips of the compile-time loops around the current code.
         self.naming = ""
         self.instance: tuple[int, ...] = ()
+        #: The product of those loops' lengths.
+        self.copies = 1
 
     @abstractmethod
     def evaluate(self, node: Node) -> object:

@@ -25,7 +25,19 @@ from tilex.lift.mojo.parameters import ARGUMENT, OPEN, Parameters
 from tilex.lift.mojo.promises import Promises
 from tilex.lift.mojo.std.core import parts_of
 from tilex.lift.mojo.syntax import Node
-from tilex.lift.mojo.values import INT, Items, Name, Scope, StaticType, Tensor, Type, as_int, type_from
+from tilex.lift.mojo.values import (
+    INT,
+    Items,
+    Name,
+    NotConstantError,
+    Scope,
+    StaticType,
+    Tensor,
+    Type,
+    as_int,
+    placed,
+    type_from,
+)
 from tilex.lift.threads import guesses, swaps
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.cycles import close_cycles
@@ -109,11 +121,18 @@ class Entry:
         )
 
     def _kernel(self, threads: Threads, origin: str = "") -> Kernel:
+        unknown: NotConstantError | None = None
         for _ in range(_MAX_RETRIES):
             try:
                 return self._attempt(threads, origin)
             except SpillError:
                 continue
+            except NotConstantError as error:
+                if not self._parameters.fix(error.names):
+                    raise
+                unknown = unknown or error
+            except InputError as error:
+                raise (unknown or error) from None  # a guess that does not suit the kernel is no fault of its text
             except RetypedError as change:
                 self._retyped[change.name] = change.dtype
             except RetryError as retry:
@@ -154,11 +173,9 @@ class Entry:
             if formal.get("variadic") or not formal.get("type"):
                 raise UnsupportedError("a kernel argument that is variadic or has no type")
             kind = self._c.constant(formal["type"], scope)
-            if getattr(kind, "name", "") == "Float64":
-                kind = Name(("Float64",))
             return kind.of(Items()) if isinstance(kind, Generic) else type_from(kind)
         except TilexError as error:
-            raise type(error)(error.message, error.loc or formal.loc, error.remedy) from None
+            raise placed(error, formal.loc) from None
 
     def _arguments(self, parameters: dict[Node, object], dynamic: list[str]) -> Arguments:
         """Bind the arguments, and with them the layout parameters that were left open."""

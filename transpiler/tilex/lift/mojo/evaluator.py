@@ -8,7 +8,7 @@ from tilex.lift.mojo import expressions, objects, statements, std
 from tilex.lift.mojo.context import Context
 from tilex.lift.mojo.names import Files, Names
 from tilex.lift.mojo.syntax import Node
-from tilex.lift.mojo.values import Items, Scope
+from tilex.lift.mojo.values import Items, Scope, placed
 from tilex.lift.threads.builder import Builder
 
 __all__ = ["Evaluator", "std"]
@@ -36,7 +36,7 @@ class Evaluator(Context):
             if error.loc is not None:
                 raise
             self.mark(node)
-            raise type(error)(error.message, self.b.loc, error.remedy) from None
+            raise placed(error, self.b.loc) from None
 
     def evaluate(self, node: Node) -> object:
         return self._apply(_EXPRESSIONS.get(node.kind), node)

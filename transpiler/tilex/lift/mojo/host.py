@@ -154,7 +154,9 @@ class Host:
                 owners = [_defined_name(outer) for outer in node.ancestors() if outer.kind in ("function", "struct")]
                 if name == "execute" and owners:
                     name = owners[0]
-                kernels.setdefault("_".join([*owners[:1], name]) if name in kernels else name, node)
+                stem = "_".join([*owners[:1], name])
+                names = (name, stem, *(f"{stem}_{k}" for k in range(2, len(kernels) + 2)))
+                kernels[next(name for name in names if name not in kernels)] = node
         broken = {name: node for name, node in self.file.broken.items() if name and name != "main"}
         return kernels | {name: node for name, node in broken.items() if _DEVICE_WORDS & set(node.words)}
 
@@ -222,7 +224,9 @@ class Host:
 def _functions_in(node: Node) -> Iterator[Node]:
     if node.kind == "function":
         yield node
-    if node.kind not in ("alias", "import", "import_from") and {"def", "fn"} & set(node.words[1:]):
+    if node.kind not in ("alias", "import", "import_from") and {"def", "fn"} & set(
+        node.words[node.kind == "function" :]
+    ):
         for child in node.children:
             yield from _functions_in(child)
 

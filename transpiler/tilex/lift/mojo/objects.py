@@ -76,7 +76,7 @@ def attribute(c: Context, names: Names, value: object, name: str) -> object:
 
 
 def _struct_member(c: Context, names: Names, value: object, kind: StructType, name: str) -> object:
-    if name in kind.fields and value is not kind:
+    if value is not kind and name in kind.fields:
         return _part(value, list(kind.fields).index(name))
     if name not in kind.scope.names:
         if name == "copy":

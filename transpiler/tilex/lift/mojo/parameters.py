@@ -1,6 +1,7 @@
 """A kernel's compile-time parameters: from the launch file, else from a launch in the file, a default or a guess."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tilex.ir import build
@@ -19,6 +20,8 @@ OPEN, ARGUMENT = Name(("_",)), Name(("an argument",))
 _THREAD_COUNT = re.compile(r"(?i)(num_|n_?)?threads|threads_per_block|tpb|block_?(size|dim|threads)?")
 #: Usual values for a parameter that shapes the kernel, by its name.
 _USUAL = {re.compile(r"(?i).*(simd|vec|unroll).*|width|t[mn]"): 4, re.compile(r"(?i).*tile.*|b[mnk]|block_[mnk]"): 16}
+#: For any other that an array's length or a vector's width depends on.
+_SMALL_COUNT = 4
 
 
 def is_layout(formal: Node) -> bool:
@@ -34,6 +37,8 @@ class Parameters:
         self._used = host.reach(kernel) - idle
         self._values: dict[Node, object] = {}
         self._notes: list[str] = []
+        #: The integers that nothing gives a value, and those of them that turned out to need one.
+        self._open, self._fixed = set[str](), set[str]()
         for function in self.functions:
             launched = host.parameters_of(c, function)
             for formal in function.formals("parameters"):
@@ -109,6 +114,12 @@ class Parameters:
         defaults = {f.word("name"): int(f.word("default")) for f in formals if f.word("default").isdigit()}
         return defaults | {formal.word("name"): self._values[formal] for formal in formals if formal in self._values}
 
+    def fix(self, names: Iterable[str]) -> bool:
+        """Guess constants for these parameters from now on. False if none of them was left to run time."""
+        new = (self._open - self._fixed).intersection(names)
+        self._fixed |= new
+        return bool(new)
+
     def at(self, threads: int) -> tuple[dict[Node, object], list[str]]:
         """The values for a block of this many threads, with what was assumed.
 
@@ -124,13 +135,14 @@ class Parameters:
                 values[formal] = OPEN
             elif kind in ("Int", "UInt"):
                 usual = (value for pattern, value in _USUAL.items() if pattern.fullmatch(name))
-                guess = (
-                    None if self._is_a_size(name) else threads if _THREAD_COUNT.fullmatch(name) else next(usual, None)
-                )
+                if not self._is_a_size(name):
+                    needed = _SMALL_COUNT if name in self._fixed else None
+                    guess = threads if _THREAD_COUNT.fullmatch(name) else next(usual, needed)
                 if guess is not None or self._is_a_size(name):
                     values[formal] = as_int(build.symbol(name) if guess is None else guess)
                 elif name in self._used:
                     values[formal] = ARGUMENT
+                    self._open.add(name)
             elif kind == "Bool" and not self.typed_by(formal):
                 values[formal] = guess = False
             elif kind == "DType":

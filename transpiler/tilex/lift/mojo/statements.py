@@ -34,6 +34,8 @@ from tilex.lift.threads.values import span, truth
 
 #: A compile-time loop of more trips than the first is kept as a loop if it can be; the second is the most unrolled.
 _ALWAYS_UNROLLED, MAX_UNROLLED = 64, 4096
+#: The most trips of compile-time loops within each other, multiplied.
+_MAX_COPIES = 16_384
 
 
 @dataclass(frozen=True)
@@ -280,13 +282,18 @@ def _over_range(c: Context, values: Range, name: str, trip: Callable[[object], N
 
 
 def _unroll(c: Context, values: list[object], trip: Callable[[object], None]) -> None:
+    if (copies := c.copies * len(values)) > _MAX_COPIES:
+        problem = f"nested compile-time loops of more than {_MAX_COPIES:,} trips in all"
+        raise UnsupportedError(problem, remedy="make the outer ones run-time loops")
+
     def once(position: int) -> None:
-        outer, c.instance = c.instance, (*c.instance, position)
+        outer = c.instance, c.copies
+        c.instance, c.copies = (*c.instance, position), copies
         try:
             with c.b.region("continue"):
                 trip(values[position])
         finally:
-            c.instance = outer
+            c.instance, c.copies = outer
 
     with c.b.region("break"):
         c.b.sequence([partial(once, position) for position in range(len(values))])

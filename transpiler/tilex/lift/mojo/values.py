@@ -7,21 +7,33 @@ only be a literal. In a type, a parameter that is None is left to be inferred.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tilex.ir import build, walk
-from tilex.ir.errors import InputError, UnsupportedError
+from tilex.ir.errors import InputError, Loc, TilexError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, I64, DType
 from tilex.lift.mojo.syntax import Node
 from tilex.lift.threads.pointers import Pointer
 
 UNKNOWN = build.const(-1)
+#: Parts of the library that only some GPUs have, by their paths.
+_HARDWARE = {
+    r"\.cluster\.|\bcluster_(sync|arrive|wait)": "a cluster of blocks",
+    r"\bmbarrier_": "an asynchronous barrier",
+    r"\.tma_async\.": "a copy by the tensor memory accelerator",
+    r"\b(llvm_intrinsic|inlined_assembly)$": "an instruction of one GPU",
+}
 
 
 class NotConstantError(UnsupportedError):
     """A value that shapes the program is known only at run time."""
+
+    #: The arguments that it depends on.
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -235,9 +247,14 @@ class TensorType:
 class StructType:
     node: Node
     parameters: tuple[object, ...]
-    #: Its parameters, aliases and methods; and its fields' types.
+    #: Its parameters, aliases and methods.
     scope: Scope = field(compare=False)
-    fields: dict[str, Type] = field(compare=False)
+    read_fields: Callable[[], dict[str, Type]] = field(compare=False)
+
+    @cached_property
+    def fields(self) -> dict[str, Type]:
+        """Read when a value is made: a host's struct may lend a kernel its static methods, whatever it holds."""
+        return self.read_fields()
 
 
 @dataclass(frozen=True)
@@ -286,15 +303,27 @@ def describe(value: object) -> str:
     return getattr(value, "name", None) or f"a {type(value).__name__.lower()}"
 
 
+def placed(error: TilexError, loc: Loc) -> TilexError:
+    """The error, with a line if it had none."""
+    if error.loc is None:
+        TilexError.__init__(error, error.message, loc, error.remedy)
+    return error
+
+
 def misfit(value: object, wanted: str) -> UnsupportedError:
     if isinstance(value, Name):
         return unknown(value)
+    if describe(value) == "Float64":
+        return unknown(Name(("Float64",)))
     return UnsupportedError(f"{describe(value)} where tilex expects {wanted}")
 
 
 def unknown(name: Name) -> UnsupportedError:
     if name.last.lower().startswith(("float64", "float8", "float4")):
         return UnsupportedError(f"the type {name.last}", remedy="use Float32, Float16 or BFloat16")
+    for pattern, feature in _HARDWARE.items():
+        if re.search(pattern, describe(name)):
+            return UnsupportedError(f"{feature} ({name.last})", remedy="use plain loads, stores and barrier()")
     remedy = "define it in this file or one beside it; docs/mojo.md lists what tilex knows of the library"
     return UnsupportedError(f"the name {describe(name)}", remedy=remedy)
 
@@ -304,9 +333,12 @@ def integer(value: object, what: str, least: float = -math.inf) -> int:
     if isinstance(value, Vector) and not value.dtype.is_float:
         expr, value = value.scalar, build.int_of(value.scalar)
         if value is None:
-            names = ", ".join(symbol.key for symbol in walk.symbols([expr]))
-            remedy = f"give {names or 'the parameters that it depends on'} under constants in the launch file"
-            raise NotConstantError(f"a value known only at run time as {what}", remedy=remedy)
+            names = tuple(symbol.key for symbol in walk.symbols([expr]))
+            wanted = ", ".join(names) or "the parameters that it depends on"
+            remedy = f"give {wanted} under constants in the launch file"
+            error = NotConstantError(f"a value known only at run time as {what}", remedy=remedy)
+            error.names = names
+            raise error
     if isinstance(value, Fixed):
         value = value.value
     if not isinstance(value, int):

@@ -1,7 +1,7 @@
 """Mojo: its own compiler builds the kernel for an NVIDIA GPU, and that PTX runs on CPU fibers or on the GPU."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,7 +11,8 @@ from tilex.ir.errors import TilexError, read_text
 from tilex.ir.languages import Source
 from tilex.run.gpu.programs import Program, Ptx
 from tilex.run.job import Compiled, Job, Outcome, find_name, plain_name
-from tilex.run.mojo import arguments, compiler, spelling
+from tilex.run.mojo import arguments, compiler, modules, spelling
+from tilex.run.mojo.nesting import OUTER, Nest
 from tilex.run.mojo.outline import Function, Outline
 from tilex.run.ptx import launch, syntax
 from tilex.run.ptx.translate import parameter_offsets
@@ -34,11 +35,15 @@ class _Kernel:
         written = spelling.without_main(read_text(job.source.path))
         self.job, self.text = job, _modernised(written)
         self.remark = ", respelt for today's compiler" * (self.text != written)
+        self.text = modules.with_absolute_imports(job.source.path, self.text)
         self.outline = _outline(self.text)
         functions = self.outline.functions
-        self.function = functions[
-            job.name if job.name in functions else program.choose(job.name, self.outline.kernels(), job)
-        ]
+        self.nest = None if find_name(job.name, self.outline.kernels()) else Nest.find(self.text, job.name)
+        if self.nest:
+            self.nest.require_no_captures(job.loc)
+            self.outline, self.function = self.nest.outline(), self.nest.definitions[-1]
+        else:
+            self.function = functions.get(job.name) or functions[program.choose(job.name, self.outline.kernels(), job)]
         if self.outline.is_grid_loop(self.function):
             self.text = spelling.with_grid_loop(self.text, self.function.name)
             self.remark += ", with tilex's own loop for elementwise"
@@ -46,10 +51,32 @@ class _Kernel:
         self.launcher: Function | None = functions.get(find_name(f"launch_{plain_name(job.name)}", functions) or "")
 
     def request(self, target: str) -> compiler.Request:
-        entry = arguments.entry_text(self.function, self.outline, self.job)
+        if self.nest:
+            return self._nested_request(self.nest, target)
+        entry = self.function.name + self._parameters(self.function, self._uses)
         is_built = self.launcher and not self.launcher.parameters and target == SM_90.name
         launcher = self.launcher.name if self.launcher and is_built else ""
         return compiler.Request(self.job.source, self.text, entry, target, launcher)
+
+    def _parameters(self, owner: Function, uses: Callable[[str], bool]) -> str:
+        return arguments.parameters_text(owner, self.function, self.outline, self.job, uses)
+
+    def _uses(self, parameter: str) -> bool:
+        text = f"{self.function.arguments} {self.function.body} {[item.type for item in self.function.parameters]}"
+        return parameter in re.findall(r"\w+", text)
+
+    def _nested_request(self, nest: Nest, target: str) -> compiler.Request:
+        names = [OUTER] * (len(nest.definitions) - 1) + [self.function.name]
+        if nest.in_struct:
+            names[0] = nest.definitions[0].name
+        steps = [name + self._parameters(owner, nest.uses) for name, owner in zip(names, nest.definitions, strict=True)]
+        if nest.in_struct:
+            steps[:2] = [".".join(steps[:2])]
+        *outers, entry = steps
+        if not outers:
+            return compiler.Request(self.job.source, nest.text([]), entry, target)
+        text = nest.text([*(f"{outer}()" for outer in outers[1:]), compiler.printing(entry, target)])
+        return compiler.Request(self.job.source, text, outers[0], target, prints_itself=True)
 
     def dynamic_bytes(self, module: syntax.Module) -> int:
         """What the launch file or the launcher gives `external_memory`, else the most that a launch gets unasked."""

@@ -1,7 +1,7 @@
 """A job's values as a Mojo kernel's compile-time parameters, and as the bytes of its arguments."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,13 +24,23 @@ _DTYPE_NAMES = {dtype: name.lower() for name, dtype in _SCALARS.items()}
 _POINTER = re.compile(r"\w*Pointer\b")
 _TENSOR = re.compile(r"(Layout|Tile)Tensor\b")
 _POINTER_BYTES = 8
+#: For a parameter that the kernel never uses.
+_ANY_VALUES = {"Int": "1", "UInt": "1", "Bool": "False", "DType": "DType.float32", "Float32": "0", "Float64": "0"}
 
 
-def entry_text(function: Function, outline: Outline, job: Job) -> str:
-    """The kernel's name with its parameters, such as `scale[T=DType.float16, N=4]`."""
-    values = {item.name: _parameter(item, function, outline, job) for item in function.parameters}
+def parameters_text(owner: Function, kernel: Function, outline: Outline, job: Job, uses: Callable[[str], bool]) -> str:
+    """The parameters of a kernel or of a definition around it, such as `[T=DType.float16, N=4]`."""
+    values = {}
+    for item in owner.parameters:
+        value = _parameter(item, kernel, outline, job)
+        if value is None and not item.has_default:
+            if item.type not in _ANY_VALUES or uses(item.name):
+                problem = f"the parameter {item.name} of {owner.name} needs a value"
+                raise InputError(problem, job.loc, "give it under constants")
+            value = _ANY_VALUES[item.type]
+        values[item.name] = value
     given = ", ".join(f"{name}={value}" for name, value in values.items() if value is not None)
-    return f"{function.name}[{given}]" if given else function.name
+    return f"[{given}]" if given else ""
 
 
 def _parameter(item: Item, function: Function, outline: Outline, job: Job) -> str | None:
@@ -53,7 +63,7 @@ def _parameter(item: Item, function: Function, outline: Outline, job: Job) -> st
         return None
     if "Origin" in item.type:
         return "ImmutAnyOrigin" if re.search("Immut|False", item.type) else "MutAnyOrigin"
-    raise InputError(f"the parameter {item.name} of {function.name} needs a value", job.loc, "give it under constants")
+    return '"gpu"' if item.name == "target" and "String" in item.type else None
 
 
 def pack(function: Function, outline: Outline, entry: Entry, job: Job) -> Arguments:
@@ -93,7 +103,7 @@ class _Packer:
 
     def _dtype(self, type_text: str) -> DType | None:
         match = re.fullmatch(r"Scalar\[([\w.]+)\]|SIMD\[([\w.]+), ?1\]", type_text)
-        word = self.outline.expanded(match[1] or match[2]) if match else type_text
+        word = self.outline.expanded((match[1] or match[2]).removeprefix("Self.")) if match else type_text
         named = {spelling: dtype for dtype, text in _DTYPE_NAMES.items() for spelling in (f"DType.{text}", f".{text}")}
         given = str(self.job.constants.get(word))
         guessed = next((dtype for dtype in self.job.dtypes.values() if dtype.is_float), None) if match else None

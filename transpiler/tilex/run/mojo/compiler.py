@@ -16,6 +16,7 @@ from pathlib import Path
 from tilex.ir.errors import InputError, Loc, ToolchainError, read_text
 from tilex.ir.languages import Source
 from tilex.run import native
+from tilex.run.mojo import modules
 from tilex.run.mojo.spelling import SUPPORT
 
 #: What a kernel's own file is called in its PTX.
@@ -25,14 +26,19 @@ _SUPPORT_FILE = Path(__file__).with_name(f"{SUPPORT}.mojo")
 _MESSAGE = re.compile(r"^(.+?):(\d+):(\d+): (error|warning|note): (.*)$", re.M)
 _MODULE = re.compile(r"tilex_unit_(\d+)\.mojo")
 _BUILDER = """
+from max.gpu.host.compile import get_gpu_target as tilex_target
+from std.compile import compile_info as tilex_compile
 def tilex_build():
     from layout import Layout
     from layout.tile_layout import row_major
-    from max.gpu.host.compile import get_gpu_target
     from std.benchmark import keep
-    from std.compile import compile_info
-    print(compile_info[{entry}, target=get_gpu_target["{target}"]()]().asm)
+    {statement}
 """
+
+
+def printing(entry: str, target: str) -> str:
+    """The statement that prints a kernel's code."""
+    return f'print(tilex_compile[{entry}, target=tilex_target["{target}"]()]().asm)'
 
 
 @dataclass(frozen=True)
@@ -44,28 +50,21 @@ class Request:
     target: str
     #: A host function to build as well.
     launcher: str = ""
+    #: Whether `entry` is a host function that prints the code of a kernel within it.
+    prints_itself: bool = False
 
     @property
     def folders(self) -> tuple[Path, ...]:
         return tuple(folder.absolute() for folder in (self.source.path.parent, *self.source.include_dirs))
 
     @cached_property
-    def neighbours(self) -> dict[Path, str]:
-        """The user's other modules that the text imports, directly or not."""
-        found: dict[Path, str] = {}
-        pending = [self.text]
-        while pending:
-            for name in re.findall(r"^\s*(?:from|import) +(\w+)", pending.pop(), re.M):
-                paths = [
-                    p for folder in self.folders for p in (folder / f"{name}.mojo", *(folder / name).rglob("*.mojo"))
-                ]
-                texts = {path: read_text(path) for path in paths if path.is_file() and path not in found}
-                found, pending = found | texts, [*pending, *texts.values()]
-        return found
+    def neighbours(self) -> list[modules.Module]:
+        return modules.reached(self.source, self.text)
 
     @property
     def module(self) -> str:
-        builder = _BUILDER.format(entry=self.entry, target=self.target)
+        statement = f"{self.entry}()" if self.prints_itself else printing(self.entry, self.target)
+        builder = _BUILDER.format(statement=statement)
         for line in ("    from layout import Layout\n", "    from layout.tile_layout import row_major\n"):
             builder = builder if line.split()[-1] in self.entry else builder.replace(line, "")
         host = f"    var tilex_launcher = {self.launcher}\n    keep(tilex_launcher)\n" if self.launcher else ""
@@ -78,8 +77,8 @@ class Request:
 
     @property
     def product(self) -> Path:
-        parts = [version(), self.module, *self.options, *self.neighbours.values()]
-        parts += [read_text(_SUPPORT_FILE)] if SUPPORT in self.text else []
+        parts = [version(), self.module, *self.options, *(module.text for module in self.neighbours)]
+        parts += [read_text(_SUPPORT_FILE)] if any(SUPPORT in part for part in parts) else []
         return native.cache_folder() / (hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32] + ".json")
 
 
@@ -134,12 +133,23 @@ def _build_together(requests: list[Request]) -> list[Request]:
     """Raises for a single kernel. Of several that fail together, gives those that were not blamed."""
     with tempfile.TemporaryDirectory(prefix="tilex-") as folder:
         shutil.copy(_SUPPORT_FILE, folder)
-        modules = [f"tilex_unit_{k}" for k in range(len(requests))]
-        for name, request in zip(modules, requests, strict=True):
+        copies = {
+            Path(folder, module.path.relative_to(module.root)): module
+            for request in requests
+            for module in request.neighbours
+        }
+        for path, module in copies.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(module.text, encoding="utf-8")
+        units = [f"tilex_unit_{k}" for k in range(len(requests))]
+        for name, request in zip(units, requests, strict=True):
             Path(folder, f"{name}.mojo").write_text(request.module, encoding="utf-8")
-        calls = "".join(f'    print("tilex-next")\n    {name}.tilex_build()\n' for name in modules)
-        Path(folder, "main.mojo").write_text("".join(f"import {name}\n" for name in modules) + f"def main():\n{calls}")
-        done = _call(["run", "-g1", *requests[0].options, str(Path(folder, "main.mojo"))])
+        calls = "".join(f'    print("tilex-next")\n    {name}.tilex_build()\n' for name in units)
+        main = Path(folder, "tilex_main.mojo")
+        main.write_text("".join(f"import {name}\n" for name in units) + f"def main():\n{calls}")
+        done = _call(["run", "-g1", "-I", folder, *requests[0].options, str(main)])
+    for path, module in copies.items():
+        done.stdout, done.stderr = (text.replace(str(path), str(module.path)) for text in (done.stdout, done.stderr))
     codes, messages = done.stdout.split("tilex-next\n")[1:], list(_MESSAGE.finditer(done.stderr))
     owned = [(int(unit[1]), match) for match in messages if (unit := _MODULE.search(match[1]))]
     if done.returncode or len(codes) != len(requests):
@@ -150,7 +160,7 @@ def _build_together(requests: list[Request]) -> list[Request]:
     for k, (request, code) in enumerate(zip(requests, codes, strict=True)):
         lines = request.text.count("\n") + 1
         warnings = [(int(m[2]), m[5]) for unit, m in owned if unit == k and m[4] == "warning" and int(m[2]) <= lines]
-        code = code.replace(str(Path(folder, f"{modules[k]}.mojo")), FILE_NAME)
+        code = code.replace(str(Path(folder, f"{units[k]}.mojo")), FILE_NAME)
         native.write_whole(request.product, json.dumps({"code": code, "warnings": list(dict.fromkeys(warnings))}))
     return []
 
@@ -162,6 +172,8 @@ def _rejection(request: Request, messages: list[re.Match[str]], everything: str)
     chain = [match for match in chain if match[4] != "warning"][::-1] if is_instantiation else chain[:1]
     loc = Loc(str(request.source.path))
     own = (m for m in chain if _MODULE.search(m[1]) and int(m[2]) <= request.text.count("\n") + 1)
-    loc = next((Loc(loc.file, int(match[2]), int(match[3])) for match in own), loc)
+    others = {str(module.path) for module in request.neighbours}
+    loc = next((Loc(match[1], int(match[2]), int(match[3])) for match in chain if match[1] in others), loc)
+    loc = next((Loc(str(request.source.path), int(match[2]), int(match[3])) for match in own), loc)
     cause = chain[0][5] if chain else everything.strip()[-600:]
     return InputError(f"Mojo rejects the kernel for {request.target}: {cause}", loc)

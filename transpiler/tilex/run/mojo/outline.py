@@ -40,6 +40,28 @@ def until(text: str, start: int, stops: str) -> int:
     return len(text)
 
 
+def blanked(text: str) -> str:
+    """With its comments and strings blanked, so that neither is changed or misread."""
+
+    def blank(match: re.Match[str]) -> str:
+        spaces = re.sub(r"[^\n]", " ", match[0])
+        return spaces if match[0][0] == "#" else f"({spaces[2:]})"  # brackets keep a long string on one logical line
+
+    return INERT.sub(blank, text)
+
+
+def logical_lines(code: str) -> Iterator[tuple[int, int, int]]:
+    """Where each statement or head of a block starts and stops in blanked text, and its indentation."""
+    start = 0
+    while start < len(code):
+        stop = until(code, start, "\n")
+        while code.endswith("\\", start, stop):
+            stop = until(code, stop + 1, "\n")
+        if line := code[start:stop].lstrip():
+            yield stop - len(line), stop, stop - start - len(line)
+        start = stop + 1
+
+
 def _items(text: str) -> Iterator[Item]:
     start = 0
     while start < len(text):
@@ -48,6 +70,20 @@ def _items(text: str) -> Iterator[Item]:
         if match := re.match(r"[^:]*?(\w+)`?\s*:", part):
             end = until(part, match.end(), "=")
             yield Item(match[1], " ".join(part[match.end() : end].split()), end < len(part))
+
+
+def definition(code: str, start: int = 0) -> Function:
+    """The function or struct that starts here."""
+    match = _DEFINITION.match(code, start)
+    assert match is not None
+    at, lists = match.end(), {}
+    for opening, closing in ("[]", "()"):
+        if code.startswith(opening, at):
+            stop = until(code, at + 1, closing)
+            lists[opening], at = tuple(_items(code[at + 1 : stop])), stop + 1
+    colon = until(code, at, ":")
+    body = re.split(r"\n(?=[\w@])", code[colon + 1 :], maxsplit=1)[0]
+    return Function(match[2], lists.get("[", ()), lists.get("(", ()), code[at:colon], body)
 
 
 class Outline:
@@ -59,18 +95,11 @@ class Outline:
         self.aliases = {match[1]: code[match.end() : until(code, match.end(), "\n")] for match in found_aliases}
         self._alias_parameters = {match[1]: [item.name for item in _items(match[2] or "")] for match in found_aliases}
         for match in _DEFINITION.finditer(code):
-            at, lists = match.end(), {}
-            for opening, closing in ("[]", "()"):
-                if code.startswith(opening, at):
-                    stop = until(code, at + 1, closing)
-                    lists[opening], at = tuple(_items(code[at + 1 : stop])), stop + 1
-            colon = until(code, at, ":")
-            body = re.split(r"\n(?=[\w@])", code[colon + 1 :], maxsplit=1)[0]
+            found = definition(code, match.start())
             if match[1] == "struct":
-                indent = next(iter(re.findall(r"\n([ \t]+)\S", body)), "")
-                self.structs[match[2]] = tuple(_items(",".join(re.findall(rf"\n{indent}var +(.*)", body))))
+                indent = next(iter(re.findall(r"\n([ \t]+)\S", found.body)), "")
+                self.structs[found.name] = tuple(_items(",".join(re.findall(rf"\n{indent}var +(.*)", found.body))))
             else:
-                found = Function(match[2], lists.get("[", ()), lists.get("(", ()), code[at:colon], body)
                 self.functions[found.name] = found
 
     def kernels(self) -> dict[str, Function]:

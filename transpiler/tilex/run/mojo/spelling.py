@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from tilex.run.mojo.outline import INERT, until
+from tilex.run.mojo.outline import blanked, logical_lines, until
 
 #: The module, beside this file, that stands in for parts of the library.
 SUPPORT = "tilex_support"
@@ -45,7 +45,7 @@ _ASSIGNMENT = re.compile(r"(\w+(?: *, *\w+)*) *(?::[^=]*)?=(?!=)")
 _KEYWORDS = {"else", "try", "finally", "except"}
 
 #: From where to where, and the text that takes that place.
-_Edit = tuple[int, int, str]
+Edit = tuple[int, int, str]
 
 
 def without_main(text: str) -> str:
@@ -62,7 +62,7 @@ def modernised(text: str) -> str:
 def with_grid_loop(text: str, name: str) -> str:
     """The text with the host function `name`, which calls `elementwise`, made a kernel."""
 
-    def edits(code: str) -> Iterator[_Edit]:
+    def edits(code: str) -> Iterator[Edit]:
         for function in (found for found in _TOP_LEVEL.finditer(code) if re.match(rf"def +{name}\b", found[0])):
             for pattern, new in (
                 (r"\bDeviceContext(Ptr)?\b", "tilex_Context"),
@@ -76,19 +76,21 @@ def with_grid_loop(text: str, name: str) -> str:
     return f"{_edited(text, edits)}\nfrom {SUPPORT} import Context as tilex_Context"
 
 
-def _edited(text: str, step: Callable[[str], Iterable[_Edit]]) -> str:
-    """A step sees the text with its comments and strings blanked, so that neither is changed or misread."""
-    code = INERT.sub(lambda match: re.sub(r"[^\n]", " " if match[0][0] == "#" else '"', match[0]), text)
-    for start, stop, new in sorted(step(code), reverse=True):
+def applied(text: str, edits: Iterable[Edit]) -> str:
+    for start, stop, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[stop:]
     return text
 
 
-def _renaming(rule: tuple[str, str]) -> Callable[[str], Iterable[_Edit]]:
+def _edited(text: str, step: Callable[[str], Iterable[Edit]]) -> str:
+    return applied(text, step(blanked(text)))
+
+
+def _renaming(rule: tuple[str, str]) -> Callable[[str], Iterable[Edit]]:
     return lambda code: ((*match.span(), match.expand(rule[1])) for match in re.finditer(rule[0], code, re.M))
 
 
-def _imports(code: str) -> Iterator[_Edit]:
+def _imports(code: str) -> Iterator[Edit]:
     moved = dict(_MOVED)
     if any(re.search(rf"\bdef +{name}\b", code) for name in re.findall(r"\bvectorize\[\s*(\w+)\s*,", code)):
         moved["std.algorithm", "vectorize"] = f"{SUPPORT}.vectorize"  # it took its closure as a parameter
@@ -108,7 +110,7 @@ def _imports(code: str) -> Iterator[_Edit]:
         yield *match.span(), match[1] + "; ".join(lines) + "\n" * match[0].count("\n")
 
 
-def _reserved_arguments(code: str) -> Iterator[_Edit]:
+def _reserved_arguments(code: str) -> Iterator[Edit]:
     """`out` could name an argument. Inputs are found under a name with or without a trailing underscore."""
     for definition in _TOP_LEVEL.finditer(code):
         if re.search(r"[(,]\s*out *:", definition[0]):
@@ -116,7 +118,7 @@ def _reserved_arguments(code: str) -> Iterator[_Edit]:
                 yield *match.span(), "out_"
 
 
-def _origins(code: str) -> Iterator[_Edit]:
+def _origins(code: str) -> Iterator[Edit]:
     """An argument's origin used to be inferred. It comes after the type's other positional parameters."""
     for match in re.finditer(r":\s*(UnsafePointer|LayoutTensor)\[", code):
         start, stop, ends = match.end(), until(code, match.end(), "]"), []
@@ -130,23 +132,16 @@ def _origins(code: str) -> Iterator[_Edit]:
             yield ends[-1], ends[-1], ", ImmutAnyOrigin" if re.search(r"\bmut *= *False", given) else ", MutAnyOrigin"
 
 
-def _declarations(code: str) -> Iterator[_Edit]:
+def _declarations(code: str) -> Iterator[Edit]:
     """The first assignment used to declare a variable. `var` is added only where no line in scope has the name."""
     scopes: list[tuple[int, set[str]]] = []
-    start = 0
-    while start < len(code):
-        stop = until(code, start, "\n")
-        while code.endswith("\\", start, stop):
-            stop = until(code, stop + 1, "\n")
-        line = code[start:stop].strip()
-        indent = stop - start - len(code[start:stop].lstrip())
-        if line:
-            scopes = [(depth, words) for depth, words in scopes if depth <= indent]
-            if indent and (match := _ASSIGNMENT.match(line)):
-                names = set(re.findall(r"\w+", match[1])) - {"_"}
-                if names and not names & _KEYWORDS.union(*(words for _, words in scopes)):
-                    yield start + indent, start + indent, "var "
-            if indent or line.endswith(":"):
-                # What the head of a block names is in scope in that block alone.
-                scopes.append((indent + line.endswith(":"), set(re.findall(r"(?<![\w.])\w+", line))))
-        start = stop + 1
+    for start, stop, indent in logical_lines(code):
+        line = code[start:stop].rstrip()
+        scopes = [(depth, words) for depth, words in scopes if depth <= indent]
+        if indent and (match := _ASSIGNMENT.match(line)):
+            names = set(re.findall(r"\w+", match[1])) - {"_"}
+            if names and not names & _KEYWORDS.union(*(words for _, words in scopes)):
+                yield start, start, "var "
+        if indent or line.endswith(":"):
+            # What the head of a block names is in scope in that block alone.
+            scopes.append((indent + line.endswith(":"), set(re.findall(r"(?<![\w.])\w+", line))))

@@ -57,12 +57,18 @@ for _names, _fact in _TARGET_FACTS.items():
 function("_is_sm_8x_or_newer _is_sm_9x_or_newer _is_sm_9x")(lambda call: True)
 function("_is_sm_8x _is_sm_100x _is_sm_100x_or_newer")(lambda call: False)
 function("get_gpu_target _get_gpu_target _current_target")(lambda call: Name(("a target",)))
+function("_accelerator_arch")(lambda call: "nvidia:sm_90")
 function("debug_assert keep assume prefetch launch_dependent_grids wait_on_dependent_grids")(lambda call: None)
 
 
 def is_open(value: object) -> bool:
     """Whether a type's parameter is left to be inferred."""
     return value is None or (isinstance(value, Name) and value.last == "_")
+
+
+def stated(count: int | None) -> object:
+    """A type's integer parameter, which may have been left to be inferred."""
+    return Name(("_",)) if count is None else as_int(count)
 
 
 @function("constrained")
@@ -85,6 +91,34 @@ def _defined(call: Call) -> object:
     if text is None or not re.fullmatch(r"-?\d{1,18}", text):
         raise InputError(f"{name} is not defined as an integer", remedy=f"give -D {name}=VALUE")
     return as_int(int(text))
+
+
+@function("get_defined_string env_get_string")
+def _defined_text(call: Call) -> object:
+    name, default = call.params("name default?")
+    if (text := call.c.defines.get(str(name), default)) is None:
+        raise InputError(f"{name} is not defined", remedy=f"give -D {name}=VALUE")
+    return text
+
+
+@function("get_defined_dtype env_get_dtype")
+def _defined_dtype(call: Call) -> object:
+    given = _defined_text(call)
+    return call.c.attribute(Name(("DType",)), given.removeprefix("DType.")) if isinstance(given, str) else given
+
+
+@function("String StaticString")
+def _text(call: Call) -> str:
+    """Text exists only at compile time."""
+
+    def spelt(value: object) -> str:
+        if isinstance(value, DType):
+            return next(name.lower() for name, dtype in DTYPES.items() if dtype is value)
+        if isinstance(number := numbers.literal(value), bool):
+            return str(number)
+        return value if isinstance(value, str) else str(integer(value, "a part of a string"))
+
+    return "".join(map(spelt, call.all_args()))
 
 
 @function("print")
@@ -269,9 +303,9 @@ def _array_start(place: Place, call: Call) -> Address:
 
 
 method(Place, "unsafe_get")(lambda place, call: call.c.subscript(place, Items(tuple(call.args("idx")))))
-attribute(ArrayType, "size length rank")(lambda kind, c: as_int(kind.count))
+attribute(ArrayType, "size length rank")(lambda kind, c: stated(kind.count))
 attribute(SimdType, "dtype type")(lambda kind, c: kind.dtype)
-attribute(SimdType, "size length")(lambda kind, c: as_int(kind.width))
+attribute(SimdType, "size length")(lambda kind, c: stated(kind.width))
 
 
 def limit(dtype: DType, name: str) -> Vector:

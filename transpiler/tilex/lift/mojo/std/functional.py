@@ -102,6 +102,7 @@ def _over_grid(c: Context, shape: Sequence[Expr], width: int, visit: Callable[[i
 
 #: A `DeviceContext` that waits for its one launch changes no result.
 method(Name, "synchronize")(lambda context, call: call.args() or None)
+method(Name, "api")(lambda context, call: call.args() or "cuda")
 
 
 @function("elementwise")

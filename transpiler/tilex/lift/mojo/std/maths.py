@@ -130,6 +130,11 @@ def _as_method(value: Vector, call: Call) -> object:
     return call.c.call(NAMES[call.name], Items((value,)) + call.given)
 
 
+@method(Vector, "__trunc__ __floor__ __ceil__ __round__ __abs__")
+def _as_special_method(value: Vector, call: Call) -> object:
+    return call.c.call(NAMES[call.name.strip("_")], Items((value,)) + call.given)
+
+
 function("pow")(lambda call: numbers.binary(call.c, "**", *call.args("base exp")))
 function("atan2")(lambda call: numbers.lanewise(lambda y, x: build.binary("atan2", y, x), *call.args("y x")))
 function("copysign")(lambda call: numbers.lanewise(_copysign, *call.args("magnitude sign")))

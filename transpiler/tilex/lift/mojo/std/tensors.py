@@ -13,7 +13,7 @@ from tilex.ir.types import DType
 from tilex.lift.mojo import numbers, storage
 from tilex.lift.mojo.context import Context, RetryError
 from tilex.lift.mojo.library import Call, attribute, function, generic, method
-from tilex.lift.mojo.std.core import is_open
+from tilex.lift.mojo.std.core import is_open, stated
 from tilex.lift.mojo.std.layouts import axis_of, coordinates, indices, layout_of, sizes
 from tilex.lift.mojo.std.pointers import address, allocate, allocate_array, claim_aligned, space_named
 from tilex.lift.mojo.std.vectors import width_of
@@ -302,7 +302,7 @@ attribute(TensorType, "layout LayoutType")(lambda kind, c: layout_of(kind.layout
 attribute(TensorType, "shape static_shape")(lambda kind, c: sizes(layout_of(kind.layout).shape))
 attribute(TensorType, "stride static_stride strides")(lambda kind, c: sizes(layout_of(kind.layout).strides))
 attribute(TensorType, "dtype type")(lambda kind, c: kind.dtype)
-attribute(TensorType, "rank flat_rank")(lambda kind, c: as_int(kind.rank))
+attribute(TensorType, "rank flat_rank")(lambda kind, c: stated(kind.rank))
 attribute(TensorType, "element_type ElementType")(lambda kind, c: SimdType(kind.dtype, len(kind.lanes)))
 attribute(TensorType, "element_size")(lambda kind, c: as_int(len(kind.lanes)))
 attribute(TensorType, "address_space")(lambda kind, c: Name((kind.space,)))

@@ -1,0 +1,6 @@
+alias real = DType.float32
+
+
+fn doubled(x: Scalar[real]) -> Scalar[real]:
+    twice = x + x
+    return twice
