@@ -87,7 +87,7 @@ def test_a_flag_stays_an_argument_unless_one_side_cannot_be_lifted(lifted):
         def kernel(x_ptr, TWICE: tl.constexpr, TINY: tl.constexpr):
             value = tl.load(x_ptr)
             if TINY:
-                value = value.to(tl.float8e5).to(tl.float32)
+                value = value.to(tl.float8e4b15).to(tl.float32)
             if TWICE:
                 tl.store(x_ptr + 1, value)
             tl.store(x_ptr, value + 1)

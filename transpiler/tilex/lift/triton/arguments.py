@@ -11,7 +11,7 @@ from tilex.ir.launch import Constant, Launch
 from tilex.ir.ops import Expr, Unary
 from tilex.ir.types import BOOL, F32, I32, INDEX, STORED_DTYPES, DType
 from tilex.lift.triton.arithmetic import weak
-from tilex.lift.triton.guesses import POINTER_NAME, TILE_LENGTH, TILE_SIDE, Guesses
+from tilex.lift.triton.guesses import POINTER_NAME, TILE_LENGTH, TILE_SIDE, Guesses, first_guess
 from tilex.lift.triton.statements import Interpreter
 from tilex.lift.triton.tuning import Tuning
 from tilex.lift.triton.values import TL_DTYPES, External, Pointer, PointerType, Value, Weak, Window, describe
@@ -120,7 +120,7 @@ class Arguments:
             POINTER_NAME.search(name) and name not in self._sizes and "stride" not in name
         ):
             self._pointers[name] = None
-            guesses.pointers.setdefault(name, F32)
+            guesses.pointers.setdefault(name, first_guess(name))
         else:
             if name not in self._sizes and not parameter.annotation:
                 guesses.undecided.add(name)
@@ -207,11 +207,13 @@ class Arguments:
         return Window(values[name], buffer.extents, buffer.element_strides, reader.shape(tuple(extents)), None, "zero")
 
     def _heuristic(self, reader: Interpreter, name: str, rule: Value, on_host: dict[str, Value]) -> Value:
+        reader.on_host = True
         try:
             value = reader.call(rule, [on_host], {})
         except TilexError as error:
             remedy = f"give {name} under constants in the launch file"
             raise UnsupportedError(f"the heuristic for {name}: {error.message}", reader.loc, remedy) from error
+        reader.on_host = False
         if isinstance(value, Weak) and any(
             isinstance(n, Unary) and n.op == "next_pow2" for n in walk.postorder([value.expr])
         ):

@@ -9,7 +9,18 @@ from tilex.ir import build, ops
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.ir.types import BF16, BOOL, F16, F32, I32, I64, INDEX, U8, U32, U64, DType
-from tilex.lift.triton.values import External, Pointer, Value, Weak, WrongTypeError, describe
+from tilex.lift.triton.values import (
+    Either,
+    External,
+    Float8,
+    Pointer,
+    Value,
+    Weak,
+    WrongTypeError,
+    describe,
+    map_tensors,
+    tensors_of,
+)
 
 MAX_CONSTANT_SIZE = 4096
 _PYTHON: dict[str, Callable[[Value, Value], Value]] = {
@@ -44,7 +55,7 @@ def tensor(value: Value) -> Expr:
     if isinstance(value, Expr):
         return value
     if not is_scalar(value):
-        error = UnsupportedError if isinstance(value, Pointer | External) else InputError
+        error = UnsupportedError if isinstance(value, Pointer | Either | Float8 | External) else InputError
         raise error(f"{describe(value)} is used as a number")
     if isinstance(value, float) and value and math.isfinite(value) and not 2**-126 <= abs(value) <= 2**128 - 2**104:
         raise UnsupportedError(f"{value} is an f64 to Triton here", remedy="write it with tl.full and tl.float32")
@@ -97,15 +108,16 @@ def promoted(left: Value, right: Value, divides: bool = False) -> tuple[Expr, Ex
     dtype = _computation_type(left, right, divides)
     for item in (left, right):
         if isinstance(item, int) and dtype.is_int and dtype.wrap(item) != item:
-            raise InputError(f"{item} is out of range for {dtype}", remedy="cast the other operand")
+            other = tensor(right if item is left else left)
+            raise WrongTypeError(f"{item} is out of range for {dtype}", other, I64, "cast the other operand")
     return convert(left, dtype), convert(right, dtype)
 
 
 def binary(op: str, left: Value, right: Value) -> Value:
     """A Python operator, or the builtin `min` or `max`, on any two values."""
-    if isinstance(left, Pointer) or isinstance(right, Pointer):
+    if isinstance(left, Pointer | Either) or isinstance(right, Pointer | Either):
         return _moved(op, left, right)
-    if isinstance(left, Expr) or isinstance(right, Expr):
+    if isinstance(left, Expr | Float8) or isinstance(right, Expr | Float8):
         if op in ("eq", "ne") and (left is None or right is None):
             return op == "ne"
         return tensor_binary(op, left, right)
@@ -126,6 +138,8 @@ def tensor_binary(op: str, left: Value, right: Value) -> Expr:
         for item in (left, right):
             integer(item, "an operand of //, &, |, ^, << or >>")
     a, b = promoted(left, right, op in _ON_TENSORS)
+    if op == "sub" and (divisor := _rounded_down_by(a, b)) is not None:
+        return build.rem(a, divisor)
     if op == "truediv":
         return build.div(build.cast(a, F32), build.cast(b, F32))
     if op == "shr" and a.dtype.is_int and tensor(left).dtype.is_signed != a.dtype.is_signed:
@@ -135,6 +149,15 @@ def tensor_binary(op: str, left: Value, right: Value) -> Expr:
     return build.binary(_ON_BOOLS.get(op, op) if a.dtype is BOOL else _ON_TENSORS.get(op, op), a, b)
 
 
+def _rounded_down_by(whole: Expr, part: Expr) -> Expr | None:
+    """`d`, if `part` is `whole // d * d`. Their difference is a remainder, whose range is plain to see."""
+    if isinstance(part, ops.Binary) and part.op == "mul" and part.dtype.is_int:
+        for quotient, divisor in (part.operands, part.operands[::-1]):
+            if isinstance(quotient, ops.Binary) and quotient.op == "div" and quotient.operands == (whole, divisor):
+                return divisor
+    return None
+
+
 def widened_bf16(value: Expr) -> Expr:
     return build.cast(value, F32) if value.dtype is BF16 else value
 
@@ -142,9 +165,11 @@ def widened_bf16(value: Expr) -> Expr:
 def _moved(op: str, left: Value, right: Value) -> Value:
     if op in ("eq", "ne") and (left is None or right is None):
         return op == "ne"
-    pointer, amount = (right, left) if op == "add" and isinstance(right, Pointer) else (left, right)
-    if op not in ("add", "sub") or isinstance(amount, Pointer):
+    pointer, amount = (right, left) if op == "add" and isinstance(right, Pointer | Either) else (left, right)
+    if op not in ("add", "sub") or isinstance(amount, Pointer | Either):
         raise UnsupportedError("arithmetic on a pointer other than adding an offset")
+    if isinstance(pointer, Either):
+        return either(pointer.condition, _moved(op, pointer.first, amount), _moved(op, pointer.second, amount))
     if pointer.dtype.size < pointer.stored.size:
         remedy = f"declare {pointer.buffer} with the narrower type in the launch file"
         raise UnsupportedError(f"a pointer to {pointer.dtype} moves within elements of {pointer.stored}", remedy=remedy)
@@ -152,6 +177,18 @@ def _moved(op: str, left: Value, right: Value) -> Value:
     return replace(
         pointer, offset=build.add(pointer.offset, build.mul(step, pointer.dtype.size // pointer.stored.size))
     )
+
+
+def either(condition: Expr, first: Pointer | Either, second: Pointer | Either) -> Pointer | Either:
+    """Pointers that are `first` where `condition` holds."""
+    if first.dtype is not second.dtype:
+        raise InputError(f"a pointer is to {first.dtype} in one case and to {second.dtype} in another")
+    if isinstance(first, Pointer) and isinstance(second, Pointer) and first.buffer == second.buffer:
+        return replace(first, offset=build.select(condition, first.offset, second.offset))
+    choice = Either(condition, first, second)
+    shape = build.common_shape(*(tile.shape for tile in tensors_of(choice)))
+    spread: Either = map_tensors(choice, lambda tile: build.broadcast(tile, shape))
+    return spread
 
 
 def weak(expr: Expr) -> Value:

@@ -13,9 +13,12 @@ from tilex.lift.triton.values import (
     TL_DTYPES,
     BlockType,
     Config,
+    Either,
+    Float8,
     Method,
     Pointer,
     PointerType,
+    Record,
     Value,
     Weak,
     Window,
@@ -37,8 +40,11 @@ TYPE_TESTS: dict[str, Callable[[DType], bool]] = {
 }
 
 
-def _of_tensor(trace: Trace, value: Expr | Pointer, name: str) -> Value:
-    element = PointerType(value.dtype) if isinstance(value, Pointer) else value.dtype
+def _of_tensor(trace: Trace, value: Expr | Pointer | Either | Float8, name: str) -> Value:
+    if isinstance(value, Float8):
+        element: Value = value.kind
+    else:
+        element = value.dtype if isinstance(value, Expr) else PointerType(value.dtype)
     shape = shape_of(value)
     if name == "T":
         return transposed(trace, value)
@@ -53,7 +59,7 @@ def _of_tensor(trace: Trace, value: Expr | Pointer, name: str) -> Value:
 
 def attribute(trace: Trace, value: Value, name: str) -> Value:
     match value, name:
-        case ((Expr() | Pointer()), _):
+        case ((Expr() | Pointer() | Either() | Float8()), _):
             return _of_tensor(trace, value, name)
         case (Window(base, _, _, _, offsets), "dtype" | "type"):
             return base.dtype if offsets is None else PointerType(base.dtype)
@@ -72,6 +78,8 @@ def attribute(trace: Trace, value: Value, name: str) -> Value:
             return 1 if value is BOOL else value.bits
         case (DType(), "itemsize"):
             return value.size
+        case (Record(members), _) if name in members:
+            return members[name]
         case (Config(values), "kwargs"):
             return values
         case (Window() | DType() | PointerType() | dict() | int() | float() | Weak(), _):
@@ -101,11 +109,13 @@ def call_method(trace: Trace, method: Method, args: list[Value]) -> tuple[str | 
 
 
 def subscript(trace: Trace, value: Value, keys: list[Value]) -> Value:
-    if isinstance(value, Expr | Pointer):
+    if isinstance(value, Expr | Pointer | Either | Float8):
         shape = list(shape_of(value))
         for position, key in enumerate(keys):
             if key is None:
                 shape.insert(position, 1)
+            elif isinstance(key, int | Weak) and not shape:
+                raise UnsupportedError("a tuple that is passed to the kernel", remedy="pass each item as an argument")
             elif key != slice(None):
                 raise InputError("a Triton tensor takes only : and None as subscripts")
         return rearranged(value, lambda tile: build.reshape(tile, tuple(shape)))

@@ -222,6 +222,15 @@ def _sort(trace: Trace, x: Value, dim: Value = None, descending: Value = False) 
     return _repeated(trace, build.const(extent.bit_length() - 1), [tile], merge, _MOST_UNROLLED_STAGES)[0]
 
 
+@library("tl.topk")
+def _topk(trace: Trace, x: Value, k: Value, dim: Value = None, descending: Value = True) -> Expr:
+    tile, [count] = _sort(trace, x, dim, descending), trace.shape(k)
+    axis = trace.axis(-1 if dim is None else dim, len(tile.shape))
+    if count > tile.shape[axis]:
+        raise InputError(f"tl.topk cannot take {count} of {tile.shape[axis]} elements")
+    return along(tile, axis, build.iota(count, axis, len(tile.shape)))
+
+
 @library("tl.histogram")
 def _histogram(trace: Trace, input: Value, num_bins: Value, mask: Value = None) -> Expr:
     values = integer(input, "the operand of tl.histogram")

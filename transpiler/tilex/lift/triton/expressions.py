@@ -19,7 +19,19 @@ from tilex.lift.triton.files import definitions, statements_of
 from tilex.lift.triton.host import items_of
 from tilex.lift.triton.names import MISSING, Frame, Names, external
 from tilex.lift.triton.trace import LIBRARY
-from tilex.lift.triton.values import Clash, Definition, External, Method, Namespace, Value, Weak, describe, map_tensors
+from tilex.lift.triton.values import (
+    Clash,
+    Definition,
+    External,
+    Method,
+    Namespace,
+    Pointer,
+    TorchType,
+    Value,
+    Weak,
+    describe,
+    map_tensors,
+)
 
 #: Importing these fills `LIBRARY`.
 _LIBRARIES = (combining, maths, random)
@@ -45,8 +57,6 @@ def kind_of(node: cst.CSTNode) -> str:
 
 
 class Expressions(Names):
-    _steps = 0
-
     def branch(
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value], node: cst.If | None = None
     ) -> Value:
@@ -62,8 +72,9 @@ class Expressions(Names):
         """Blame `node` for what is made or refused next. Host code is blamed on the kernel's line that needs it."""
         if not frame.host:
             self.loc = frame.file.loc(node, frame.caller)
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+        self.visited.add(id(node))
+        self.steps += 1
+        if self.steps > MAX_STEPS:
             raise InputError(f"unrolled and inlined, the kernel is past the limit of {MAX_STEPS:,} operations")
 
     def _made(self, value: Value) -> Value:
@@ -73,6 +84,8 @@ class Expressions(Names):
         op = OPERATORS.get(type(operator).__name__.removesuffix("Assign"))
         if op is None:
             raise UnsupportedError(f"the operator {kind_of(operator)}", remedy="use tl.dot for a matrix product")
+        if op == "pow" and isinstance(left, int) and isinstance(right, Weak) and right.expr.dtype.is_int:
+            right = self.constant(right, "an exponent")
         return self._made(arithmetic.binary(op, left, right))
 
     def evaluate(self, node: cst.BaseExpression, frame: Frame) -> Value:
@@ -178,6 +191,8 @@ class Expressions(Names):
         self.place(node, frame)
         if isinstance(value, External):
             return external(value.name, name)
+        if isinstance(value, Pointer) and name == "dtype" and self.on_host:
+            return TorchType(value.dtype)
         if isinstance(value, Namespace):
             found = self.member(value, name)
         elif isinstance(value, Definition) and isinstance(value.node, cst.ClassDef):

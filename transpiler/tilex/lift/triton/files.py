@@ -19,6 +19,7 @@ from tilex.ir.reads import is_file, is_folder
 
 MAX_NESTING = 150
 _LAYOUT = ("whitespace", "lpar", "rpar", "comma", "leading_lines", "trailing_", "header", "footer", "semicolon")
+Scopes = tuple[cst.FunctionDef | cst.ClassDef, ...]
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,55 @@ def _target_names(target: cst.BaseExpression) -> list[str]:
     return [target.value] if isinstance(target, cst.Name) else []
 
 
+def _jit_functions(root: cst.CSTNode, scopes: Scopes) -> Iterator[tuple[Scopes, cst.FunctionDef]]:
+    for node in root.children:
+        if isinstance(node, cst.FunctionDef):
+            names = [get_full_name_for_node(item.decorator) or "" for item in node.decorators]
+            if any(re.fullmatch(r"(\w+\.)*(triton|gluon)\.jit", name) for name in names):
+                yield scopes, node
+        if isinstance(node, cst.FunctionDef | cst.ClassDef):
+            yield from _jit_functions(node.body, (*scopes, node))
+        elif not isinstance(node, cst.SimpleStatementLine | cst.BaseExpression):
+            yield from _jit_functions(node, scopes)
+
+
+def _local_names(scope: cst.FunctionDef | cst.ClassDef, apart_from: cst.CSTNode | None = None) -> set[str]:
+    hidden = {id(node) for node in descendants(apart_from)} if apart_from else set()
+    names: set[str] = set()
+    for node in descendants(scope):
+        if node is scope or id(node) in hidden:
+            continue
+        if isinstance(node, cst.Param):
+            names.add(node.name.value)
+        elif isinstance(node, cst.AssignTarget | cst.AnnAssign | cst.For | cst.CompFor | cst.NamedExpr):
+            names.update(_target_names(node.target))
+        elif isinstance(node, cst.AsName):
+            names.update(_target_names(node.name))
+        elif isinstance(node, cst.FunctionDef | cst.ClassDef | cst.Import | cst.ImportFrom):
+            names.update(name for name, _ in definitions(node))
+    return names
+
+
+def _read_names(*roots: cst.CSTNode) -> set[str]:
+    nodes = list(descendants(*roots))
+    labels = {id(node.attr) for node in nodes if isinstance(node, cst.Attribute)}
+    labels |= {id(node.keyword) for node in nodes if isinstance(node, cst.Arg)}
+    return {node.value for node in nodes if isinstance(node, cst.Name) and id(node) not in labels}
+
+
+def captured_names(function: cst.FunctionDef, scopes: Scopes) -> list[str]:
+    """What a function reads of the scopes around it. A class's names are seen only by its methods' heads."""
+    defaults = [node.default for node in descendants(function.params) if isinstance(node, cst.Param) and node.default]
+    head, body = _read_names(*function.decorators, *defaults), _read_names(function.body) - _local_names(function)
+    found: set[str] = set()
+    for scope in scopes:
+        if isinstance(scope, cst.FunctionDef):
+            found |= (head | body) & _local_names(scope, function)
+        else:
+            found |= head & {name for stmt in statements_of(scope.body) for name, _ in definitions(stmt)}
+    return sorted(found)
+
+
 def _parsed(text: str, file: str) -> cst.Module:
     """Python's own parser goes first: its messages are better, and libcst's overflows its stack on deep nesting."""
     too_deep = InputError(f"the code nests deeper than the limit of {MAX_NESTING} levels", Loc(file))
@@ -116,6 +166,12 @@ class PythonFile:
         """The globals that functions may change."""
         nodes = descendants(self.tree) if re.search(r"\bglobal\s", self.text) else ()
         return {item.name.value for node in nodes if isinstance(node, cst.Global) for item in node.names}
+
+    @cached_property
+    def inner_functions(self) -> list[tuple[Scopes, cst.FunctionDef]]:
+        """The functions under `@jit` inside classes and functions, each after what encloses it."""
+        found = _jit_functions(self.tree, ()) if re.search(r"^[ \t]+@[\w.]*jit\b", self.text, re.MULTILINE) else ()
+        return [(scopes, function) for scopes, function in found if scopes]
 
     @cached_property
     def _positions(self) -> Mapping[cst.CSTNode, CodeRange]:

@@ -6,17 +6,24 @@ A kernel is lifted again until a pass changes no guess, so only the last pass ha
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 
 from tilex.ir import build, walk
 from tilex.ir.ops import Binary, Body, Cast, Compare, Const, Expr, For, Select, Symbol
 from tilex.ir.types import BOOL, F32, I32, DType
-from tilex.lift.triton.values import Value
+from tilex.lift.triton.values import Value, WrongTypeError
 
 #: Defaults for constexprs: a tile's side, the length of a kernel's only axis, and a count such as an unrolling.
 TILE_SIDE, TILE_LENGTH, SMALL_COUNT = 64, 1024, 4
 POINTER_NAME = re.compile(r"ptr|pointer", re.IGNORECASE)
+_INTEGERS_NAME = re.compile(r"(^|_)(ids|idx|indices|(seq)?lens|lengths|positions)(_?ptr)?$", re.IGNORECASE)
 _MOST_TRIALS = 64
+
+
+def first_guess(pointer: str) -> DType:
+    """What a pointer is taken to point to, until its use says otherwise."""
+    return I32 if _INTEGERS_NAME.search(pointer) else F32
 
 
 def uncast(value: Expr) -> Expr:
@@ -39,8 +46,8 @@ class Guesses:
     sides: set[str] = field(default_factory=set)
     #: Those that were given the length of a kernel's only axis.
     lengthened: set[str] = field(default_factory=set)
-    #: Arguments whose type has been changed once, which is final.
-    settled: set[str] = field(default_factory=set)
+    #: The types that each argument has been changed to. Only a fault changes one again, and never to an earlier one.
+    settled: dict[str, tuple[DType, ...]] = field(default_factory=dict)
     #: The ids of the `if` statements whose sides each run the rest of their block, since they cannot be merged.
     split: set[int] = field(default_factory=set)
     #: The most trips of an unrolled loop.
@@ -63,6 +70,12 @@ class Guesses:
         self.open.discard(name)
         self.changed = True
 
+    def revised(self, name: str, value: int) -> "Guesses":
+        """A copy in which one default has another value, and no tile is lengthened, as their ratios matter."""
+        other = replace(self, **{key: copy(item) for key, item in vars(self).items()})
+        other.pinned[name], other.sides, other.lengthened = value, set(), set()
+        return other
+
     def decide(self, test: Expr, outcome: bool) -> bool:
         """Pin the open constexprs that a test compares with numbers, so that it has this outcome. False if none do."""
         choices: dict[Expr, list[int]] = {}
@@ -71,6 +84,10 @@ class Guesses:
             match node:
                 case Compare("eq" | "ne", left, Const(number)) if uncast(left) in flags:
                     choices.setdefault(uncast(left), []).extend((int(number), int(not number)))
+                case Compare(_, left, Const(int(number))) if uncast(left) in flags:
+                    choices.setdefault(uncast(left), []).extend((number, number + 1, number - 1))
+                case Compare(_, Const(int(number)), right) if uncast(right) in flags:
+                    choices.setdefault(uncast(right), []).extend((number, number + 1, number - 1))
         for numbers in itertools.islice(itertools.product(*choices.values()), _MOST_TRIALS) if choices else ():
             given = dict(zip(choices, numbers, strict=True))
             if build.constant_of(walk.substitute(test, {k: build.const(n) for k, n in given.items()})) is outcome:
@@ -112,22 +129,35 @@ class Guesses:
     def make_pointer(self, name: str) -> None:
         self.undecided.discard(name)
         self.scalars.pop(name, None)
-        self.pointers.setdefault(name, F32)
+        self.pointers.setdefault(name, first_guess(name))
         self.changed = True
 
-    def retype(self, value: Expr, dtype: DType) -> None:
+    def retype(self, value: Expr, dtype: DType, *, firmly: bool = False) -> None:
         """Give `dtype` to the guessed buffers and scalars that `value` has its present type from."""
         for leaf in self._reach([value], through_floats=True):
             if leaf in self.loaded and leaf.dtype is value.dtype:
-                self.settle(self.loaded[leaf], dtype)
+                self.settle(self.loaded[leaf], dtype, firmly=firmly)
+            elif isinstance(leaf, Symbol) and dtype is BOOL and leaf == uncast(value):
+                self.settle(leaf.key, BOOL, firmly=firmly)
             elif isinstance(leaf, Symbol) and value.dtype.is_float != dtype.is_float:
-                self.settle(leaf.key, F32 if dtype.is_float else I32)
+                self.settle(leaf.key, F32 if dtype.is_float else I32, firmly=firmly)
 
-    def settle(self, name: str, dtype: DType) -> None:
+    def mend(self, error: WrongTypeError) -> None:
+        """Of two values that must have one type, one that was just loaded gives way first."""
+        changes = [(error.value, error.wanted)]
+        changes += [] if error.instead is None else [(error.instead, error.value.dtype)]
+        for value, dtype in sorted(changes, key=lambda change: change[0] not in self.loaded):
+            self.retype(value, dtype, firmly=True)
+            if self.changed:
+                break
+
+    def settle(self, name: str, dtype: DType, *, firmly: bool = False) -> None:
+        """A hint changes a type once. `firmly` is for a use that is a fault with the present type."""
+        earlier = self.settled.get(name, ())
         for types in (self.pointers, self.scalars):
-            if types.get(name, dtype) is not dtype and name not in self.settled:
+            if types.get(name, dtype) is not dtype and (dtype not in earlier if firmly else not earlier):
                 types[name] = dtype
-                self.settled.add(name)
+                self.settled[name] = (*earlier, dtype)
                 self.changed = True
 
     def review(self, body: Body) -> None:

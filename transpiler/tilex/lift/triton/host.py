@@ -4,7 +4,10 @@ import itertools
 import math
 from functools import partial, reduce
 
+import ml_dtypes
+
 from tilex.ir import build
+from tilex.ir.arith import NUMPY_DTYPES
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, F32, INDEX, DType, next_pow2
@@ -15,10 +18,14 @@ from tilex.lift.triton.trace import LIBRARY, Trace, library
 from tilex.lift.triton.values import (
     TL_DTYPES,
     Config,
+    Either,
     External,
+    Float8,
     Pointer,
     PointerType,
     Range,
+    Record,
+    TorchType,
     Value,
     Weak,
     Window,
@@ -30,6 +37,7 @@ CONSTANTS = {
     "math.e": math.e,
     "math.inf": math.inf,
     "math.nan": math.nan,
+    **{f"torch.{'bool' if dtype is BOOL else name}": TorchType(dtype) for name, dtype in TL_DTYPES.items()},
     "typing.TYPE_CHECKING": False,
     "triton.knobs.runtime.interpret": False,
 }
@@ -176,7 +184,7 @@ def _isinstance(trace: Trace, value: Value, kind: Value) -> bool:
     if kind == External("tl.tensor_descriptor"):
         return isinstance(value, Window) and value.offsets is None
     if kind == External("tl.tensor"):
-        return isinstance(value, Expr | Pointer)
+        return isinstance(value, Expr | Pointer | Either | Float8)
     if kind == External("torch.Tensor"):
         return isinstance(value, Pointer)
     raise UnsupportedError(f"isinstance with {describe(kind)}")
@@ -188,6 +196,18 @@ def _hasattr(trace: Trace, value: Value, name: Value) -> bool:
     if value == External("tl") and (f"tl.{name}" in LIBRARY or str(name).startswith("_experimental")):
         return not name.startswith("_")
     raise UnsupportedError(f"hasattr of {describe(value)}")
+
+
+@library("torch.finfo", "torch.iinfo")
+def _limits(trace: Trace, type: Value) -> Record:
+    if not isinstance(type, TorchType) or type.element is BOOL:
+        raise UnsupportedError(f"the limits of {describe(type)}")
+    dtype = type.element
+    if not dtype.is_float:
+        return Record({"bits": dtype.bits, "min": dtype.limits[0], "max": dtype.limits[1]})
+    info = ml_dtypes.finfo(NUMPY_DTYPES[dtype])
+    numbers = {name: float(getattr(info, name)) for name in ("min", "max", "eps", "tiny", "smallest_normal")}
+    return Record({"bits": dtype.bits, **numbers})
 
 
 @library("triton.Config")

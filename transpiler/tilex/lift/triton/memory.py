@@ -8,15 +8,17 @@ from tilex.ir import build
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Access, Atomic, Barrier, Expr, Load, Store
 from tilex.ir.types import BOOL, F32, I8, I32, INDEX, Shape
-from tilex.lift.triton import arithmetic
+from tilex.lift.triton import arithmetic, float8
 from tilex.lift.triton.arithmetic import convert, index, tensor
 from tilex.lift.triton.trace import LIBRARY, Trace, library
-from tilex.lift.triton.values import Pointer, Value, Window, WrongTypeError, describe
+from tilex.lift.triton.values import Either, Float8, Pointer, Value, Window, WrongTypeError, describe
 
 
 def as_pointer(trace: Trace, value: Value) -> Pointer:
     if isinstance(value, Pointer):
         return value
+    if isinstance(value, Either):
+        raise UnsupportedError(f"this use of {describe(value)}", remedy="use one pointer under each branch")
     if isinstance(value, Expr) and (name := trace.guesses.pointer_in(value)):
         dtype = trace.guesses.pointers[name]
         return Pointer(name, dtype, dtype, build.cast(value, INDEX))
@@ -24,11 +26,29 @@ def as_pointer(trace: Trace, value: Value) -> Pointer:
     raise InputError(f"{describe(value)} is used as a pointer", remedy=remedy)
 
 
-def _access(pointer: Pointer, mask: Value, shape: Shape = ()) -> Access:
+def chosen(trace: Trace, condition: Expr, x: Value, y: Value) -> Pointer | Either:
+    """A choice between two values of which one is known to be a pointer. Buffers whose types are guesses get one."""
+    first, second = (item if isinstance(item, Either) else as_pointer(trace, item) for item in (x, y))
+    for this, other in ((first, second), (second, first)):
+        if isinstance(this, Pointer) and other.dtype is not F32:
+            trace.guesses.settle(this.buffer, other.dtype)
+    return arithmetic.either(condition, first, second)
+
+
+def _masks(choice: Either, mask: Value) -> tuple[Expr, Expr]:
+    """Where an access reaches the first pointer, and where the second."""
+    return build.and_(_mask(mask), choice.condition), build.and_(_mask(mask), build.not_(choice.condition))
+
+
+def _mask(mask: Value) -> Expr:
     condition = build.TRUE if mask is None else tensor(mask)
     if condition.dtype is not BOOL:
         raise WrongTypeError(f"a mask must be boolean, but is {condition.dtype}", condition, BOOL)
-    return build.access(pointer.buffer, pointer.dtype, [pointer.offset], condition, flat=True, shape=shape)
+    return condition
+
+
+def _access(pointer: Pointer, mask: Value, shape: Shape = ()) -> Access:
+    return build.access(pointer.buffer, pointer.dtype, [pointer.offset], _mask(mask), flat=True, shape=shape)
 
 
 def _addresses(trace: Trace, window: Window, checked: Value) -> tuple[Pointer, Expr]:
@@ -65,6 +85,10 @@ def load(
             raise InputError('a load through a block pointer takes boundary_check, and pads with "zero" or "nan"')
         pointer, mask = _addresses(trace, pointer, boundary_check)
         other = {"zero": 0, "nan": math.nan}.get(padding_option)
+    if isinstance(pointer, Either):
+        here, there = _masks(pointer, mask)
+        first, second = load(trace, pointer.first, here, other), load(trace, pointer.second, there, other)
+        return build.select(pointer.condition, first, second)
     source = as_pointer(trace, pointer)
     if other is None:
         fill = build.undef(source.dtype)
@@ -79,7 +103,8 @@ def load(
 
 def _written(trace: Trace, pointer: Value, value: Value, mask: Value) -> tuple[Access, Expr]:
     """Where a store or atomic writes, and the value after Triton's implicit cast."""
-    target, data = as_pointer(trace, pointer), tensor(value)
+    target = as_pointer(trace, pointer)
+    data = float8.decoded(value) if isinstance(value, Float8) and target.dtype.is_float else tensor(value)
     unread = target.buffer not in trace.guesses.loaded.values()
     if unread and data.dtype is not F32 and build.constant_of(data) is None and not trace.guesses.changed:
         trace.guesses.settle(target.buffer, data.dtype)
@@ -103,7 +128,11 @@ def store(
         if mask is not None:
             raise InputError("a store through a block pointer takes boundary_check, not a mask")
         pointer, mask = _addresses(trace, pointer, boundary_check)
-    trace.body.append(Store(*_written(trace, pointer, value, mask), loc=trace.loc))
+    if isinstance(pointer, Either):
+        for side, where in zip((pointer.first, pointer.second), _masks(pointer, mask), strict=True):
+            store(trace, side, value, where)
+    else:
+        trace.body.append(Store(*_written(trace, pointer, value, mask), loc=trace.loc))
 
 
 def _atomic(
@@ -114,6 +143,7 @@ def _atomic(
         trace.guesses.settle(access.buffer, I32)
         raise InputError(f"atomic_{op} takes integers, but {access.buffer} holds {access.dtype}")
     result = build.var(access.dtype, access.shape, loc=trace.loc)
+    trace.guesses.loaded[result] = access.buffer
     trace.body.append(Atomic(op, result, access, value, loc=trace.loc))
     return result
 
@@ -133,6 +163,11 @@ def _swap(trace: Trace, pointer: Value, cmp: Value, val: Value, sem: Value = Non
 @library("tl.debug_barrier")
 def _barrier(trace: Trace) -> None:
     trace.body.append(Barrier(build.TRUE, build.FALSE, loc=trace.loc))
+
+
+@library("tl.extra.cuda.gdc_wait", "tl.extra.cuda.gdc_launch_dependents")
+def _overlap_launches(trace: Trace) -> None:
+    """These order a launch against the ones that it overlaps. A kernel that tilex writes overlaps none."""
 
 
 def _per_axis(values: Value, rank: int, role: str) -> tuple[Expr, ...]:

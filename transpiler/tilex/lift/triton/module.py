@@ -7,23 +7,24 @@ from functools import cached_property
 
 import libcst as cst
 
-from tilex.ir.build import TypeMismatchError
 from tilex.ir.cleanup import prune
-from tilex.ir.errors import InputError, TilexError, UnsupportedError
+from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.induction import close_forms
 from tilex.ir.kernel import SIMD_WIDTH, Kernel, Model
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch, suggestion
 from tilex.ir.types import BOOL, F32, I32, DType
 from tilex.lift.triton.arguments import Arguments, Parameter, constant_value
-from tilex.lift.triton.files import Project, descendants, statements_of
+from tilex.lift.triton.files import Project, captured_names, descendants, statements_of
 from tilex.lift.triton.guesses import Guesses
 from tilex.lift.triton.names import MISSING, Frame
+from tilex.lift.triton.search import Search
 from tilex.lift.triton.statements import Interpreter, parameters
 from tilex.lift.triton.tuning import Tuning, launches, read_tuning
-from tilex.lift.triton.values import External, PointerType, WrongTypeError
+from tilex.lift.triton.values import External, PointerType
 
-_MAX_PASSES = 40
+_GLUON = External("triton.experimental.gluon.jit")
+_JITS = (External("triton.jit"), _GLUON)
 _ANNOTATIONS = {"int": I32, "float": F32, "bool": BOOL}
 #: In a file that tilex emitted, the kernel NAME is the jit function NAME_kernel behind the launcher NAME.
 _EMITTED_MARK, _EMITTED_SUFFIX = re.compile(r"^#.* converted by tilex\b", re.MULTILINE), "_kernel"
@@ -40,16 +41,20 @@ class TritonModule:
 
     @cached_property
     def _functions(self) -> dict[str, cst.FunctionDef]:
-        """The jit functions, by the name that a host calls each by."""
+        """The jit functions, by the name that a host calls each by. A class or function around one goes in front."""
         reader, file = self._reader(Launch(), Guesses()), self._file
         emitted = _EMITTED_MARK.search(file.text)
         bindings = sorted((item for items in file.bindings.values() for item in items), key=lambda item: item.position)
         found = {}
         for binding in bindings:
             node = binding.definition
-            if isinstance(node, cst.FunctionDef) and External("triton.jit") in reader.decorators(node, Frame(file)):
+            if isinstance(node, cst.FunctionDef) and any(
+                item in _JITS for item in reader.decorators(node, Frame(file))
+            ):
                 public = node.name.value.removesuffix(_EMITTED_SUFFIX)
                 found[public if emitted and public in file.bindings else node.name.value] = node
+        for scopes, node in file.inner_functions:
+            found.setdefault("_".join(item.name.value for item in (*scopes, node)), node)
         return found
 
     def kernel_names(self) -> list[str]:
@@ -93,33 +98,30 @@ class TritonModule:
     def _lifted(self, name: str, launch: Launch) -> tuple[Kernel, Launch]:
         if name not in self._functions:
             raise InputError(f"{self._file.path} has no kernel {name}", remedy=suggestion(name, self._functions))
-        function, guesses = self._functions[name], Guesses()
-        reader = self._reader(launch, guesses)
+        function, reader = self._functions[name], self._reader(launch, Guesses())
+        self._require_triton(reader, function)
         params = self._parameters(reader, function)
         tuning = read_tuning(reader, self._file, function, [param.name for param in params])
-        for _ in range(_MAX_PASSES):
-            guesses.begin()
-            reader = self._reader(launch, guesses)
-            reader.loc = self._file.loc(function)
-            try:
-                result = self._pass(name, reader, Arguments(params, launch, tuning, guesses), tuning)
-                if result:
-                    return result
-            except RecursionError as error:
-                raise InputError("the kernel nests too deeply", reader.loc, "use fewer nested branches") from error
-            except TilexError as error:
-                if isinstance(error, WrongTypeError):
-                    guesses.retype(error.value, error.wanted)
-                if guesses.changed or guesses.shorten():
-                    continue
-                if guesses.has_rolled:
-                    guesses.may_roll = False
-                    continue
-                if error.loc and not isinstance(error, TypeMismatchError):
-                    raise
-                kind = UnsupportedError if isinstance(error, UnsupportedError) else InputError
-                raise kind(error.message, reader.loc, error.remedy) from error
-        raise UnsupportedError("arguments whose types tilex cannot infer", reader.loc, "give them in a launch file")
+
+        def start(guesses: Guesses) -> Interpreter:
+            fresh = self._reader(launch, guesses)
+            fresh.loc = self._file.loc(function)
+            return fresh
+
+        def one_pass(reader: Interpreter) -> tuple[Kernel, Launch] | None:
+            return self._pass(name, reader, Arguments(params, launch, tuning, reader.guesses), tuning)
+
+        return Search(start, one_pass).result()
+
+    def _require_triton(self, reader: Interpreter, function: cst.FunctionDef) -> None:
+        """Refuse what only looks like a kernel that the file's globals define."""
+        loc = self._file.loc(function)
+        if _GLUON in reader.decorators(function, Frame(self._file)):
+            raise UnsupportedError("a Gluon kernel", loc, "tilex reads kernels under @triton.jit")
+        scopes = next((scopes for scopes, node in self._file.inner_functions if node is function), ())
+        if captured := captured_names(function, scopes):
+            message = f"a kernel that takes {', '.join(captured)} from the code around it"
+            raise UnsupportedError(message, loc, "define the kernel, and what it reads, at the top level of the file")
 
     def _pass(
         self, name: str, reader: Interpreter, arguments: Arguments, tuning: Tuning
@@ -143,7 +145,8 @@ class TritonModule:
             inferred=[*arguments.notes(), *wrappers, *reader.notes],
         )
         stages = max(arguments.hint("num_stages"), reader.stages)
-        return replace(kernel, stages=stages, assumes=kernel.assumes + arguments.assumes), arguments.launch
+        completed = replace(arguments.launch, constants={**reader.machine_flags, **arguments.launch.constants})
+        return replace(kernel, stages=stages, assumes=kernel.assumes + arguments.assumes), completed
 
 
 def open_module(source: Source) -> TritonModule:

@@ -18,11 +18,16 @@ from tilex.lift.triton.trace import LIBRARY, Trace
 from tilex.lift.triton.values import TL_DTYPES, Definition, External, Namespace, Value
 
 _NEVER_READ = {"triton", "torch", "numpy", *sys.stdlib_module_names}
+_TORCH_ALIASES = {"half": "float16", "float": "float32", "short": "int16", "int": "int32", "long": "int64"}
 _SAME = {
     **dict.fromkeys(("triton.language", "tl.core", "tl.math", "tl.standard", "tl.random"), "tl"),
     **dict.fromkeys(("tl.libdevice", "tl.extra.libdevice", "tl.extra.cuda.libdevice"), "libdevice"),
     "triton.runtime": "triton",
+    "torch._inductor.runtime.triton_helpers.libdevice": "libdevice",
+    "torch._inductor.runtime.triton_helpers.math": "tl",
+    **{f"torch.{short}": f"torch.{name}" for short, name in _TORCH_ALIASES.items()},
 }
+_MODULES = {"triton", "tl", "libdevice", "triton.experimental.gluon"}
 MISSING = object()
 
 
@@ -41,7 +46,8 @@ def external(base: str, member: str) -> Value:
     name = f"{base}.{member}" if base else member
     if base == "tl" and member in TL_DTYPES:
         return TL_DTYPES[member]
-    return CONSTANTS.get(name, External(_SAME.get(name, name)))
+    name = _SAME.get(name, name)
+    return CONSTANTS.get(name, External(name))
 
 
 def _identity(value: Value) -> Value:
@@ -55,6 +61,8 @@ class Names(Trace):
         self.project = project
         #: From the launch file, for the globals that only running the module would give.
         self._constants = constants
+        #: The globals that were given their values on sm_90.
+        self.machine_flags: dict[str, bool] = {}
         self._values: dict[int, Value] = {}
         self._resolving: set[tuple[int, str]] = set()
 
@@ -86,6 +94,8 @@ class Names(Trace):
 
     def _global(self, name: str, file: PythonFile, position: float) -> Value:
         bindings = [binding for binding in file.bindings.get(name, ()) if binding.position < position]
+        if module := self._triton_or_placeholder(bindings, file):
+            return module
         tried, fallbacks = [b for b in bindings if not b.fallback], [b for b in bindings if b.fallback]
         candidates: list[Value] = []
         for binding in reversed(tried or fallbacks):
@@ -100,6 +110,17 @@ class Names(Trace):
                 f"{name}, which is defined under a condition that only running Python would decide", remedy=remedy
             )
         return candidates[-1] if candidates else self._starred(name, file)
+
+    def _triton_or_placeholder(self, bindings: list[Binding], file: PythonFile) -> External | None:
+        """A module of Triton's that is imported if Triton is installed, and is otherwise a placeholder."""
+        imports = [item.definition for item in bindings if isinstance(item.definition, Imported)]
+        others = [item for item in bindings if not isinstance(item.definition, Imported)]
+        if len(imports) != 1 or imports[0].level or imports[0].module.partition(".")[0] != "triton" or not others:
+            return None
+        if not all(isinstance(item.definition, cst.Call) and item.guards for item in others):
+            return None
+        module = self._imported(imports[0], file.path)
+        return module if isinstance(module, External) and module.name in _MODULES else None
 
     def _starred(self, name: str, file: PythonFile) -> Value:
         if (id(file), name) in self._resolving:
@@ -149,6 +170,7 @@ class Names(Trace):
         value = self.attempt(definition, frame) if definition and name not in file.reassigned else MISSING
         if value is MISSING and name not in self._constants and (flag := machine_flag(name)) is not None:
             self.notes[f"{name} is {flag}, as on sm_90"] = None
+            self.machine_flags[name] = flag
             return flag
         if value is MISSING and self._falls_back_to_libdevice(name, binding, file):
             self.notes[f"{name} is Triton's libdevice"] = None

@@ -13,7 +13,7 @@ from tilex.ir import build, walk
 from tilex.ir.errors import InputError, TilexError, UnsupportedError
 from tilex.ir.ops import Atomic, Carried, Expr, For, If, Load, Merge, Var, While
 from tilex.ir.types import BOOL, INDEX
-from tilex.lift.triton import arithmetic, tiles
+from tilex.lift.triton import arithmetic, memory, tiles
 from tilex.lift.triton.expressions import Expressions, kind_of
 from tilex.lift.triton.files import assigned_names, descendants, statements_of
 from tilex.lift.triton.host import items_of
@@ -21,6 +21,7 @@ from tilex.lift.triton.names import Frame
 from tilex.lift.triton.values import (
     Clash,
     Definition,
+    Either,
     External,
     Pointer,
     Range,
@@ -81,11 +82,13 @@ class Interpreter(Expressions):
         self._depth += 1
         try:
             if isinstance(node, cst.Lambda):
-                return self.evaluate(node.body, frame)
-            return self.run(statements_of(node.body), frame)
+                result = self.evaluate(node.body, frame)
+            else:
+                result = self.run(statements_of(node.body), frame)
         finally:
             self._depth -= 1
-            self.loc = frame.caller or self.loc
+        self.loc = frame.caller or self.loc
+        return result
 
     def _bound_arguments(
         self, function: Definition, node: cst.FunctionDef | cst.Lambda, args: list[Value], keywords: _Variables
@@ -245,6 +248,11 @@ class Interpreter(Expressions):
                 return arithmetic.weak_choice(test, a, b)
             if arithmetic.is_scalar(a) or arithmetic.is_scalar(b):
                 a, b = arithmetic.promoted(a, b)
+            if any(isinstance(item, Pointer) for item in (a, b)) and any(isinstance(item, Expr) for item in (a, b)):
+                self.guesses.pointer_in(a if isinstance(a, Expr) else b)
+            is_choice = not name and isinstance(a, Pointer | Either) and isinstance(b, Pointer | Either)
+            if is_choice and not any(walk.depends_on(tile, inside) for tile in tensors_of((a, b))):
+                return memory.chosen(self, test, a, b)
             require_alike(name or "the value", a, b)
             label = name if name.isidentifier() else ""
             return _with_tensors(a, map(partial(merged, label), tensors_of(a), tensors_of(b)))
@@ -289,7 +297,7 @@ class Interpreter(Expressions):
             return side()
         except TilexError as error:
             if isinstance(error, WrongTypeError):
-                self.guesses.retype(error.value, error.wanted)
+                self.guesses.mend(error)
             self.settled_otherwise(condition, not taken_if)
             raise
 

@@ -7,22 +7,33 @@ from dataclasses import replace
 from tilex.ir import build, elements
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Expr
-from tilex.ir.types import BOOL, I32, Shape
-from tilex.lift.triton import arithmetic
+from tilex.ir.types import BOOL, F32, I32, U8, Shape
+from tilex.lift.triton import arithmetic, float8
 from tilex.lift.triton.arithmetic import convert, tensor
 from tilex.lift.triton.guesses import TILE_SIDE
-from tilex.lift.triton.memory import as_pointer
+from tilex.lift.triton.memory import as_pointer, chosen
 from tilex.lift.triton.trace import Trace, library
-from tilex.lift.triton.values import Pointer, PointerType, Value, Weak, map_tensors, require_alike
+from tilex.lift.triton.values import (
+    Either,
+    External,
+    Float8,
+    Pointer,
+    PointerType,
+    Value,
+    Weak,
+    WrongTypeError,
+    map_tensors,
+    tensors_of,
+)
 
 
 def shape_of(value: Value) -> Shape:
-    return value.offset.shape if isinstance(value, Pointer) else tensor(value).shape
+    return (tensors_of(value)[0] if isinstance(value, Pointer | Either | Float8) else tensor(value)).shape
 
 
 def rearranged(value: Value, function: Callable[[Expr], Expr]) -> Value:
     """Apply a shape op to a tensor of numbers or of pointers."""
-    return map_tensors(value if isinstance(value, Pointer) else tensor(value), function)
+    return map_tensors(value if isinstance(value, Pointer | Either | Float8) else tensor(value), function)
 
 
 def along(value: Expr, axis: int, positions: Expr) -> Expr:
@@ -69,12 +80,19 @@ def _cast(
     trace: Trace, input: Value, dtype: Value, fp_downcast_rounding: Value = None, bitcast: Value = False
 ) -> Value:
     if isinstance(dtype, PointerType):
+        if isinstance(input, Either):
+            return Either(input.condition, _cast(trace, input.first, dtype), _cast(trace, input.second, dtype))
         if isinstance(input, Expr) and not trace.guesses.pointer_in(input):
             raise UnsupportedError("an integer cast to a pointer", remedy="pass the buffer as an argument")
         return replace(as_pointer(trace, input), dtype=dtype.element)
     if fp_downcast_rounding not in (None, "rtne"):
         raise UnsupportedError("a cast that rounds towards zero", remedy="drop fp_downcast_rounding")
-    value, target = tensor(input), trace.dtype(dtype)
+    if isinstance(dtype, External) and dtype in float8.FORMATS:
+        return _as_float8(trace, input, dtype, trace.flag(bitcast))
+    target = trace.dtype(dtype)
+    if isinstance(input, Float8) and (trace.flag(bitcast) or target.is_float):
+        input = input.bits if trace.flag(bitcast) else float8.decoded(input)
+    value = tensor(input)
     if trace.flag(bitcast):
         if value.dtype.size != target.size and value in trace.guesses.loaded:
             trace.guesses.retype(value, target)
@@ -84,6 +102,21 @@ def _cast(
     return build.cast(value, target)
 
 
+def _as_float8(trace: Trace, input: Value, kind: External, bitcast: bool) -> Float8:
+    if isinstance(input, Float8) and input.kind == kind:
+        return input
+    value = tensor(input)
+    if bitcast and value.dtype.size != 1:
+        raise WrongTypeError(f"{value.dtype} has not the 8 bits of {kind.name}", value, U8)
+    if not bitcast and not value.dtype.is_float:
+        raise WrongTypeError(f"Triton converts only floats to {kind.name}, not {value.dtype}", value, F32)
+    return (
+        Float8(value if value.dtype is U8 else build.bitcast(value, U8), kind)
+        if bitcast
+        else float8.encoded(value, kind)
+    )
+
+
 @library("tl.to_tensor")
 def _to_tensor(trace: Trace, x: Value) -> Expr:
     return tensor(x)
@@ -91,9 +124,8 @@ def _to_tensor(trace: Trace, x: Value) -> Expr:
 
 @library("tl.where")
 def _where(trace: Trace, condition: Value, x: Value, y: Value) -> Value:
-    if isinstance(x, Pointer) and isinstance(y, Pointer):
-        require_alike("the result of tl.where", replace(x, offset=build.ZERO), replace(y, offset=build.ZERO))
-        return replace(x, offset=build.select(convert(condition, BOOL), x.offset, y.offset))
+    if isinstance(x, Pointer | Either) or isinstance(y, Pointer | Either):
+        return chosen(trace, convert(condition, BOOL), x, y)
     return arithmetic.where(condition, x, y)
 
 
@@ -195,6 +227,8 @@ def _hinted(trace: Trace, input: Value, values: Value) -> list[tuple[Expr, int, 
     """The integers or offsets that a hint is about, with each axis and the number given for it."""
     if arithmetic.is_scalar(input):
         return []
+    if isinstance(input, Either):
+        raise UnsupportedError("a hint about a pointer into one of several buffers", remedy="drop the hint")
     subject = input.offset if isinstance(input, Pointer) else arithmetic.index(input, "the subject of a hint")
     numbers = trace.wholes(values, "a hint", 16)
     if len(numbers) != max(len(subject.shape), 1) or min(numbers) < 1:

@@ -37,6 +37,11 @@ class Trace:
         #: The most pipeline stages that a loop asks for.
         self.stages = 0
         self.notes: dict[str, None] = {}
+        #: Whether a heuristic is being run, to which a pointer is a PyTorch tensor.
+        self.on_host = False
+        #: How many nodes of the source were evaluated, and the ids of the different ones.
+        self.steps = 0
+        self.visited: set[int] = set()
 
     def call(self, function: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
         raise NotImplementedError
@@ -118,7 +123,9 @@ class Trace:
     def dtype(self, value: Value) -> DType:
         dtype = self.constant(value, "a type", DType.F32)
         if isinstance(dtype, External):
-            raise UnsupportedError(f"the type {dtype.name}", remedy="use a type of at most 32 bits, other than fp8")
+            raise UnsupportedError(
+                f"the type {dtype.name}", remedy="use a float of 16 or 32 bits; fp8 lifts only in casts"
+            )
         if not isinstance(dtype, DType):
             raise InputError(f"{describe(dtype)} is not an element type")
         return dtype

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 import libcst as cst
+from libcst.helpers import get_full_name_for_node
 
 from tilex.ir.types import DType
 from tilex.lift.triton.files import PythonFile, descendants
@@ -115,7 +116,7 @@ def read_tuning(reader: Interpreter, file: PythonFile, function: cst.FunctionDef
             config = _first_config(reader, node, Frame(file)) if node else None
             known = {k: v for k, v in (config.values if config else {}).items() if v is not None}
             tuning.values |= {name: (value, "") for name, value in known.items()}
-        elif decorator != External("triton.jit"):
+        elif decorator != External("triton.jit") and get_full_name_for_node(call.func) != "staticmethod":
             tuning.wrappers.append(" ".join(file.tree.code_for_node(call.func).split())[:60])
     for name, rule in tuning.heuristics.items():
         strings = descendants(rule.node) if isinstance(rule, Definition) else ()

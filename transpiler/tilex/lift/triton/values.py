@@ -43,6 +43,19 @@ class Pointer:
 
 
 @dataclass(frozen=True)
+class Either:
+    """A tensor of pointers into more than one buffer: `first` where `condition` holds. All three have one shape."""
+
+    condition: Expr
+    first: Pointer | Either
+    second: Pointer | Either
+
+    @property
+    def dtype(self) -> DType:
+        return self.first.dtype
+
+
+@dataclass(frozen=True)
 class Window:
     """A block pointer or, with no offsets, a tensor descriptor. Sizes, strides and offsets are `index` scalars."""
 
@@ -66,10 +79,32 @@ class BlockType:
 
 
 @dataclass(frozen=True)
+class TorchType:
+    """PyTorch's name for a type, which equals none of Triton's."""
+
+    element: DType
+
+
+@dataclass(frozen=True)
+class Record:
+    """A host object of which only these attributes are known."""
+
+    members: dict[str, Value]
+
+
+@dataclass(frozen=True)
 class External:
     """Something from a module that is not read: `tl.load`, `libdevice.tanh`, `math.pi`, or the builtin `min`."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class Float8:
+    """A tensor of 8-bit floats, as `u8`. It can only be rearranged, converted and stored."""
+
+    bits: Expr
+    kind: External
 
 
 @dataclass(frozen=True)
@@ -122,10 +157,12 @@ class Clash:
 class WrongTypeError(InputError):
     """`value` should be of a type like `wanted`. Where its type was only a guess, the guess is changed."""
 
-    def __init__(self, message: str, value: Expr, wanted: DType) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, value: Expr, wanted: DType, remedy: str = "", instead: Expr | None = None) -> None:
+        super().__init__(message, remedy=remedy)
         self.value = value
         self.wanted = wanted
+        #: A value that could take the type of `value` in its place.
+        self.instead = instead
 
 
 def describe(value: Value) -> str:
@@ -138,6 +175,10 @@ def describe(value: Value) -> str:
             return "a constexpr that has no value"
         case Pointer(buffer):
             return f"a pointer into {buffer}"
+        case Float8(_, kind):
+            return f"a tensor of {kind.name}"
+        case Either():
+            return "a pointer into one of several buffers"
         case bool() | int() | float() | str() | None | DType():
             return repr(value)
     return f"a {type(value).__name__.lower()}"
@@ -150,6 +191,10 @@ def map_tensors(value: Value, function: Callable[[Expr], Expr]) -> Value:
             return function(value)
         case Pointer():
             return replace(value, offset=function(value.offset))
+        case Float8(bits, kind):
+            return Float8(function(bits), kind)
+        case Either(condition, first, second):
+            return Either(*map_tensors((condition, first, second), function))
         case Window(base, sizes, strides, block, offsets, padding):
             parts = map_tensors((base, sizes, strides, offsets), function)
             return Window(parts[0], parts[1], parts[2], block, parts[3], padding)
@@ -185,5 +230,5 @@ def require_alike(name: str, first: Value, second: Value) -> None:
             f"{name} is {first.dtype}{list(first.shape)} on one path and {second.dtype}{list(second.shape)} on another"
         )
         guessed, other = (second, first) if second.operands or not first.operands else (first, second)
-        raise WrongTypeError(message, guessed, other.dtype)
+        raise WrongTypeError(message, guessed, other.dtype, instead=other)
     raise InputError(f"{name} is {describe(first)} on one path, and differs in type or shape on another")

@@ -29,7 +29,7 @@ _neighbours: dict[str, tuple[str, int]] = {}
 _searched: list[str] = []
 
 
-def _bound_names(node: ast.AST) -> Iterator[str]:
+def bound_names(node: ast.AST) -> Iterator[str]:
     """The globals that a top-level statement may define."""
     if isinstance(node, _FUNCTIONS | ast.ClassDef):
         yield node.name
@@ -39,10 +39,10 @@ def _bound_names(node: ast.AST) -> Iterator[str]:
         yield node.id
     elif not isinstance(node, ast.comprehension | ast.Lambda):
         for child in ast.iter_child_nodes(node):
-            yield from _bound_names(child)
+            yield from bound_names(child)
 
 
-def _read_when_called(statement: ast.stmt) -> Iterator[str]:
+def read_when_called(statement: ast.stmt) -> Iterator[str]:
     """The globals that a statement's functions read, or that it passes on to the names that it defines."""
     if not isinstance(statement, _FUNCTIONS):
         yield from (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
@@ -57,7 +57,7 @@ def _needed_count(statements: list[ast.stmt], name: str) -> int:
     """How many statements must run to define all that a jit function reaches; for anything else, all of them."""
     definitions: dict[str, list[int]] = {}
     for position, statement in enumerate(statements):
-        for bound in _bound_names(statement):
+        for bound in bound_names(statement):
             definitions.setdefault(bound, []).append(position)
     own = [statements[position] for position in definitions.get(name, ())]
     if not any(isinstance(node, _FUNCTIONS) and node.decorator_list for item in own for node in ast.walk(item)):
@@ -66,7 +66,7 @@ def _needed_count(statements: list[ast.stmt], name: str) -> int:
     while pending:
         for position in set(definitions.get(pending.pop(), ())) - reached:
             reached.add(position)
-            pending += _read_when_called(statements[position])
+            pending += read_when_called(statements[position])
     return max(reached) + 1
 
 

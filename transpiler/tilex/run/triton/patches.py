@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from triton.runtime import autotuner, interpreter
 
 from tilex.ir.errors import InputError, RunError
+from tilex.run.triton import operators
 
 ROUTE = "Triton's interpreter, patched (CPU emulation)"
 #: The name and size in bytes of each of the job's buffers, by address.
@@ -131,6 +132,23 @@ def _compute_in_bf16() -> None:
 
     _Builder.cast_impl = cast
     _Builder.get_bf16 = lambda self, value: interpreter.TensorHandle(np.array([value], _BF16), tl.bfloat16)
+
+
+def _convert_fp8() -> None:
+    """The interpreter neither rounds ties to even nor saturates, and sm_90 does both."""
+    formats = {"fp8e4nv": ml_dtypes.float8_e4m3fn, "fp8e5": ml_dtypes.float8_e5m2}
+
+    @_around(_Builder, "create_fp_to_fp")
+    def convert(original: Any, self: Any, value: Any, dtype: Any, rounding: Any) -> Any:
+        given, wanted = formats.get(value.dtype.scalar.name), formats.get(dtype.scalar.name)
+        if given and not dtype.scalar.is_fp8():
+            data = value.data.view(given).astype(np.float32).astype(interpreter._get_np_dtype(dtype))
+        elif wanted and not value.dtype.scalar.is_fp8() and "RTZ" not in str(rounding):
+            largest, floats = float(ml_dtypes.finfo(wanted).max), value.data.astype(np.float32)
+            data = np.where(np.isnan(floats), 0x7F, floats.clip(-largest, largest).astype(wanted).view(np.uint8))
+        else:
+            return original(self, value, dtype, rounding)
+        return interpreter.TensorHandle(data, dtype.scalar)
 
 
 def _tensor(data: Any, dtype: Any, shape: Any = ()) -> Any:
@@ -278,14 +296,23 @@ def _admit_vendor_hints() -> None:
         original(self, *args, **{key: value for key, value in options.items() if key in known})
 
 
+def _run_launches_in_turn() -> None:
+    """No launch overlaps another here, so none has to wait for one."""
+    for cuda in (tl.extra.cuda, import_module("triton.language.extra.cuda")):  # Triton makes the module twice
+        vars(cuda).update(dict.fromkeys(("gdc_wait", "gdc_launch_dependents"), lambda: None))
+
+
 def install(traps: bool = True) -> None:
     _add_bf16_atomically()
     if traps:
         _guard_memory()
     _compute_in_bf16()
+    _convert_fp8()
     _type_scalars()
+    operators.install()
     _provide_libdevice()
     _reduce_by_halves()
     _admit_vendor_hints()
+    _run_launches_in_turn()
     # With nothing to time, the first config that survives pruning wins.
     autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3

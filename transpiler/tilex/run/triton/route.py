@@ -10,6 +10,7 @@ from tilex.run import workers
 from tilex.run.gpu.programs import Program, Script
 from tilex.run.job import Compiled, Job, Outcome
 from tilex.run.native import BUILD_SECONDS
+from tilex.run.triton.outline import inner_kernels, is_jitted
 
 
 def kernel_names(source: Source) -> list[str]:
@@ -23,11 +24,11 @@ def kernel_names(source: Source) -> list[str]:
             f"the file is not valid Python: {getattr(error, 'msg', 'it nests too deeply')}", loc
         ) from error
     functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-    jitted = [f for f in functions if any("jit" in ast.unparse(decorator) for decorator in f.decorator_list)]
+    jitted = [f for f in functions if is_jitted(f)]
     inner = {node.id for f in jitted for part in f.body for node in ast.walk(part) if isinstance(node, ast.Name)}
     kernels = [f.name for f in jitted if f.name not in inner]
     launchers = [f.name for f in functions if f not in jitted and _launches(f, kernels)]
-    return launchers if launchers and "converted by tilex" in text else kernels
+    return launchers if launchers and "converted by tilex" in text else [*kernels, *inner_kernels(tree)]
 
 
 def _launches(function: ast.FunctionDef, kernels: list[str]) -> bool:

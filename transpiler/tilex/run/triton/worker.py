@@ -1,5 +1,6 @@
 """The process that imports a Triton file and launches its kernels. Its argument is a connection's descriptor."""
 
+import ast
 import contextlib
 import inspect
 import mmap
@@ -7,7 +8,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from triton.runtime.autotuner import Autotuner, Heuristics
 
 from tilex.ir.errors import InputError, Loc, TilexError, ToolchainError
 from tilex.ir.launch import suggestion
@@ -23,7 +25,7 @@ from tilex.run.gpu.driver import Memory
 from tilex.run.gpu.programs import Work
 from tilex.run.job import Array, Job, Layout, Outcome, find_name, lookup
 from tilex.run.sizes import Sizes
-from tilex.run.triton import loading, offline, patches, standin
+from tilex.run.triton import excerpt, loading, offline, outline, patches, standin
 from tilex.run.workers import described
 
 _GAP_BYTES = 64 << 20
@@ -41,6 +43,8 @@ class _Arguments:
     def __init__(self, job: Job, stand_in: int, on_gpu: Mapping[str, Memory] | None = None) -> None:
         self.job, self.stand_in, self._on_gpu = job, stand_in, on_gpu
         self.left_out: list[str] = []
+        #: Whether the kernel was taken out of a file that could not be imported whole.
+        self.is_excerpt = False
         self._memory: dict[int, Any] = {}
         patches.names.clear()
 
@@ -62,7 +66,7 @@ class _Arguments:
         typed = self._memory[id(array)].view(getattr(torch, _long_name(self.job.dtypes[key])))
         return typed.as_strided(layout.shape, layout.strides)
 
-    def _scalar(self, name: str, value: Any) -> Any:
+    def scalar(self, name: str, value: Any) -> Any:
         if isinstance(value, str):
             if value in STORED_DTYPES:
                 return getattr(tl, _long_name(STORED_DTYPES[value]).replace("bool", "int1"))
@@ -82,9 +86,9 @@ class _Arguments:
             if key in job.launch.absent:
                 found[name] = None
             elif key in numbers:
-                found[name] = self._scalar(name, numbers[key or name])
+                found[name] = self.scalar(name, numbers[key or name])
             elif key and lookup(job.launch.scalars, name) and job.buffers[key].size == 1:
-                found[name] = self._scalar(name, job.buffers[key].item())
+                found[name] = self.scalar(name, job.buffers[key].item())
             elif key:
                 found[name] = self._tensor(key)
         return found
@@ -96,7 +100,7 @@ class _Arguments:
         if key := find_name(name, self.job.launch.buffers):
             return self._allocate(key, np.zeros(0, np.uint8)).view(getattr(torch, _long_name(self.job.dtypes[key])))
         self.left_out.append(name)
-        return self._scalar(name, self.stand_in)
+        return self.scalar(name, self.stand_in)
 
     def results(self) -> dict[str, Array]:
         after = {key: memory.numpy().copy() for key, memory in self._memory.items()}
@@ -156,14 +160,47 @@ def _bound_kernel(kernel: Any, arguments: _Arguments) -> Work:
     return partial(kernel[grid], **(options | values)) if min(grid) else lambda: None
 
 
-def _bound(arguments: _Arguments) -> Work:
-    job = arguments.job
+def _is_plain_kernel(item: Any) -> bool:
+    """Whether Triton's own decorators, and no others, stand round a function."""
+    while isinstance(item, Autotuner | Heuristics):
+        item = item.fn
+    return isinstance(item, triton.KernelInterface) and inspect.isfunction(getattr(item, "fn", None))
+
+
+def _imported(job: Job) -> Any:
     items = vars(loading.load(job.source, job.name))
     names = [key for key, item in items.items() if inspect.isfunction(item) or isinstance(item, triton.KernelInterface)]
     name = find_name(job.name, names)
     if name is None:
         raise InputError(f"the file has no kernel {job.name}", remedy=suggestion(job.name, names))
-    return (_bound_launcher if inspect.isfunction(items[name]) else _bound_kernel)(items[name], arguments)
+    return items[name]
+
+
+@lru_cache(maxsize=8)
+def _jit_names(text: bytes) -> set[str]:
+    return {"_".join((*scopes, node.name)) for scopes, node in outline.jit_functions(ast.parse(text))}
+
+
+def _found(arguments: _Arguments) -> Any:
+    """The job's launcher or kernel. A kernel that importing its file does not give is taken out of the file."""
+    job, failure = arguments.job, None
+    if job.name not in _jit_names(job.source.path.read_bytes()):
+        return _imported(job)
+    try:
+        if _is_plain_kernel(item := _imported(job)):
+            return item
+    except Exception as error:
+        failure = error
+    arguments.is_excerpt = True
+    try:
+        return excerpt.kernel(job.source, job.name, {k: arguments.scalar(k, v) for k, v in job.constants.items()})
+    except Exception as error:
+        raise error if isinstance(failure, InputError | None) else failure from None
+
+
+def _bound(arguments: _Arguments) -> Work:
+    item = _found(arguments)
+    return (_bound_launcher if inspect.isfunction(item) else _bound_kernel)(item, arguments)
 
 
 def bind(job: Job, memory: Mapping[str, Memory]) -> Work:
@@ -190,7 +227,7 @@ def _run(job: Job) -> Outcome:
     if matters:
         remedy = "add it to the inputs, or to bind or constants in the launch file"
         raise InputError(f"the inputs have no value for {', '.join(first.left_out)}", remedy=remedy)
-    return Outcome(buffers, patches.ROUTE)
+    return Outcome(buffers, patches.ROUTE + ", on only the definitions that the kernel reaches" * first.is_excerpt)
 
 
 def failure(error: BaseException, job: Job) -> tuple[str, str, Loc | None]:

@@ -16,6 +16,8 @@ from tilex.safety.infer.survey import Site, coefficients, content, divided, exac
 UNIT = Poly(1)
 #: A constant stride below this is taken for the lanes of a vector, not for a row.
 _LEAST_ROW = 16
+#: More sizes than any stride is a product of.
+_MOST_FACTORS = 64
 _STRIDE_NAME = re.compile(r"stride|pitch|(^|[._])(ld[a-z]?|nb\w*|s_?[a-z]{1,2})($|[_\[])", re.IGNORECASE)
 
 
@@ -68,12 +70,28 @@ def _split(offset: Poly, strides: Sequence[Poly]) -> list[Poly]:
     return indices
 
 
-def _nesting(axis: Axis, bounds: Bounds) -> tuple[int, ...]:
+def _is_within(axis: Axis, rows: Sequence[Axis], sites: Sequence[Site], bounds: Bounds) -> bool:
+    """Whether the strides of `rows` are made of the size that bounds `axis`, and so step over all of it."""
+    sizes = set(walk.symbols([atom for row in rows for atom in row.stride.atoms]))
+    lasts = (bounds.upper(index, site.guards) for site, index in zip(sites, axis.indices, strict=True))
+    return any(last is not None and last.atoms and sizes.issuperset(walk.symbols(last.atoms)) for last in lasts)
+
+
+def _nesting(axis: Axis, axes: Sequence[Axis], sites: Sequence[Site], bounds: Bounds) -> tuple[int, ...]:
     """Smaller for an outer axis. Triton kernels list strides outermost first; thread kernels put z outermost."""
     kernel = bounds.survey.kernel
+    for table in kernel.buffers.values():  # and so does a table of strides
+        if table.contents and len(axis.stride.atoms) == 1 and axis.stride.atoms[0] in table.contents:
+            return -_degree(axis.stride), -1, table.contents.index(axis.stride.atoms[0])
     order = list(kernel.scalars)
-    position = max((order.index(s.key) for s in walk.symbols(axis.stride.atoms) if s.key in order), default=0)
+    keys = [symbol.key for symbol in walk.symbols(axis.stride.atoms) if symbol.key in order]
+    position = max(map(order.index, keys), default=0)
     atoms = [atom for index in axis.indices for atom in varying_atoms(index)]
+    if kernel.model is Model.PROGRAM and (named := list(filter(_STRIDE_NAME.search, keys))):
+        # An argument that is called a stride may step over any product of sizes.
+        rows = [other for other in axes if not names_a_stride(other.stride)]
+        side = 1 if rows and _is_within(axis, rows, sites, bounds) else -_MOST_FACTORS
+        return side, max(map(order.index, named)), -_degree(axis.stride)
     if kernel.model is not Model.THREADS:
         return -_degree(axis.stride), position
     blocks = [leaf.axis for leaf in walk.leaves(*atoms) if isinstance(leaf, BlockIndex)]
@@ -123,7 +141,7 @@ def natural_axes(sites: Sequence[Site], bounds: Bounds) -> list[Axis]:
     for stride, indices in zip(strides, outer, strict=True):
         if step := math.gcd(*map(content, indices)):
             axes.append(Axis(stride * step, tuple(index.divide((), step)[0] for index in indices)))
-    axes.sort(key=lambda axis: _nesting(axis, bounds))
+    axes = sorted(axes, key=lambda axis: _nesting(axis, axes, sites, bounds))
     axes.append(Axis(UNIT, last))
     for k, site in enumerate(sites):  # `row * n + n - 1 - i` counts back from the next row
         most = bounds.upper(last[k], site.guards)
