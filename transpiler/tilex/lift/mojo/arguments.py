@@ -12,7 +12,7 @@ from tilex.ir.ops import Binary, Body, Expr, Stmt
 from tilex.ir.poly import Poly
 from tilex.ir.spelling import format_expression
 from tilex.ir.types import F32, U8, DType
-from tilex.lift.mojo import storage
+from tilex.lift.mojo import numbers, storage
 from tilex.lift.mojo.context import Context, as_accessed
 from tilex.lift.mojo.values import (
     UNKNOWN,
@@ -136,6 +136,7 @@ class Arguments:
         if not kind.rank and not buffer.shape:
             self._c.launching.guessed_ranks[name] = family
         stated = kind.layout or Layout.dense([UNKNOWN] * rank)
+        stated = Layout(*(tuple(map(numbers.unbounded, sizes)) for sizes in (stated.shape, stated.strides)))
         given = buffer.shape or tuple(build.symbol(f"{family}_dim{axis}".replace(".", "_")) for axis in range(rank))
         if len(given) != rank:
             if UNKNOWN in stated.shape:

@@ -1,14 +1,14 @@
 """Kernels that are defined within a struct or a host function.
 
 The definitions around such a kernel are cut down, in place, to what it uses at compile time. Each function around it
-takes no arguments any more, and ends by naming the next. Lines keep their numbers.
+loses its arguments and its idle parameters, and ends by naming the next. Lines keep their numbers.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tilex.ir.errors import Loc, UnsupportedError
@@ -67,6 +67,9 @@ class Nest:
         #: The struct and the functions around the kernel, outermost first, and then the kernel.
         self.definitions: list[Function] = [definition(part.line) for part in self._path if part.name]
         self.in_struct = self._path[0].line.startswith("struct")
+        for k in range(self.in_struct, len(self.definitions) - 1):
+            used = tuple(item for item in self.definitions[k].parameters if self.uses(item.name))
+            self.definitions[k] = replace(self.definitions[k], parameters=used)
 
     @staticmethod
     def find(text: str, name: str) -> Nest | None:
@@ -107,7 +110,8 @@ class Nest:
         return kept
 
     def uses(self, name: str) -> bool:
-        return any(name in self._words(part) for part in self._kept)
+        types = (item.type for owner in self.definitions for item in owner.parameters)
+        return any(name in self._words(part) for part in self._kept) or name in re.findall(r"\w+", " ".join(types))
 
     def outline(self) -> Outline:
         """The file's, with the aliases in sight of the kernel as if they were at the top level."""
@@ -162,4 +166,10 @@ class Nest:
         # A method with no decorator has no line to spare, so the lines after it move down by one.
         lead = f"@staticmethod{chr(10) * max(above, 1)}{margin}" if is_method else f"\n{margin}" * above
         yield part.start, part.head + match.end(), lead + name
+        start = match.end() + 1
+        while start < stop - 1 and not is_struct:
+            end = min(until(part.line, start, ",") + 1, stop - 1)
+            if (item := re.match(r"\W*(\w+)", part.line[start:end])) is None or not self.uses(item[1]):
+                yield self._replaced(part.head + start, part.head + end)
+            start = end
         yield self._replaced(part.head + stop, part.head_stop, ":" if is_struct else "():")

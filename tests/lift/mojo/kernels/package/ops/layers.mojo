@@ -27,7 +27,7 @@ no kernel could."""
         y[thread_idx.x] = Self.moved(x[thread_idx.x])
 
     @staticmethod
-    def forward[gain: Int, spare: Int](
+    def forward[Log: Writable, gain: Int, spare: Int](
         ctx: DeviceContext, y: Floats, x: Floats, count: Int
     ) raises:
         comptime FACTOR = gain + 1
