@@ -173,8 +173,9 @@ class _Chooser:
     def _others(self, turn: int) -> Values:
         """Scalars that size nothing. Odd turns leave the example out, whose epsilons may be too small to see."""
         wanted: Values = {}
+        counts = (2, 3 if self.axes else 37, 0, 1, 7)  # with every extent fixed, one of these may be the length
         for k, symbol in enumerate(self.admitted.others):
-            wanted[symbol.key] = 0.375 + 0.25 * (k % 4) if symbol.dtype.is_float else (2, 3, 0, 1, 7)[(k + turn) % 5]
+            wanted[symbol.key] = 0.375 + 0.25 * (k % 4) if symbol.dtype.is_float else counts[(k + turn) % 5]
         return wanted if turn % 2 else wanted | {name: self.example[name] for name in wanted if name in self.example}
 
     def _largest(
