@@ -84,6 +84,8 @@ def test_without_a_launch_file_the_verdict_is_conditional(tmp_path):
         ("CrossCoreWaitFlag(1);", UnsupportedError, "CrossCoreWaitFlag"),
         ("Sort32(a, a, a, 1);", UnsupportedError, "Sort32"),
         ("TransDataTo5HD(a, a, 1);", UnsupportedError, "TransDataTo5HD"),
+        ("Mc2InitTiling plan;", UnsupportedError, "communication between devices"),
+        ("Matmul<MatmulType<TPosition::GM, CubeFormat::ND, half>, half> m;", UnsupportedError, "the Matmul object"),
         ("pipe.Reset();", UnsupportedError, "reset"),
         ("Add(a, a);", UnsupportedError, "Add"),
         ("Exp(buffer.Get<int32_t>(), buffer.Get<int32_t>(), 8);", InputError, "Exp"),
@@ -110,8 +112,11 @@ def test_the_tiling_key_picks_a_path(tmp_path):
     assert_doubles(raised(checked(path, "scale", launch("n", constants={"tiling_key": 7}))), {"n": 24})
     defined = open_module(Source(path, "ascendc", defines=(("TILING_KEY_VAR", "7"),)))
     assert_doubles(next(defined.lift("scale", launch("n"))), {"n": 24})
+    guessed = checked(path, "scale", launch("n"))
+    assert (guessed.verdict.value, guessed.kernel.inferred) == ("conditional", ("tiling_key = 7",))
+    assert_doubles(guessed.kernel, {"n": 24})
     with pytest.raises(UnsupportedError, match="tiling key"):
-        checked(path, "scale", launch("n"))
+        checked(source(tmp_path, "", "uint32_t n", "uint32_t count = TILING_KEY_VAR;"), "scale", launch("n"))
 
 
 def test_integers_become_halves_only_under_a_scale_of_one(tmp_path):

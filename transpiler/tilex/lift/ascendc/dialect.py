@@ -10,6 +10,7 @@ from tilex.ir.ops import Expr
 from tilex.ir.types import F32, U64
 from tilex.lift.ascendc import copies, cube, library, numbers, reductions, resources, shapes, vector
 from tilex.lift.ascendc.core import Call, Core, Function
+from tilex.lift.ascendc.guesses import KeyGuessedError
 from tilex.lift.cpp import conversions, objects
 from tilex.lift.cpp.context import Context, Dialect
 from tilex.lift.cpp.ctype import CType, Qualifiers, Scalar, bare
@@ -50,9 +51,17 @@ def _bit_cast(call: Call) -> Operand:
     return scalar(bits.reinterpret(objects.load(call.cx, call.arguments[0]).expr, _type_argument(call, 0).dtype))
 
 
+def _tested_key(call: Call) -> Operand:
+    assert isinstance(call.cx.dialect, AscendC)
+    call.cx.dialect.tested_key = build.int_of(call.number(0, U64))
+    return NOTHING
+
+
 def _tiling_key(call: Call) -> Operand:
     dialect = call.cx.dialect
     assert isinstance(dialect, AscendC)
+    if dialect.tiling_key is None and dialect.tested_key is not None:
+        raise KeyGuessedError(dialect.tested_key)
     if dialect.tiling_key is None:
         raise call.cx.unsupported("a tiling key with no value", "give tiling_key under constants in the launch file")
     return scalar(build.const(dialect.tiling_key, U64))
@@ -60,6 +69,7 @@ def _tiling_key(call: Call) -> Operand:
 
 _FUNCTIONS: dict[str, Function] = {
     "__tiling_key": _tiling_key,
+    "__tested_key": _tested_key,
     **{name: partial(_scalar_maths, op) for op in ("sqrt", "abs") for name in (op, f"{op}f")},
     "fabsf": partial(_scalar_maths, "abs"),
     "__bit_cast": _bit_cast,
@@ -86,6 +96,8 @@ class AscendC(Dialect):
         self.core: Core | None = None
         self.tiling: CType | None = None
         self.tiling_key: int | None = None
+        #: What `TILING_KEY_IS` last compared it with.
+        self.tested_key: int | None = None
         #: The types that the vendor's build defines, such as `DTYPE_X` for the buffer `x`.
         self.macros: dict[str, CType] = {}
 

@@ -13,11 +13,12 @@ from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Model, Space
 from tilex.ir.launch import Launch
 from tilex.ir.ops import CUBE_CORE, SECOND_CORE, Body, Sync
-from tilex.ir.types import I64, STORED_DTYPES, U8, DType
+from tilex.ir.types import F32, I64, STORED_DTYPES, U8, DType
 from tilex.lift.ascendc import library
 from tilex.lift.ascendc.core import BANKS, Core, Role
 from tilex.lift.ascendc.dialect import AscendC
 from tilex.lift.ascendc.extents import Estimator
+from tilex.lift.ascendc.guesses import KEY_NAMES, KeyGuessedError, with_template_arguments
 from tilex.lift.ascendc.tiling import SizeTable, buffer_names, tiling_struct, undeclared_tiling
 from tilex.lift.ascendc.weaving import crossings, woven
 from tilex.lift.ascendc.workspace import SharedError, Workspaces
@@ -56,7 +57,8 @@ class Lifting:
     """One kernel under one launch file."""
 
     def __init__(self, declared: Declared, launch: Launch, explicit_sync: bool) -> None:
-        self._declared, self._launch, self._explicit_sync = declared, launch, explicit_sync
+        self._declared, self._explicit_sync = declared, explicit_sync
+        self._launch, self._assumed = with_template_arguments(declared, launch)
         #: Element types that the accesses have decided, and pointers that turned out not to be to one struct.
         self._dtypes: dict[str, DType] = {}
         self._arrays: set[str] = set()
@@ -102,6 +104,9 @@ class Lifting:
                     return list(kernels), cores[-1].asked_kind
             except RetypedError as change:
                 self._dtypes[change.name] = change.dtype
+            except KeyGuessedError as guess:
+                self._launch = replace(self._launch, constants={**self._launch.constants, KEY_NAMES[0]: guess.key})
+                self._assumed.append(f"{KEY_NAMES[0]} = {guess.key}")
             except SeveralError as error:
                 self._arrays.add(error.name)
             except SharedError as error:
@@ -142,9 +147,8 @@ class Lifting:
             contract = Contract(self._launch, scalars, [item.name for item in parameters if item.name not in held])
             memories = self._memories(cx, contract, [item for item in parameters if item.name not in held])
 
-            typed = {name: dtype for name in memories if (dtype := contract.buffer_dtype(name))}
-            dialect.macros = {f"DTYPE_{name.upper()}": SCALARS[dtype] for name, dtype in typed.items()}
-            keys = (self._launch.constants.get(name) for name in ("tiling_key", "TILING_KEY", "tilingKey"))
+            guessed_types = self._define_types(dialect, memories)
+            keys = (self._launch.constants.get(name) for name in KEY_NAMES)
             dialect.tiling_key = next((key for key in keys if isinstance(key, int)), None)
 
             def finished(body: Body, local_buffers: list[Buffer]) -> Kernel:
@@ -193,8 +197,23 @@ class Lifting:
         block.used |= used
         kernel = finished(body, [*own, *block.workspaces.buffers(block.used, core.taken | block.names)])
         return replace(
-            kernel, stages=core.stages, inferred=tuple(self._guesses), explicit_sync=self._explicit_sync
+            kernel,
+            stages=core.stages,
+            inferred=(*self._assumed, *guessed_types, *self._guesses),
+            explicit_sync=self._explicit_sync,
         ), core
+
+    def _define_types(self, dialect: AscendC, memories: dict[str, Memory]) -> list[str]:
+        """Define each `DTYPE_X` that the file names, as f32 where nothing else says. Gives the guesses made."""
+        macros = {word for word in self._declared.node.tree.words.texts if word.startswith("DTYPE_")}
+        guesses = []
+        for name, memory in memories.items():
+            # The build takes the name from the operator's definition, which may spell `expandX` as `expand_x`.
+            for macro in (word for word in macros if word[6:].replace("_", "") == name.upper().replace("_", "")):
+                memory.dtype = memory.dtype or F32
+                dialect.macros[macro] = SCALARS[memory.dtype]
+                guesses += [] if memory.fixed else [f"{name} is {memory.dtype}"]
+        return guesses
 
     def _fields_type(self, cx: Context, parameter: Parameter) -> CType | None:
         """The type of an argument that is a scalar or a struct of them, passed itself or behind a pointer."""
@@ -206,6 +225,9 @@ class Lifting:
             found: CType | None = tiling_struct(cx, self._declared, parameter.name, ctype.to, launch)
             if found is None and (made := undeclared_tiling(cx, self._declared, parameter.name, launch)):
                 found, self._guesses = made
+                if not found.slots:
+                    remedy = "include its header, or list its fields under scalars in the launch file"
+                    raise cx.unsupported(f"the tiling data {parameter.name}, whose struct is declared nowhere", remedy)
             if found is None:
                 return None
             ctype = found

@@ -57,6 +57,8 @@ constexpr uint32_t AlignUp(uint32_t a, uint32_t b) { return (a + b - 1) / b * b;
 constexpr int16_t GetDataBlockSizeInBytes() { return 32; }
 template <typename T> float ToFloat(const T &value) { return (float)value; }
 bfloat16_t ToBfloat16(float value) { return (bfloat16_t)value; }
+// The buffer stands for the user's part alone.
+uint8_t *GetUserWorkspace(uint8_t *workspace) { return workspace; }
 int64_t GetTaskRatio() { return GetSubBlockNum(); }
 int64_t GetTaskRation() { return GetSubBlockNum(); }
 int64_t GetBlockIdx() { return get_block_idx() * GetSubBlockNum() + GetSubBlockIdx(); }
@@ -77,6 +79,9 @@ template <typename T> struct GlobalTensor {
     }
 };
 
+// `a + b` and its kin wait for the tensor that they are assigned to, whose length is their count.
+template <typename Tensor> struct __Operation { char op; Tensor left, right; };
+
 // `data` is measured from the start of one buffer; `row` says which of a queue's buffers that is.
 template <typename T> struct LocalTensor {
     using PrimType = T;
@@ -92,6 +97,16 @@ template <typename T> struct LocalTensor {
     T GetValue(uint32_t offset) const { return *__element(*this, offset); }
     template <typename U> void SetValue(uint32_t offset, U value) const { *__element(*this, offset) = (T)value; }
     T *GetPhyAddr(uint32_t offset = 0) const { return __element(*this, offset); }
+    __Operation<LocalTensor> operator+(const LocalTensor &other) const { return {0, *this, other}; }
+    __Operation<LocalTensor> operator-(const LocalTensor &other) const { return {1, *this, other}; }
+    __Operation<LocalTensor> operator*(const LocalTensor &other) const { return {2, *this, other}; }
+    __Operation<LocalTensor> operator/(const LocalTensor &other) const { return {3, *this, other}; }
+    void operator=(const __Operation<LocalTensor> &of) const {
+        if (of.op == 0) Add(*this, of.left, of.right, size);
+        if (of.op == 1) Sub(*this, of.left, of.right, size);
+        if (of.op == 2) Mul(*this, of.left, of.right, size);
+        if (of.op == 3) Div(*this, of.left, of.right, size);
+    }
     uint32_t GetSize() const { return size; }
     uint32_t GetLength() const { return size * __bits<T> / 8; }
     void SetSize(uint32_t count) { size = count; }

@@ -22,7 +22,7 @@ TYPES["bfloat16_t"] = SCALARS[BF16]
 TILING_TYPE, REGISTERED_TILING = "__Tiling", "__RegisteredTiling"
 #: The vendor's headers, which need not be on this machine.
 VENDOR_HEADERS = re.compile(
-    r"(kernel_operator\w*|kernel_utils|kernel_tpipe|acl\w*|(acl|lib|register|kernel_tiling|basic_api|adv_api)/.*|tiling/(tiling_api|platform/.*))\.h"
+    r"(kernel_operator\w*|kernel_utils|kernel_tpipe|acl\w*|(acl|lib|register|kernel_tiling|basic_api|adv_api)/.*|(tiling/)?platform/.*|tiling/tiling_api)\.h"
 )
 
 _NOTHING = "__aicore__ __vector__ __cube__ __gm__ __ubuf__ __cbuf__ __restrict __restrict__ __forceinline__ __inline__"
@@ -35,13 +35,17 @@ MACROS = dict.fromkeys(_NOTHING.split(), "") | {
     "__mix__(cubes, vectors)": "__mix_##cubes##_##vectors",
     "ASCEND_IS_AIV": "constexpr (!__is_cube())",
     "ASCEND_IS_AIC": "constexpr (__is_cube())",
+    "ASCEND_IS_NOT_AIV": "ASCEND_IS_AIC",
+    "ASCEND_IS_NOT_AIC": "ASCEND_IS_AIV",
     "g_coreType": "(__is_cube() ? AIC : AIV)",
     "KERNEL_TASK_TYPE_DEFAULT(type)": "__task_type(type)",
     "TILING_KEY_VAR": "__tiling_key()",
-    "TILING_KEY_IS(key)": "(TILING_KEY_VAR == (key))",
+    "TILING_KEY_IS(key)": "(__tested_key(key), TILING_KEY_VAR == (key))",
     "REGISTER_TILING_DEFAULT(type)": f"using {REGISTERED_TILING} = type",
     "GET_TILING_DATA(name, address)": f"{TILING_TYPE} name = *({TILING_TYPE} *)(address)",
     "GET_TILING_DATA_WITH_STRUCT(type, name, address)": "type name = *(type *)(address)",
+    "GET_TILING_DATA_MEMBER(type, member, name, address)": "auto name = ((type *)(address))->member",
+    "REGISTER_TILING_FOR_TILINGKEY(...)": "",
     "BEGIN_TILING_DATA_DEF(name)": "struct name {",
     "TILING_DATA_FIELD_DEF(type, name)": "type name",
     "TILING_DATA_FIELD_DEF_ARR(type, count, name)": "type name[count]",
@@ -60,6 +64,11 @@ MACROS = dict.fromkeys(_NOTHING.split(), "") | {
     "FLT_EPSILON": "1.192092896e-07f",
     "INT32_MAX": "2147483647",
     "INT32_MIN": "(-2147483647 - 1)",
+    "INT64_MAX": "9223372036854775807l",
+    "INT64_MIN": "(-9223372036854775807l - 1)",
+    "INT16_MAX": "32767",
+    "UINT16_MAX": "65535",
+    "UINT8_MAX": "255",
     "UINT32_MAX": "4294967295u",
     "UINT64_MAX": "18446744073709551615ul",
 }
@@ -67,6 +76,13 @@ MACROS = dict.fromkeys(_NOTHING.split(), "") | {
 SHAPES = {"KERNEL_TYPE_AIC_ONLY": (1, 0), "KERNEL_TYPE_AIV_ONLY": (0, 1), "KERNEL_TYPE_MIX_AIV_1_0": (0, 1)}
 SHAPES |= {word.format(n): (1, n) for n in range(3) for word in ("__mix_1_{}", "KERNEL_TYPE_MIX_AIC_1_{}")}
 SHAPES["__mix_0_1"] = 0, 1
+#: Parts of the vendor's library that tilex does not lift, by the names that bring them in.
+MISSING = {
+    r"Matmul(Type|Impl)?|TCubeTiling|REGIST_MATMUL_OBJ": "the Matmul object",
+    r"Mc2\w+Tiling|Hccl\w*|GetHcclContext": "communication between devices",
+    r"(Mrg|Rp)?Sort(4|16|32)?(Info)?|Proposal\w+|TopK": "sorting",
+    r"RegTensor|MicroAPI": "the register-level API",
+}
 EVENTS = [(source, target) for source in PIPES for target in PIPES]
 
 

@@ -176,11 +176,17 @@ class _Preprocessor(pcpp.Preprocessor):  # type: ignore[misc]
     def on_unknown_macro_function_in_expr(self, name: str) -> Any:
         return lambda _: 0
 
+    def _is_idle(self, pack: str) -> bool:
+        """Whether a `#pragma pack` moves no member. Only a dialect with headers of its own has no type wider than 8."""
+        return bool(self._supplied and re.fullmatch(r"pack\((pop|push|(push,)?(8|16))?\)", "".join(pack.split())))
+
     def on_directive_unknown(self, directive: Token, tokens: list[Token], *_: object) -> bool:
         text = "".join(token.value for token in tokens)
         if directive.value == "error":
             raise InputError(f"#error {text}", directive.loc)
-        if directive.value not in ("pragma", "warning", "line") or text.startswith("pack"):
+        if directive.value not in ("pragma", "warning", "line") or (
+            text.startswith("pack") and not self._is_idle(text)
+        ):
             raise InputError(f"tilex does not know the directive #{directive.value} {text}", directive.loc)
         return True
 

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from tilex.ir import build
 from tilex.ir.kernel import Space
 from tilex.ir.ops import Expr
-from tilex.lift.cpp import conversions, expressions, initial, objects, overloads, templates, typenames
+from tilex.lift.cpp import conversions, deduction, expressions, initial, objects, overloads, templates, typenames
 from tilex.lift.cpp.context import Context
 from tilex.lift.cpp.ctype import AUTO, CONST, INT, VOID, Array, CType, Reference, Struct, bare, qualified, split
 from tilex.lift.cpp.operands import NOTHING, Operand, Place, Value, number
@@ -49,11 +49,11 @@ def _declaration(cx: Context, node: Node, scope: Scope) -> None:
         name = declared_name(declarator)
         if name is None or declarator.kind == "function_declarator":
             raise cx.unsupported("a function declared inside another", "initialise a variable with = or braces")
-        declared = typenames.declared_type(cx, node, declarator, scope)
+        value = declarator.get("value") or node.get("value")
+        declared = deduction.class_type(cx, node, value, scope) or typenames.declared_type(cx, node, declarator, scope)
         is_constant = "constexpr" in node.specifiers
         declared = qualified(declared, CONST) if is_constant else declared
         ctype, qualifiers = split(declared)
-        value = declarator.get("value") or node.get("value")
         if place := cx.dialect.allocate(cx, name.text, ctype, qualifiers, declarator):
             scope.names[name.text] = place  # no initial value is promised for memory that threads share
             continue

@@ -5,8 +5,9 @@ from functools import cached_property
 from pathlib import Path
 
 from tilex.ir.errors import InputError, Loc, UnsupportedError, read_text
+from tilex.ir.host_tiling import host_tiling
 from tilex.ir.languages import Source
-from tilex.run.job import Job, find_name, flat_name, lookup, plain_name
+from tilex.run.job import Job, find_name, flat_name, plain_name
 from tilex.run.native import quoted
 from tilex.run.threads import edits, outline, program
 from tilex.run.threads.outline import Declaration
@@ -18,7 +19,8 @@ _C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", 
 _HEADERS = [
     *("kernel_operator.h", "kernel_tensor.h", "kernel_type.h", "kernel_tiling/kernel_tiling.h", "lib/matmul_intf.h"),
     *("acl/acl.h", "acl/acl_rt.h", "register/tilingdata_base.h", "tiling/platform/platform_ascendc.h"),
-    *("algorithm", "iostream", "limits", "type_traits", "utility", "vector"),
+    *("platform/platform_ascendc.h", "tiling/tiling_api.h", "kernel_utils.h", "kernel_tpipe.h"),
+    *("algorithm", "iostream", "limits", "tuple", "type_traits", "utility", "vector"),
     *(header for name in _C_HEADERS for header in (f"{name}.h", f"c{name}")),
 ]
 #: Standard headers are slow to build, so each comes in only for a file that uses it.
@@ -42,7 +44,10 @@ class File:
             remedy = "branch with if ASCEND_IS_AIC"
             raise UnsupportedError("the model builds a file once, not for each kind of core", loc, remedy)
         self.is_explicit = re.search(r"^\s*//\s*tilex: explicit-sync\s*$", text, re.M) is not None
-        self.tokens = tokens = Tokens(program.preprocessed(source, str(INCLUDE / "ascend_macros.h"), _HEADERS))
+        code = program.preprocessed(source, str(INCLUDE / "ascend_macros.h"), _HEADERS)
+        self._host = host_tiling(source, re.findall(r"\b(?:struct|class)\s+(\w+)", code))
+        structs = f"# 1 {quoted(str(self._host.path))}\n{self._host.text}\n" if self._host else ""
+        self.tokens = tokens = Tokens(structs + code)
         self._declarations = list(outline.declarations(tokens, range(len(tokens))))
         self._functions = {tokens[d.name_at].text: d for d in self._declarations if d.is_function}
         self.kernels = {name: d for name, d in self._functions.items() if "__global__" in tokens.texts(d.head)}
@@ -161,6 +166,8 @@ class File:
             if tokens[at].text == "REGISTER_TILING_DEFAULT":
                 return tokens.spelt(tokens.inside(at + 1)), ""
         named = {tokens[at].text for at in reach}
+        if self._host and "tilex_tiling_type" in named:
+            return self._host.default, ""
         wanted = [flat_name(key)[len(name) + 1 :] + "_" for key in (*given, *flat)]
         fitting = []
         for record, declaration in self._records.items():
@@ -193,7 +200,8 @@ class File:
                 raise InputError("the inputs give no field of the tiling data", token.loc, 'name them as "tiling.n"')
             token.spelling = tiling_types[-1]
         elif token.text.startswith("DTYPE_"):
-            dtype = lookup({name.upper(): dtype for name, dtype in job.dtypes.items()}, token.text[6:])
+            types = {name.upper().replace("_", ""): dtype for name, dtype in job.dtypes.items()}
+            dtype = types.get(token.text[6:].replace("_", ""))
             token.spelling = _TYPES[dtype.value] if dtype else token.text
         elif token.text == "<<<":
             self._respell_launch(at)

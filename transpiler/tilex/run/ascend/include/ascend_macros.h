@@ -34,6 +34,7 @@
 #define TILING_DATA_FIELD_DEF_STRUCT(type, name) type name;
 #define END_TILING_DATA_DEF };
 #define REGISTER_TILING_DATA_CLASS(...)
+#define REGISTER_TILING_FOR_TILINGKEY(...)
 #define GET_TILING_DATA_WITH_STRUCT(type, name, pointer) type name = *(const type*)(pointer)
 #define GET_TILING_DATA(name, pointer) GET_TILING_DATA_WITH_STRUCT(tilex_tiling_type, name, pointer)
 #define GET_TILING_DATA_MEMBER(type, member, name, pointer) auto name = ((const type*)(pointer))->member

@@ -85,8 +85,34 @@ struct Tensor {
 
 }  // namespace model
 
+template <class T> struct LocalTensor;
+
+namespace model {
+// The right side of `a + b` and its kin, with the line that it stands on.
+template <class T>
+struct Placed {
+    Operand operand;
+    Site site;
+    Placed(const LocalTensor<T>& tensor, TILEX_SITE) : operand(tensor.operand()), site(site) {}
+};
+template <class T>
+struct Operation {
+    Op op;
+    Operand left, right;
+    Call call;
+};
+}  // namespace model
+
 template <class T>
 struct LocalTensor : model::Tensor<T> {
+#define TILEX_OPERATOR(mark, Name)                                             \
+    model::Operation<T> operator mark(model::Placed<T> other) const {          \
+        return {model::Op::Name, this->operand(), other.operand, {#Name, other.site}}; \
+    }
+    TILEX_OPERATOR(+, Add) TILEX_OPERATOR(-, Sub) TILEX_OPERATOR(*, Mul) TILEX_OPERATOR(/, Div)
+    void operator=(const model::Operation<T>& of) const {
+        model::arithmetic(of.op, this->operand(), of.left, of.right, model::first(this->size), of.call);
+    }
     LocalTensor() = default;
     explicit LocalTensor(const model::Place& at)
         : model::Tensor<T>{at, (at.end - at.address) * 2 / model::bytes_of<T>(2)} {}
