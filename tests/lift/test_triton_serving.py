@@ -14,6 +14,7 @@ from tilex.ir.interpret import interpret
 from tilex.ir.spelling import format_expression
 from tilex.ir.types import BOOL, F32, I32, I64
 from tilex.run import routes
+from tilex.run.admitted import Admitted
 from tilex.safety.verdict import Verdict
 
 needs_triton = pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs triton and torch")
@@ -128,6 +129,35 @@ def test_a_use_that_needs_a_type_overrides_a_hint(written):
             tl.store(y + slot, (low + start + tl.load(token_ids)).to(tl.float32))
     """)
     assert [item.dtype for item in next(unit.lift("kernel")).params] == [I32, I64, I32, I32, F32, BOOL]
+
+
+def test_a_loaded_bound_of_positions_is_an_integer_and_a_divisor_of_a_tile_is_small(written):
+    unit = written("""
+        def kernel(x, ends, y, WIDTH: tl.constexpr, PARTS: tl.constexpr):
+            i = tl.arange(0, WIDTH // PARTS)
+            tl.store(y + i, 1.0, (i < tl.load(ends) - 1) & (tl.load(x + i) * 0.5 < i))
+    """)
+    kernel = next(unit.lift("kernel"))
+    assert [item.dtype for item in kernel.params] == [F32, I32, F32]
+    assert {"WIDTH = 1024, a default", "PARTS = 4, a default"} <= set(kernel.inferred)
+
+
+def test_sizes_are_found_where_an_outer_one_must_hold_an_inner_one(written, tmp_path):
+    launch = '[kernel]\ngrid = [1]\nbuffers = { y = "f32[a, b]" }\nrequires = ["a * b >= 64 * b"]\n'
+    (tmp_path / "k.py.toml").write_text(launch)
+    kernel = next(written("def kernel(y):\n    tl.store(y, 1.0)\n").lift("kernel"))
+    assert Admitted(kernel).near({"a": 1, "b": 1}) == {"a": 64, "b": 1}
+
+
+def test_no_default_is_revised_so_as_to_pass_over_a_fault(written):
+    unit = written("""
+        def kernel(y, COUNT: tl.constexpr):
+            tl.store(y, 1.0)
+            for k in tl.static_range(COUNT):
+                tl.store(y + tl.arange(0, 12), 2.0)
+    """)
+    with pytest.raises(InputError, match="powers of two"):
+        next(unit.lift("kernel"))
 
 
 def test_a_named_stride_nests_round_products_of_sizes_unless_they_span_its_axis(written):

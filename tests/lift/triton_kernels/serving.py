@@ -2,7 +2,6 @@
 
 import a_package_that_needs_a_gpu
 import torch
-
 from shared.optional import HAS_TRITON, tl, triton, wrapped
 
 LOWEST = tl.constexpr(torch.finfo(torch.float16).min)
@@ -27,7 +26,7 @@ def two_buffers(first, second, even, odd, n):
 @triton.jit
 def connectives(x, y, n):
     i = tl.arange(0, 8)
-    value = tl.load(x + i, i < n and not i == 2, 0.5)
+    value = tl.load(x + i, i < n and not (i > 1) & (i < 3), 0.5)
     tl.store(y + i, min(max(value, -0.25), 0.75), i > 5 or i < 4)
 
 
@@ -44,8 +43,13 @@ def greatest(x, y, HALF: tl.constexpr):
 class Rows:
     @staticmethod
     @triton.jit
+    def centred(position):
+        return position - 5
+
+    @staticmethod
+    @triton.jit
     def kernel(y, n):
-        place = tl.program_id(0) - 5
+        place = Rows.centred(tl.program_id(0))
         tl.store(y + tl.program_id(0), place - place // n * n)
 
 

@@ -33,7 +33,10 @@ class Admitted:
         innermost_first = [stride for buffer in buffers for stride in (buffer.strides or ())[::-1]]
         self.strides = [symbol for symbol in _integers(innermost_first) if symbol not in self.extents]
         self.others = [symbol for symbol in kernel_symbols(kernel) if symbol not in (*self.extents, *self.strides)]
-        self._order = [*self.extents, *self.others, *self.strides]
+        # A size that must reach a multiple of a later one is found only when that one is chosen first.
+        self._orders = dict.fromkeys(
+            (*sizes, *self.others, *self.strides) for sizes in (self.extents, self.extents[::-1])
+        )
         self._conditions = [*(conditions := launch_conditions(kernel)), *self._without_others(conditions)]
         self._searches: dict[int, list[_Search]] = {}
         own = [test for test in self._conditions if set(walk.symbols([test])) <= set(self.extents)]
@@ -61,7 +64,9 @@ class Admitted:
         """Admitted values. Where strides are free, rows do not overlap and have `padding` elements between them."""
         if padding not in self._searches:
             preferences = dict.fromkeys((self._nesting(padding), self._nesting(0), ()))
-            self._searches[padding] = [_Search(self._order, [*self._conditions, *more]) for more in preferences]
+            self._searches[padding] = [
+                _Search(order, [*self._conditions, *more]) for order in self._orders for more in preferences
+            ]
         for search in self._searches[padding]:
             if (found := search.run(wanted)) is not None:
                 return found if all(evaluate(cap, found) is True for cap in self.kernel.caps) else None

@@ -20,7 +20,8 @@ def _subject(fact: str) -> str:
 class Guesses:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._facts = {_subject(text): text for text in reversed(kernel.inferred)}
+        likeliest_first = sorted(kernel.inferred, key=lambda text: " points to " in text)
+        self._facts = {_subject(text): text for text in reversed(likeliest_first)}
 
     def _sources(self, roots: Iterable[Expr]) -> list[str]:
         """The buffers whose elements these are computed from."""

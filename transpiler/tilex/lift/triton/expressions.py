@@ -72,7 +72,8 @@ class Expressions(Names):
         """Blame `node` for what is made or refused next. Host code is blamed on the kernel's line that needs it."""
         if not frame.host:
             self.loc = frame.file.loc(node, frame.caller)
-        self.visited.add(id(node))
+        self.latest = id(node)
+        self.visited.add(self.latest)
         self.steps += 1
         if self.steps > MAX_STEPS:
             raise InputError(f"unrolled and inlined, the kernel is past the limit of {MAX_STEPS:,} operations")
@@ -199,6 +200,10 @@ class Expressions(Names):
             members = dict(pair for stmt in statements_of(value.node.body) for pair in definitions(stmt))
             member = members.get(name)
             found = self.attempt(member, Frame(value.file)) if isinstance(member, cst.BaseExpression) else MISSING
+            if isinstance(member, cst.FunctionDef) and External("triton.jit") in self.decorators(
+                member, Frame(value.file)
+            ):
+                found = Definition(value.file, member, jit=True)
         else:
             return attributes.attribute(self, value, name)
         if found is MISSING:

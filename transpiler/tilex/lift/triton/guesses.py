@@ -10,7 +10,22 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 
 from tilex.ir import build, walk
-from tilex.ir.ops import Binary, Body, Cast, Compare, Const, Expr, For, Select, Symbol
+from tilex.ir.ops import (
+    Binary,
+    BlockIndex,
+    Body,
+    Broadcast,
+    Cast,
+    Compare,
+    Const,
+    Expr,
+    For,
+    Iota,
+    Reshape,
+    Select,
+    Symbol,
+    Unary,
+)
 from tilex.ir.types import BOOL, F32, I32, DType
 from tilex.lift.triton.values import Value, WrongTypeError
 
@@ -30,6 +45,25 @@ def uncast(value: Expr) -> Expr:
     while isinstance(value, Cast):
         value = value.value
     return value
+
+
+def _is_position(value: Expr) -> bool:
+    """Whether a float was converted from an integer that counts programs or elements."""
+    while isinstance(value, Broadcast | Reshape):
+        value = value.value
+    is_converted = isinstance(value, Cast) and value.value.dtype.is_int
+    return is_converted and any(isinstance(leaf, BlockIndex | Iota) for leaf in walk.leaves(value))
+
+
+def _is_integral(value: Expr) -> bool:
+    """Whether a float would be an integer if what it is computed from were."""
+    return all(
+        float(node.value).is_integer()
+        if isinstance(node, Const)
+        else not isinstance(node, Unary | Binary) or node.op in ("add", "sub", "mul", "min", "max")
+        for node in walk.postorder([value])
+        if node.dtype.is_float
+    )
 
 
 @dataclass
@@ -167,6 +201,10 @@ class Guesses:
             match node:  # a loaded value that is tested for being an integer argument is a label
                 case Compare("eq" | "ne", label, Cast(wanted)) if label in self.loaded and wanted.dtype.is_int:
                     self.settle(self.loaded[label], I32)
+                case Compare() if node.left.dtype.is_float:  # and one that bounds a position is a length
+                    for length, position in (node.operands, node.operands[::-1]):
+                        if _is_position(position) and _is_integral(length):
+                            self.retype(length, I32)
         if self.changed:
             return
         counting = [item for op in walk.memory_ops(body) for item in op.access.index]

@@ -205,7 +205,7 @@ def _limits(trace: Trace, type: Value) -> Record:
     dtype = type.element
     if not dtype.is_float:
         return Record({"bits": dtype.bits, "min": dtype.limits[0], "max": dtype.limits[1]})
-    info = ml_dtypes.finfo(NUMPY_DTYPES[dtype])
+    info = ml_dtypes.finfo(NUMPY_DTYPES[dtype])  # type: ignore[no-untyped-call]
     numbers = {name: float(getattr(info, name)) for name in ("min", "max", "eps", "tiny", "smallest_normal")}
     return Record({"bits": dtype.bits, **numbers})
 

@@ -120,7 +120,13 @@ class Names(Trace):
         if not all(isinstance(item.definition, cst.Call) and item.guards for item in others):
             return None
         module = self._imported(imports[0], file.path)
+        if module == External("libdevice") and not self._imports_triton_under(others[0], file):
+            return None  # the other may be a vendor's own mathematics
         return module if isinstance(module, External) and module.name in _MODULES else None
+
+    def _imports_triton_under(self, placeholder: Binding, file: PythonFile) -> bool:
+        """Whether the conditions that make a placeholder also make one of `triton` itself."""
+        return any(binding.guards == placeholder.guards for binding in file.bindings.get("triton", ()))
 
     def _starred(self, name: str, file: PythonFile) -> Value:
         if (id(file), name) in self._resolving:

@@ -32,8 +32,9 @@ class Search(Generic[_T]):
 
     def __init__(self, start: Callable[[Guesses], Interpreter], one_pass: Callable[[Interpreter], _T | None]) -> None:
         self._start, self._one_pass = start, one_pass
-        #: How much of the source the last pass reached, and the work of all passes.
-        self._reach = self._steps = 0
+        #: The reader of the last pass, and the work of all passes.
+        self._reader = start(Guesses())
+        self._steps = 0
 
     def result(self) -> _T:
         """Where defaults contradict the source, as two tiles' shapes may, each is changed while that gets further."""
@@ -42,21 +43,27 @@ class Search(Generic[_T]):
             return self._settled(guesses)
         except InputError as error:
             fault = error
-        pending, reach, self._steps = _revisions(guesses), self._reach, 0
+        pending, best, self._steps = _revisions(guesses), self._reader, 0
         while self._steps < _MOST_STEPS and (revision := next(pending, None)):
             try:
-                return self._settled(revision)
+                result = self._settled(revision)
+                if self._got_past(best):
+                    return result
             except TilexError as error:
-                if self._reach > reach and isinstance(error, UnsupportedError):
-                    raise
-                if self._reach > reach:
-                    pending, reach = _revisions(revision), self._reach
+                if self._got_past(best) and len(self._reader.visited) > len(best.visited):
+                    if isinstance(error, UnsupportedError):
+                        raise
+                    pending, best = _revisions(revision), self._reader
         raise fault
+
+    def _got_past(self, earlier: Interpreter) -> bool:
+        """Whether the last pass went through the code at which an earlier one failed, and not round it."""
+        return earlier.latest in self._reader.visited
 
     def _settled(self, guesses: Guesses) -> _T:
         for _ in range(_MAX_PASSES):
             guesses.begin()
-            reader = self._start(guesses)
+            reader = self._reader = self._start(guesses)
             try:
                 if result := self._one_pass(reader):
                     return result
@@ -75,5 +82,5 @@ class Search(Generic[_T]):
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else InputError
                 raise kind(error.message, reader.loc, error.remedy) from error
             finally:
-                self._reach, self._steps = len(reader.visited), self._steps + reader.steps
+                self._steps += reader.steps
         raise UnsupportedError("arguments whose types tilex cannot infer", reader.loc, "give them in a launch file")

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from tilex.ir import build, walk
 from tilex.ir.errors import InputError, Loc, UnsupportedError
-from tilex.ir.ops import Claim, Const, Expr, Stmt, Symbol
+from tilex.ir.ops import Binary, Claim, Const, Expr, Stmt, Symbol
 from tilex.ir.types import DType, Shape
 from tilex.lift.triton.arithmetic import weak
 from tilex.lift.triton.guesses import SMALL_COUNT, TILE_SIDE, Guesses, uncast
@@ -39,8 +39,8 @@ class Trace:
         self.notes: dict[str, None] = {}
         #: Whether a heuristic is being run, to which a pointer is a PyTorch tensor.
         self.on_host = False
-        #: How many nodes of the source were evaluated, and the ids of the different ones.
-        self.steps = 0
+        #: How many nodes of the source were evaluated, the id of the last one, and those of all.
+        self.steps = self.latest = 0
         self.visited: set[int] = set()
 
     def call(self, function: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
@@ -80,10 +80,12 @@ class Trace:
         if isinstance(value, Weak | Expr):
             expr = value.expr if isinstance(value, Weak) else value
             symbols = walk.symbols([expr])
+            cuts = [node for node in walk.postorder([expr]) if isinstance(node, Binary) and node.op == "floordiv"]
+            counts = walk.symbols([cut.right for cut in cuts]) if default == TILE_SIDE else []
             for symbol in symbols:
                 if symbol.key in self.guesses.open:
-                    self.guesses.pin(symbol.key, default)
-                    if default == TILE_SIDE:
+                    self.guesses.pin(symbol.key, SMALL_COUNT if symbol in counts else default)
+                    if default == TILE_SIDE and symbol not in counts:
                         self.guesses.sides.add(symbol.key)
             value = expr.value if isinstance(expr, Const) else self.refreshed(Weak(expr))
             if isinstance(value, Weak):

@@ -66,7 +66,8 @@ def _record(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], gri
     constexprs = [name for name, parameter in signature.parameters.items() if "constexpr" in str(parameter.annotation)]
     hints = {key: int(kwargs[key]) for key in ("num_warps", "num_stages") if kwargs.get(key)}
     file = os.path.abspath(function.__code__.co_filename)
-    return Record(file, function.__name__, blocks, tensors, values, constexprs, hints, problem)
+    name = "_".join(part for part in function.__qualname__.split(".") if part != "<locals>")
+    return Record(file, name, blocks, tensors, values, constexprs, hints, problem)
 
 
 def _log(record: Record) -> None:

@@ -11,6 +11,7 @@ import importlib.util
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,6 +39,16 @@ def _imports_triton(statement: ast.AST) -> bool:
     return isinstance(statement, ast.Import) and statement.names[0].name.partition(".")[0] == "triton"
 
 
+@lru_cache(maxsize=64)
+def _outlined(text: bytes, file: Path) -> tuple[ast.Module, dict[str, list[ast.stmt]], set[str]]:
+    """A file's tree, the top-level statements that bind each name, and the globals that functions may change."""
+    tree, binders = ast.parse(text, str(file)), dict[str, list[ast.stmt]]()
+    for statement in tree.body:
+        for name in dict.fromkeys(bound_names(statement)):
+            binders.setdefault(name, []).append(statement)
+    return tree, binders, {name for node in ast.walk(tree) if isinstance(node, ast.Global) for name in node.names}
+
+
 class _Module(ModuleType):
     """Has the globals that have been asked for."""
 
@@ -62,13 +73,8 @@ class _Runner:
 
     def __init__(self, project: "_Project", module: ModuleType, file: Path) -> None:
         self._project, self._module, self._globals, self._file = project, module, vars(module), file
-        self.tree = ast.parse(file.read_bytes() if file.is_file() else b"", str(file))
+        self.tree, self._binders, self._changed = _outlined(file.read_bytes() if file.is_file() else b"", file)
         self._futures = [item for item in self.tree.body if getattr(item, "module", "") == "__future__"]
-        self._binders: dict[str, list[ast.stmt]] = {}
-        for statement in self.tree.body:
-            for name in dict.fromkeys(bound_names(statement)):
-                self._binders.setdefault(name, []).append(statement)
-        self._changed = {name for node in ast.walk(self.tree) if isinstance(node, ast.Global) for name in node.names}
         self._started: set[str] = set()
 
     def define(self, name: str) -> None:

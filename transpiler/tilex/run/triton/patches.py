@@ -144,7 +144,8 @@ def _convert_fp8() -> None:
         if given and not dtype.scalar.is_fp8():
             data = value.data.view(given).astype(np.float32).astype(interpreter._get_np_dtype(dtype))
         elif wanted and not value.dtype.scalar.is_fp8() and "RTZ" not in str(rounding):
-            largest, floats = float(ml_dtypes.finfo(wanted).max), value.data.astype(np.float32)
+            largest = float(ml_dtypes.finfo(wanted).max)  # type: ignore[no-untyped-call]
+            floats = value.data.astype(np.float32)
             data = np.where(np.isnan(floats), 0x7F, floats.clip(-largest, largest).astype(wanted).view(np.uint8))
         else:
             return original(self, value, dtype, rounding)

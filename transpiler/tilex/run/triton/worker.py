@@ -19,6 +19,7 @@ import triton.language as tl
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 from tilex.ir.errors import InputError, Loc, TilexError, ToolchainError
+from tilex.ir.languages import Source
 from tilex.ir.launch import suggestion
 from tilex.ir.types import STORED_DTYPES, DType
 from tilex.run.gpu.driver import Memory
@@ -30,6 +31,8 @@ from tilex.run.workers import described
 
 _GAP_BYTES = 64 << 20
 _KINDS = {"i": "int", "u": "uint", "f": "float", "b": "bfloat"}
+#: The kernels whose files are not imported again, each with its file's text.
+_excerpted: set[tuple[Source, str, bytes]] = set()
 
 
 def _long_name(dtype: DType) -> str:
@@ -183,19 +186,22 @@ def _jit_names(text: bytes) -> set[str]:
 
 def _found(arguments: _Arguments) -> Any:
     """The job's launcher or kernel. A kernel that importing its file does not give is taken out of the file."""
-    job, failure = arguments.job, None
-    if job.name not in _jit_names(job.source.path.read_bytes()):
+    job, text = arguments.job, arguments.job.source.path.read_bytes()
+    if job.name not in _jit_names(text):
         return _imported(job)
+    key, failure = (job.source, job.name, text), None
     try:
-        if _is_plain_kernel(item := _imported(job)):
+        if key not in _excerpted and _is_plain_kernel(item := _imported(job)):
             return item
     except Exception as error:
         failure = error
     arguments.is_excerpt = True
     try:
-        return excerpt.kernel(job.source, job.name, {k: arguments.scalar(k, v) for k, v in job.constants.items()})
+        item = excerpt.kernel(job.source, job.name, {k: arguments.scalar(k, v) for k, v in job.constants.items()})
     except Exception as error:
         raise error if isinstance(failure, InputError | None) else failure from None
+    _excerpted.add(key)
+    return item
 
 
 def _bound(arguments: _Arguments) -> Work:
