@@ -121,3 +121,41 @@ def test_cycling_integers_get_closed_forms(first, update):
     ours, emulated = metal.both(text, values, [32])
     np.testing.assert_array_equal(ours["out"], emulated["out"])
     assert [stmt.carried for stmt in metal.lifted(text).body if isinstance(stmt, For)] == [()]
+
+
+#: Each gives the sum of `step`, over its trips, for a thread `t` and an argument `n`.
+COUNTED = [
+    "for (uint k = n + t; k != 0; k--) STEP;",
+    "for (int k = -3; k != n; ++k) STEP;",
+    "for (int k = t; n + 40 != k; k++) STEP;",
+    "uint k = t / 4 + n + 1; do STEP; while (--k != 0);",
+    "int k = t; do { STEP; k += 8; } while (k < n);",
+    "int k = 0; do { STEP; if (sum > 90) break; } while (++k <= n);",
+    "int k = n; do { if (k == t) continue; STEP; } while ((k -= 2) > 3);",
+]
+
+
+def counting_kernel(loops):
+    steps = "".join(
+        f"{{ int sum = 0; device const int *p = in; {loop} out[{k} * 32 + t] = sum * 64 + int(p - in); }}\n"
+        for k, loop in enumerate(loops)
+    )
+    return f"""#define STEP sum += *p++ * k
+    kernel void k(device const int *in, device int *out, constant int &n, uint t [[thread_index_in_threadgroup]]) {{
+    {steps} }}"""
+
+
+@pytest.mark.parametrize("n", [0, 13])
+def test_loops_that_test_last_or_for_inequality_are_counted(n):
+    values = {"in": np.arange(64, dtype=np.int32) % 7, "out": np.zeros((len(COUNTED), 32), np.int32), "n": n}
+    ours, emulated = metal.both(counting_kernel(COUNTED), values, [32])
+    np.testing.assert_array_equal(ours["out"], emulated["out"])
+    assert sum(isinstance(stmt, For) for stmt in metal.lifted(counting_kernel(COUNTED)).body) == len(COUNTED)
+
+
+@pytest.mark.parametrize(("loop", "n"), [(COUNTED[1], -4), ("uint k = n; do STEP; while (--k != 0);", 0)])
+def test_a_counter_that_starts_past_its_limit_is_reported(loop, n):
+    values = {"in": np.ones(64, np.int32), "out": np.zeros(32, np.int32), "n": n}
+    kernel = metal.lifted(counting_kernel([loop]), metal.launch_for(values, [32]))
+    with pytest.raises(AssertionError, match="the counter k must not wrap around"):
+        metal.interpreted(kernel, values)

@@ -1,7 +1,7 @@
 """Recognises counted loops, and gives their counters and other stepping integers in closed form."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilex.ir import build
@@ -11,7 +11,7 @@ from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.values import span, to_offset, within
 
 IsInvariant = Callable[[Expr], bool]
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne"}
 #: The threads' first counter values may lie this far apart and still share one range.
 _MAX_SPREAD = 1 << 20
 
@@ -63,6 +63,7 @@ class Count:
     #: The test compares `var + lead`, in this type.
     lead: Expr
     compared: DType
+    least_trips: int = 0
 
     @property
     def distance(self) -> Expr:
@@ -82,12 +83,25 @@ def find_count(test: Expr, steps: dict[Var, tuple[Expr, Expr]], is_invariant: Is
     for op, moving, bound in ((test.op, test.left, test.right), (_MIRRORED[test.op], test.right, test.left)):
         for var, (first, step) in steps.items():
             lead = None if step.shape or not is_invariant(bound) else distance_from(moving, var, is_invariant)
-            rising = op in ("lt", "le")
+            if op == "ne" and build.int_of(step) not in (1, -1):
+                continue
+            rising = op in ("lt", "le") or (op == "ne" and build.int_of(step) == 1)
             step = step if rising else _negated(step)
             if lead is not None and span(step)[1] > 0:
                 limit = build.add(build.cast(bound, INDEX), {"le": 1, "ge": -1}.get(op, 0))
                 return Count(var, test, first, step, rising, build.sub(limit, lead), lead, moving.dtype)
     return None
+
+
+def count_tested_last(test: Expr, steps: dict[Var, tuple[Expr, Expr]], is_invariant: IsInvariant) -> Count | None:
+    """For a loop that always takes its first trip, and goes on if `test` holds of its counter, just stepped."""
+    count = find_count(test, steps, is_invariant)
+    if count is None or count.lead != steps[count.var][1]:
+        return None
+    limit, first = build.add(count.limit, count.lead), build.cast(count.first, INDEX)
+    if count.test.op != "ne":
+        limit = build.maximum(limit, build.add(first, 1)) if count.rising else build.minimum(limit, build.sub(first, 1))
+    return replace(count, limit=limit, lead=build.ZERO, least_trips=1)
 
 
 def _negated(value: Expr) -> Expr:
@@ -128,7 +142,11 @@ def block_range(b: Builder, count: Count) -> Range:
         b.claim(build.gt(count.step, 0), "overflow", f"the step of {name or 'this loop'} must be positive")
     low, high = _safe_values(count)
     _claim_within(b, count, build.cast(count.first, INDEX), low, None)
-    if count.rising and not count.limit.shape and (parts := _split(count.first)):
+    if count.test.op == "ne" and span(count.distance)[0] < count.least_trips:  # it would meet its limit by wrapping
+        b.claim(build.ge(count.distance, count.least_trips), "overflow", _wrap_message(count))
+    # Whether all threads take every trip, or the test tells those that do.
+    is_told = not count.first.shape or (count.test.op != "ne" and not count.least_trips)
+    if count.rising and not count.limit.shape and is_told and (parts := _split(count.first)):
         start, own = parts
         spread = int(span(own)[1])
         numbers = [build.int_of(part) for part in (start, count.limit, count.step)]
@@ -169,8 +187,11 @@ def _claim_within(b: Builder, count: Count, value: Expr, lows: list[Expr] | None
     if all(build.int_of(high) is not None for high in highs):
         highs = sorted(highs, key=span)[:1]
     tests += [build.le(value, high) for high in highs if span(value)[1] > span(high)[0]]
-    message = f"the counter {count.var.name or 'of this loop'} must not wrap around as a {count.var.dtype}"
-    b.claim(build.all_of(tests), "overflow", message)
+    b.claim(build.all_of(tests), "overflow", _wrap_message(count))
+
+
+def _wrap_message(count: Count) -> str:
+    return f"the counter {count.var.name or 'of this loop'} must not wrap around as a {count.var.dtype}"
 
 
 def _split(first: Expr) -> tuple[Expr, Expr] | None:

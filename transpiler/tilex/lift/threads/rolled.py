@@ -15,7 +15,15 @@ from tilex.ir.ops import Body, Carried, Claim, Expr, For, If, Load, Merge, Stmt,
 from tilex.ir.poly import Poly
 from tilex.ir.types import BOOL
 from tilex.lift.threads.builder import Action, Builder, Cell, Trace
-from tilex.lift.threads.counting import Count, Range, block_range, displaced, distance_from, find_count
+from tilex.lift.threads.counting import (
+    Count,
+    Range,
+    block_range,
+    count_tested_last,
+    displaced,
+    distance_from,
+    find_count,
+)
 from tilex.lift.threads.fragments import widened, widest
 from tilex.lift.threads.pointers import Leaf, Pointer, as_poly, granule, in_units
 from tilex.lift.threads.values import any_thread, choose, negate, truth
@@ -208,14 +216,24 @@ class _Roller:
                     steps[var] = first, step
         return steps
 
+    def _count_of_flag(self, run: _Run, steps: dict[Var, tuple[Expr, Expr]]) -> Count | None:
+        """Where the loop's test only reads a flag, which starts true and which each trip sets."""
+        for cell, slot in self.slots.items():
+            if slot.vars == [run.header.result] and slot.first == build.TRUE:
+                test = run.onward.get(cell)
+                return count_tested_last(test, steps, self._is_invariant) if isinstance(test, Expr) else None
+        return None
+
     def _close(self, run: _Run) -> None:
         b = self.b
         tests, steps = build.conjuncts(run.header.result), self._steps(run)
         count = next((found for test in tests if (found := find_count(test, steps, self._is_invariant))), None)
+        used = count.test if count else run.header.result
+        count = count or self._count_of_flag(run, steps)
         block = block_range(b, count) if count else None
         closed: dict[Expr, Expr] = {}
         if count and block:
-            tests.remove(count.test)
+            tests.remove(used)
             for var, (first, step) in steps.items():
                 value = block.value if var is count.var else displaced(first, block.moved(step))
                 closed[var] = build.named(build.broadcast(value, var.shape), var.name)
