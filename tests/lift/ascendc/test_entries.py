@@ -77,6 +77,26 @@ def test_without_a_launch_file_the_verdict_is_conditional(tmp_path):
     assert checked(path, "scale", Launch()).verdict.value == "conditional"
 
 
+def test_a_fault_that_needs_a_strange_tile_length_is_unsafe_only_under_a_declared_launch(tmp_path):
+    text = source(tmp_path, "", "uint32_t count", "").read_text().replace("buffer, 256", "buffer, 4 * count")
+    path = written(tmp_path, text.replace("2.0f, count", "2.0f, 16"))
+    guessed = checked(path, "scale", Launch())
+    assert guessed.verdict.value == "unknown"
+    assert "the host may pass any count" in guessed.findings[0].message
+    assert checked(path, "scale", launch("count")).verdict.value == "unsafe"
+
+
+def test_code_for_one_kind_of_core_is_never_dropped(tmp_path):
+    text = source(tmp_path, "", "uint32_t count", "KIND").read_text()
+    text = text.replace("    Muls(a, a, 2.0f, count);", "#ifdef __DAV_C220_VEC__\nMuls(a, a, 2.0f, count);\n#endif")
+    vectors_only = written(tmp_path, text.replace("KIND", "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);"))
+    assert_doubles(lifted(vectors_only, "scale", launch("count")), {"count": 24})
+    either = written(tmp_path, text.replace("KIND", ""))
+    with pytest.raises(UnsupportedError, match="built differently") as caught:
+        lifted(either, "scale", launch("count"))
+    assert caught.value.loc.line == line_of(either, "#ifdef")
+
+
 @pytest.mark.parametrize(
     ("statement", "error", "words"),
     [

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from tilex.ir import walk
-from tilex.ir.kernel import Kernel, Space
+from tilex.ir.kernel import Kernel, Model, Space
 from tilex.ir.ops import Expr, Load, Store
 from tilex.safety.watcher import Fault
 
@@ -49,4 +49,15 @@ class Guesses:
         elif fault.kind != "divergence":
             hinges += ["threads"] if details.get("thread") else []
             hinges += [buffer.name, _CONSTANT] if buffer else []
-        return next((self._facts[word] for word in hinges if word in self._facts), None)
+        return next((self._facts[word] for word in hinges if word in self._facts), self._free_arguments(fault))
+
+    def _free_arguments(self, fault: Fault) -> str | None:
+        """An Ascend host works out tile lengths and counts. With no launch declared, that they are free is a guess."""
+        kernel = self._kernel
+        is_undeclared = kernel.model is Model.PIPES and "grid" in self._facts and not kernel.requires
+        if not is_undeclared or fault.kind not in ("bounds", "uninit", "align", "capacity"):
+            return None
+        roots = walk.inputs(fault.stmt)
+        names = [*(symbol.key for symbol in walk.symbols(roots)), *self._sources(roots)]
+        given = [name for name in dict.fromkeys(names) if name in {param.name for param in kernel.params}]
+        return f"that the host may pass any {', '.join(given)}" if given else None

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
 
 from tilex.ir.errors import InputError, Loc, TilexError, UnsupportedError, read_text
-from tilex.ir.host_tiling import host_tiling
 from tilex.ir.kernel import Kernel
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch, suggestion
 from tilex.lift.ascendc import library
 from tilex.lift.ascendc.entry import Lifting
+from tilex.lift.ascendc.reading import tokens_of
 from tilex.lift.cpp.context import guarded
-from tilex.lift.cpp.preprocess import Token, plain_tokens, preprocess
 from tilex.lift.cpp.scopes import declare
 from tilex.lift.cpp.syntax import Tree
 
@@ -27,8 +25,8 @@ class AscendModule:
         self._scope = library.file_scope()
         self._explicit_sync = bool(_EXPLICIT_SYNC.search(read_text(source.path)))
         with guarded(lambda: self._loc):
-            if tokens := _without_launches(preprocess(source, library.MACROS, library.VENDOR_HEADERS)):
-                declare(self._scope, library.parse([*_host_structs(source, tokens), *tokens]).root)
+            if tokens := tokens_of(source):
+                declare(self._scope, library.parse(tokens).root)
         functions = [item for item in dict.fromkeys(self._scope.everything()) if item.kind == "function"]
         entries = [item for item in functions if "__global__" in item.node.specifiers and item.node.get("body")]
         self._entries = {item.name: item for item in sorted(entries, key=lambda item: item.node.first_word)}
@@ -58,32 +56,6 @@ def _explained(error: TilexError, tree: Tree) -> TilexError:
                     remedy = "docs/ascendc-source.md lists what tilex knows of the library"
                     return UnsupportedError(f"{part} ({token.value})", token.loc, remedy)
     return error
-
-
-def _host_structs(source: Source, tokens: Sequence[Token]) -> list[Token]:
-    own = {name.value for word, name in pairwise(tokens) if word.value in ("struct", "class")}
-    if (found := host_tiling(source, own)) is None:
-        return []
-    is_registered = any(token.value == library.REGISTERED_TILING for token in tokens)
-    default = "" if is_registered else f" using {library.REGISTERED_TILING} = {found.default};"
-    return plain_tokens(found.text + default, str(found.path))
-
-
-def _without_launches(tokens: Sequence[Token]) -> list[Token]:
-    """Host code is never evaluated, but must parse: drop each `<<<...>>>`. Older headers mark device code [aicore]."""
-    kept: list[Token] = []
-    inside = False
-    for token in tokens:
-        pair = kept and (kept[-1].value, token.value)
-        if pair == ("<<", "<"):
-            start, inside = len(kept) - 1, True
-        kept.append(token)
-        if token.value == "]" and [earlier.value for earlier in kept[-3:-1]] == ["[", "aicore"]:
-            del kept[-3:]
-        if inside and pair == (">>", ">"):
-            del kept[start:]
-            inside = False
-    return kept
 
 
 def open_module(source: Source) -> AscendModule:
