@@ -21,12 +21,6 @@ _HEADERS = [
     *("acl/acl.h", "acl/acl_rt.h", "register/tilingdata_base.h", "tiling/platform/platform_ascendc.h"),
     *("platform/platform_ascendc.h", "tiling/tiling_api.h"),
     *("kernel_utils.h", "kernel_operator_intf.h", "kernel_tpipe.h"),
-        "platform/platform_ascendc.h",
-        "tiling/tiling_api.h",
-        "kernel_utils.h",
-        "kernel_operator_intf.h",
-        "kernel_tpipe.h",
-    ),
     *("algorithm", "iostream", "limits", "tuple", "type_traits", "utility", "vector"),
     *(header for name in _C_HEADERS for header in (f"{name}.h", f"c{name}")),
 ]
