@@ -24,6 +24,8 @@ def kernel(statement, before=""):
     [
         (kernel("goto end; end: return;"), 5, "goto"),
         (kernel("y[t] = mystery(1);"), 5, "mystery"),
+        (kernel("mpp::tensor_ops::matmul2d_descriptor shape;"), 5, "Metal 4 tensor"),
+        (kernel("f();", "void f() { sampler nearest; }"), 3, "texture or sampler"),
         (kernel("double d = 1;"), 5, "double"),
         (kernel("y[t] = (ulong)y;"), 5, "address of y"),
         (kernel("*(device float *)(ulong)t = 1;"), 5, "pointer made from an integer"),

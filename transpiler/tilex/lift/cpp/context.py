@@ -52,6 +52,10 @@ class Dialect(ABC):
         self, cx: Context, name: str, explicit: Sequence[TemplateArgument], arguments: Sequence[Operand]
     ) -> Operand | None: ...
 
+    def refusal(self, name: str) -> tuple[str, str] | None:
+        """For a name in a part of the library that does not lift: what that part is, and a remedy."""
+        return None
+
     def special_call(self, cx: Context, node: Node, scope: Scope) -> Operand | None:
         """A call whose arguments are not to be evaluated."""
         return None

@@ -95,6 +95,8 @@ def _is_library(scope: Scope) -> bool:
 
 
 def unknown(cx: Context, name: str) -> UnsupportedError:
+    if refusal := cx.dialect.refusal(name):
+        return cx.unsupported(*refusal)
     remedy = "check its spelling, or define it in the file or with -D"
     return cx.unsupported(f"{name}, which is neither declared nor a built-in that tilex knows", remedy)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,12 @@ _KEYWORDS |= dict.fromkeys(("kernel", "vertex", "fragment"), "inline") | {"coher
 _FUNCTIONS = functions.FUNCTIONS | collectives.FUNCTIONS | matrices.FUNCTIONS
 #: Some code calls the compiler's own functions, which take the maths mode as one more argument.
 _INTRINSIC = "__metal_"
+TEXTURE = re.compile(r"(texture|depth)(1d|2d|3d|cube|_buffer)\w*|sampler")
+_TENSOR = re.compile(r"mpp|(cooperative_)?tensor|tensor_(inline|handle)|d?extents")
+_REFUSED = (
+    (_TENSOR, "a Metal 4 tensor operation", "use simdgroup_matrix"),
+    (TEXTURE, "a texture or sampler", "pass the image in a buffer"),
+)
 
 
 def _is_built_in_type(name: str) -> bool:
@@ -94,6 +101,9 @@ class Metal(Dialect):
         if function and result is None and name.startswith(_INTRINSIC):
             return function(cx, explicit, arguments[:-1])
         return result
+
+    def refusal(self, name: str) -> tuple[str, str] | None:
+        return next(((f"{what} ({name})", remedy) for known, what, remedy in _REFUSED if known.fullmatch(name)), None)
 
     def special_call(self, cx: Context, node: Node, scope: Scope) -> Operand | None:
         if node["function"].text == "__is_empty":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,9 +20,9 @@ from tilex.lift.cpp.operands import Overloads, Place, TemplateArgument, Value, s
 from tilex.lift.cpp.overloads import Choice, Parameter
 from tilex.lift.cpp.respell import Attribute
 from tilex.lift.cpp.scopes import Declared, Scope, declared_name, function_declarator
-from tilex.lift.msl import typeset
-from tilex.lift.msl.dialect import Metal
-from tilex.lift.msl.positions import POSITIONS, highest_axis, hints_from, position
+from tilex.lift.msl import ranks, typeset
+from tilex.lift.msl.dialect import TEXTURE, Metal
+from tilex.lift.msl.positions import POSITIONS, highest_axis, hints_from, position, without_discards
 from tilex.lift.threads import swaps
 from tilex.lift.threads.builder import Builder
 from tilex.lift.threads.cycles import close_cycles
@@ -35,7 +34,6 @@ from tilex.lift.threads.spills import SpillError, Spills
 
 #: An argument passed by reference is a buffer if it has more scalars than this.
 _MAX_FIELDS = 512
-_TEXTURE = re.compile(r"(texture|depth)(1d|2d|3d|cube|_buffer)\w*")
 
 
 def attributes_of(declared: Declared) -> dict[str, Attribute]:
@@ -90,7 +88,7 @@ _GIVE_CONSTANT = "give it under constants in the launch file"
 
 def _refuse_graphics(cx: Context, declared: Declared) -> None:
     for node in overloads.parameter_nodes(cx, declared):
-        if node.attributes().keys() & {"texture", "sampler"} or any(map(_TEXTURE.fullmatch, node["type"].words)):
+        if node.attributes().keys() & {"texture", "sampler"} or any(map(TEXTURE.fullmatch, node["type"].words)):
             cx.at(node)
             raise cx.unsupported("a texture or sampler", "pass the image in a buffer")
 
@@ -129,6 +127,8 @@ class Lifting:
         self._arrays: set[str] = set()
         #: Element types that the accesses have decided.
         self._dtypes: dict[str, DType] = {}
+        #: Arguments that count axes, and are lifted at a guessed value.
+        self._ranks: list[str] = []
         self._spills = Spills()
         self._open_constants: dict[str, DType] = {}
         self._reached: list[str] = []
@@ -223,7 +223,7 @@ class Lifting:
                 for key in ("required_threads_per_threadgroup", "max_total_threads_per_threadgroup")
                 if key in stated
             }
-            words, used = declared.node["body"].words, {}
+            words, used = without_discards(declared.node["body"].words), {}
             for parameter, attribute in self._arguments(cx, function):
                 if attribute and parameter.name in words:
                     used[attribute] = highest_axis(parameter.name, len(bare(parameter.type).slots), words)
@@ -233,7 +233,10 @@ class Lifting:
     def kernel(self, threads: tuple[int, ...], *, guessed: bool = False) -> Kernel:
         while True:
             try:
-                return self._attempt(threads, guessed)
+                kernel = self._attempt(threads, guessed)
+                if not (more := [name for name in ranks.rank_arguments(kernel) if name not in self._ranks]):
+                    return self._with_ranks_assumed(kernel)
+                self._ranks += more
             except RetypedError as change:
                 self._dtypes[change.name] = change.dtype
             except SpillError:
@@ -241,6 +244,13 @@ class Lifting:
             except SeveralError as error:
                 self._arrays.add(error.name)
                 self.contract = self._contract()
+
+    def _with_ranks_assumed(self, kernel: Kernel) -> Kernel:
+        clauses = [build.eq(build.symbol(name), ranks.GUESSED_RANK) for name in self._ranks]
+        return replace(kernel, assumes=(*kernel.assumes, *clauses))
+
+    def _field_value(self, name: str, dtype: DType) -> Expr:
+        return build.const(ranks.GUESSED_RANK, dtype) if name in self._ranks else self.contract.value(name)
 
     def _attempt(self, threads: tuple[int, ...], guessed: bool) -> Kernel:
         self._reached = []
@@ -317,7 +327,7 @@ class Lifting:
         fields = fields_of(name, ctype.to)
         if len(fields) != len(ctype.to.slots):
             raise cx.unsupported(f"pointers inside the argument {name}", "pass each buffer as its own argument")
-        values: list[Expr] = [self.contract.value(field) for field in fields]
+        values = [self._field_value(field, dtype) for field, dtype in fields.items()]
         contents = [(slot.position, "", value) for slot, value in zip(ctype.to.slots, values, strict=True)]
         target = Private(cx.b, name, ctype.to.size, contents)
         target.read_only = True

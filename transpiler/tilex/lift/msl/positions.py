@@ -68,6 +68,12 @@ def position(cx: Context, attribute: str, ctype: CType, axes: int) -> Value:
     return Value(ctype, tuple(values))
 
 
+def without_discards(words: Sequence[str]) -> list[str]:
+    """Without the name in each `(void)name;`, which is no use of it."""
+    discard = ["(", "void", ")", ";"]
+    return [word for at, word in enumerate(words) if [*words[max(at - 3, 0) : at], *words[at + 1 : at + 2]] != discard]
+
+
 def highest_axis(name: str, components: int, words: Sequence[str]) -> int:
     """The last component of a position that the words name. If they only pass it on whole, that may be any."""
     axes = []
@@ -83,5 +89,5 @@ def hints_from(used: Mapping[str, int], required: tuple[int, ...] | None, most: 
     """`used` gives, for each attribute that the body uses, the highest axis that it uses."""
     if not required and not any(name in used for name in (*_PER_AXIS, *_LINEAR)):
         required = (SIMD_WIDTH,) if any(name.startswith("thread_index") for name in used) else (1,)
-    rank = 1 + max(used.get(name, 0) for name in _PER_AXIS)
+    rank = 1 + next((used[name] for name in _PER_AXIS if name in used), 0)  # the grid may have more axes than a group
     return Hints(rank, any(name in used for name in _ADAPTING), required, most)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tilex.ir import build, walk
@@ -50,11 +50,23 @@ def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel
     defaults = [threads for threads in _DEFAULTS[rank] if math.prod(threads) <= most]
     if not defaults or (rank == 1 and most < _DEFAULTS[1][0][0]):
         defaults.insert(0, (most,))
+    wide = (max(most >> rank - 1, 1), *[2] * (rank - 1)) if 1 in defaults[0] else defaults[0]
+    if len(wide) > 1 and (told_apart := _rank_of(lift(wide))) < rank:
+        yield from readings(replace(hints, rank=told_apart), lift)
+        return
     guesses = [*_suggested(lift(defaults[0]), adapts, most), *defaults]
     if hints.most and not adapts and rank == 1:
         guesses.insert(0, (most,))
     for threads in list(dict.fromkeys(item for item in guesses if math.prod(item) <= most))[:_MAX_GUESSES]:
         yield lift(threads)
+
+
+def _rank_of(probe: Kernel) -> int:
+    """How many axes of threads the lifted code tells apart: a position may be passed on whole, and then ignored."""
+    b = Builder(probe.threads, probe.loc or Loc(""))
+    nodes = set(walk.postorder(walk.all_inputs(probe.body)))
+    used = (axis for axis, count in enumerate(probe.threads) if count == 1 or b.position(axis) in nodes)
+    return 1 + max(used, default=0)
 
 
 def _suggested(probe: Kernel, adapts: bool, most: int) -> list[Threads]:

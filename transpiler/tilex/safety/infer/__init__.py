@@ -4,6 +4,7 @@ The guesses aim at what the kernel's author meant. None need be sound, since the
 """
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 from tilex.ir import build, walk
@@ -15,6 +16,7 @@ from tilex.ir.spelling import format_expression
 from tilex.safety.exact import idealised
 from tilex.safety.infer import clauses, indices
 from tilex.safety.infer.bounds import Bounds, open_limit
+from tilex.safety.infer.choices import without_empty_branches
 from tilex.safety.infer.clauses import warnings
 from tilex.safety.infer.footprint import Footprint
 from tilex.safety.infer.grid import GridReader, used_axes
@@ -41,7 +43,11 @@ def infer(kernel: Kernel) -> Kernel:
     if draft.grid is None:
         draft = _with_grid(draft)
     draft = _with_unknowns_chosen(draft, names)
-    draft = _with_shapes(draft, names, is_declared)
+    shaped = _with_shapes(draft, deepcopy(names), is_declared)
+    if multiples := clauses.divisibilities(shaped.assumes[len(draft.assumes) :]):  # they make the extents plainer
+        draft = _with_shapes(replace(draft, assumes=(*draft.assumes, *multiples)), names, is_declared)
+    else:
+        draft = shaped
     notes = _notes(kernel, draft)
     if not notes and draft.assumes == kernel.assumes:
         return kernel
@@ -70,17 +76,15 @@ def _with_buffers(kernel: Kernel, buffers: Iterable[Buffer]) -> Kernel:
 
 def _with_size_tables(kernel: Kernel, names: Names) -> Kernel:
     """Give a name to each size that the kernel reads from a buffer."""
-    if not indices.steering_loads(kernel):
-        return kernel
     tables = [
         replace(
             kernel.buffers[name],
             shape=(build.const(length),),
             contents=tuple(names.fresh(f"{stem(name)}_{k}") for k in range(length)),
         )
-        for name, length in indices.size_tables(Survey(idealised(kernel))).items()
+        for name, length in indices.size_tables(kernel).items()
     ]
-    return with_known_contents(_with_buffers(kernel, tables)) if tables else kernel
+    return without_empty_branches(with_known_contents(_with_buffers(kernel, tables))) if tables else kernel
 
 
 def _with_grid(kernel: Kernel) -> Kernel:
@@ -155,6 +159,7 @@ def _with_shapes(kernel: Kernel, names: Names, is_declared: bool) -> Kernel:
     if is_declared:
         return kernel
     hopes += [*clauses.sign_clauses(kernel, survey), *clauses.capacity_clauses(survey)]
+    hopes += clauses.least_size_clauses(bounds)
     return clauses.with_assumptions(kernel, [hope for hope in hopes if not open_in(hope)])
 
 

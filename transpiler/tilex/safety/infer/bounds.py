@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 
 from tilex.ir import build, walk
 from tilex.ir.kernel import Buffer
@@ -55,19 +56,19 @@ class Bounds:
         return None if most is None else -most
 
     def greatest(self, polys: Iterable[Poly | None]) -> Poly | None:
-        best = None
+        rivals: list[Poly] = []
         for poly in dict.fromkeys(polys):
             if poly is None:
                 return None
-            best = poly if best is None else self._greater(best, poly)
-        return best
+            if not any(self._covers(rival, poly) for rival in rivals):
+                rivals = [*(rival for rival in rivals if not self._covers(poly, rival)), poly]
+        return reduce(self._greater, rivals) if rivals else None
+
+    def _covers(self, big: Poly, small: Poly) -> bool:
+        gap = big - small
+        return gap.offset >= 0 if gap.constant is not None else self.survey.nonnegative(gap)
 
     def _greater(self, a: Poly, b: Poly) -> Poly:
-        if (a - b).constant is not None:
-            return a if (a - b).offset >= 0 else b
-        for big, small in ((a, b), (b, a)):
-            if self.survey.nonnegative(big - small):
-                return big
         return self.facts.poly(build.maximum(self.facts.expr(a + 1), self.facts.expr(b + 1))) - 1
 
     def _upper(self, poly: Poly, guards: Guards) -> Poly | None:

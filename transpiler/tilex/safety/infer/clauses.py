@@ -8,13 +8,16 @@ from tilex.ir import build, walk
 from tilex.ir.devices import DEVICES
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Space
-from tilex.ir.ops import Binary, Compare, Const, Expr, Symbol
+from tilex.ir.ops import Binary, Compare, Const, Expr, Select, Symbol
 from tilex.ir.poly import Poly
 from tilex.ir.spelling import format_expression
 from tilex.ir.types import INDEX
+from tilex.safety.infer.bounds import Bounds
 from tilex.safety.infer.layout import names_a_stride
-from tilex.safety.infer.survey import REMAINDERS, Survey, coefficients, varying_atoms
+from tilex.safety.infer.survey import REMAINDERS, Survey, coefficients, exact_quotient, is_op, varying_atoms
 from tilex.safety.verdict import Finding
+
+_LONGEST_TILE = 1024
 
 
 def _divisibility(test: Expr) -> tuple[Expr, int] | None:
@@ -24,6 +27,10 @@ def _divisibility(test: Expr) -> tuple[Expr, int] | None:
         if isinstance(left, Binary) and left.op in REMAINDERS and left.dtype is INDEX:
             return (left.left, size) if (size := build.int_of(left.right)) else None
     return None
+
+
+def divisibilities(clauses: Iterable[Expr]) -> list[Expr]:
+    return [clause for clause in clauses if _divisibility(clause)]
 
 
 def alignment_clauses(survey: Survey) -> Iterator[Expr]:
@@ -57,6 +64,36 @@ def sign_clauses(kernel: Kernel, survey: Survey) -> Iterator[Expr]:
                 yield build.ge(survey.facts.expr(divisor), 1)
     sizes = [size for buffer in kernel.buffers.values() for size in (*(buffer.shape or ()), *(buffer.strides or ()))]
     yield from (build.ge(symbol, 0) for symbol in walk.symbols([*kernel.blocks, *sizes]))
+
+
+def least_size_clauses(bounds: Bounds) -> Iterator[Expr]:
+    """A last tile that is moved back to end at `n`, or a loop that each thread must enter, needs so large an `n`."""
+    survey = bounds.survey
+    wanted = [(index, site.guards) for site in survey.sites for index in site.indices if _moves_back(index)]
+    for claim in (claim for claim in survey.claims if claim.kind == "overflow"):
+        wanted += [(guard, ()) for guard in survey.guards_of(claim.condition)[0]]
+    for poly, guards in dict.fromkeys(wanted):
+        least = bounds.lower(poly, guards)
+        for case in _cases(least, survey) if least else ():
+            for monomial, c in case.terms.items():
+                size = monomial[-1] if monomial else None
+                scale, rest = case.divide((size,)) if isinstance(size, Symbol) else (Poly(0), case)
+                ratio = exact_quotient(rest, scale) if scale and c > 0 else None
+                if size and ratio and ratio.constant and -_LONGEST_TILE <= ratio.offset < -1:
+                    yield build.ge(size, -ratio.offset)
+
+
+def _moves_back(index: Poly) -> bool:
+    return any(isinstance(atom, Select) or is_op(atom, "min") for atom in index.atoms)
+
+
+def _cases(least: Poly, survey: Survey) -> list[Poly]:
+    """`least` for each operand of the maxima that it falls with."""
+    for atom in least.atoms:
+        factor, rest = least.divide((atom,))
+        if is_op(atom, "max") and survey.nonnegative(-factor):
+            return [case for side in atom.operands for case in _cases(rest + factor * survey.poly(side), survey)]
+    return [least]
 
 
 def scratch_clauses(kernel: Kernel, facts: Facts) -> Iterator[Expr]:

@@ -65,12 +65,20 @@ class Footprint:
 
     def _whole_tiles(self, reach: Poly, site: Site) -> Poly:
         """`T * cdiv(n, T)` comes of an access with no mask, whose author took `n` for a multiple of `T`."""
+        facts = self.bounds.facts
         for atom in reach.atoms:
+            if isinstance(atom, Binary) and atom.op == "floordiv" and (size := build.int_of(atom.right)):
+                tiles, rest = reach.divide((atom,), size)
+                if tiles and facts.proves(build.eq(build.mod(atom.left, size), 0)):
+                    reach = tiles * facts.poly(atom.left) + rest
             if isinstance(atom, Binary) and atom.op == "cdiv" and (size := build.int_of(atom.right)):
                 tiles, rest = reach.divide((atom,), size)
-                if tiles:
+                if tiles.constant and tiles.offset > 0 and rest.offset <= tiles.offset * (1 - size):
+                    rest += tiles * (size - 1)  # the first element of the last tile, which is in range anyway
+                    reach = tiles * facts.poly(atom.left) + rest
+                elif tiles:
                     self.assume(build.eq(build.mod(atom.left, size), 0), site)
-                    reach = tiles * self.bounds.facts.poly(atom.left) + rest
+                    reach = tiles * facts.poly(atom.left) + rest
         return reach
 
     def assume(self, clause: Expr, site: Site) -> None:

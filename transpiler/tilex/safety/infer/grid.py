@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from tilex.ir import build, walk
-from tilex.ir.ops import Binary, BlockIndex, Expr, GridSize
+from tilex.ir.ops import Binary, BlockIndex, Expr, GridSize, Store, Symbol
 from tilex.ir.poly import BLOCK, LAUNCH, Poly, level
+from tilex.ir.types import INDEX
 from tilex.safety.infer.bounds import Bounds
 from tilex.safety.infer.survey import QUOTIENTS, REMAINDERS, Guards, Site, coefficients, is_op, varying_atoms
 
@@ -65,12 +66,20 @@ class GridReader:
                     own_range = any(atom in other.atoms and block not in other.atoms for other in site.guards)
                     if own_range and not isinstance(atom, BlockIndex):
                         continue
+                    if self._may_repeat(guard) and not all(isinstance(size, Symbol) for size in step.atoms):
+                        return self.survey.quotient("cdiv", step, tile)  # the kernel itself chose the step
                     whole = build.eq(build.mod(self.facts.expr(step), tile.offset), 0)
                     self.clauses.append(build.located(whole, site.op.loc))
                     return self.survey.quotient("floordiv", step, tile)
                 if step.offset > tile.offset and step.offset % tile.offset == 0:
                     return Poly(step.offset // tile.offset)
         return None
+
+    def _may_repeat(self, guard: Poly) -> bool:
+        """Whether work that is done twice under `guard` only stores the same results again."""
+        read = walk.read_buffers(self.survey.kernel.body)
+        writes = [site for site in self.survey.sites if site.writes]
+        return all(isinstance(s.op, Store) and s.buffer.name not in read and guard in s.guards for s in writes)
 
     def _count(self, atom: Expr, guards: Guards) -> Poly | None:
         """How many values of `atom` pass the guard that bounds it most plainly."""
@@ -103,7 +112,8 @@ class GridReader:
 
     def _from_tile_counts(self, block: Expr) -> Poly | None:
         """One axis that walks the tiles of a matrix in some order: the product of the tile counts that it is cut by."""
-        cuts = [node for node in self.survey.nodes if is_op(node, *QUOTIENTS, *REMAINDERS) and not node.shape]
+        scalars = [node for node in self.survey.nodes if node.dtype is INDEX and not node.shape]
+        cuts = [node for node in scalars if is_op(node, *QUOTIENTS, *REMAINDERS)]
         divisors = [self.survey.poly(cut.operands[1]) for cut in cuts if block in walk.leaves(cut.operands[0])]
         nodes = walk.postorder(atom for divisor in divisors for atom in divisor.atoms)
         counts = [node for node in nodes if is_op(node, "cdiv") and level((node,)) == LAUNCH]

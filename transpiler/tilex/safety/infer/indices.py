@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilex.ir import build, walk
+from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Space, Values
-from tilex.ir.ops import Expr, For, Load, Store, While
+from tilex.ir.ops import Broadcast, Cast, Expr, For, If, Load, Store, Var, While
 from tilex.ir.poly import Poly
 from tilex.safety.infer.bounds import Bounds
 from tilex.safety.infer.survey import QUOTIENTS, REMAINDERS, Site, Survey, is_op, varies, varying_atoms
@@ -35,18 +36,56 @@ def steering_loads(kernel: Kernel) -> list[Load]:
     ]
 
 
-def size_tables(survey: Survey) -> dict[str, int]:
-    """The length of each buffer that is read only at fixed positions, for values that scale an index."""
-    products = [monomial for site in survey.sites for index in site.indices for monomial in index.terms]
-    factors = [atom for monomial in products if sum(map(varies, monomial)) > 1 for atom in monomial]
-    factors += [node.operands[1] for node in survey.nodes if is_op(node, *QUOTIENTS, *REMAINDERS)]
-    tables = {}
-    for buffer in filter(None, map(survey.source_of, factors)):
-        sites = survey.sites_of(buffer)
-        positions = [-1 if site.writes or site.indices[0].atoms else site.indices[0].offset for site in sites]
-        if buffer.shape is None and buffer.values is None and 0 <= min(positions) <= max(positions) < _MAX_SIZES:
-            tables[buffer.name] = max(positions) + 1
-    return tables
+def _through_branches(roots: list[Expr], kernel: Kernel) -> list[Expr]:
+    """`roots`, and whatever a branch or a loop may have set one of their variables to."""
+    sources: dict[Expr, tuple[Expr, ...]] = {}
+    for stmt in walk.statements(kernel.body):
+        if isinstance(stmt, If):
+            sources |= {merge.result: (merge.if_true, merge.if_false) for merge in stmt.merges}
+        elif isinstance(stmt, For | While):
+            sources |= {var: (item.init, item.next) for item in stmt.carried for var in (item.var, item.result)}
+    found: dict[Expr, None] = {}
+    while roots:
+        found |= dict.fromkeys(nodes := list(walk.postorder(roots, found)))
+        roots = [source for node in nodes for source in sources.get(node, ())]
+    return list(found)
+
+
+def size_tables(kernel: Kernel) -> dict[str, int]:
+    """The length of each buffer that is read only at fixed positions, for values that scale or divide an index."""
+    accesses = list(walk.memory_ops(kernel.body))
+    loads = {op.result: op.access.buffer for op in accesses if isinstance(op, Load) and op.result.dtype.is_int}
+    positions: dict[str, list[int | None]] = {}
+    for op in accesses:
+        is_whole = isinstance(op, Load) and op.access.dtype is kernel.buffers[op.access.buffer].dtype
+        position = Facts().poly(op.access.index[0]).constant if is_whole and op.result in loads else None
+        positions.setdefault(op.access.buffer, []).append(position)
+    lengths = {
+        name: max(position or 0 for position in found) + 1
+        for name, found in positions.items()
+        if _is_undescribed(kernel.buffers[name]) and all(position in range(_MAX_SIZES) for position in found)
+    }
+    addressing = [expr for op in accesses for expr in (*op.access.index, op.access.mask)] if lengths else []
+    factors = [factor for node in _through_branches(addressing, kernel) for factor in _scaling(node)]
+    return {loads[leaf]: lengths[loads[leaf]] for leaf in walk.leaves(*factors) if loads.get(leaf) in lengths}
+
+
+def _is_undescribed(buffer: Buffer) -> bool:
+    return buffer.space is Space.GLOBAL and buffer.shape is None and buffer.values is None
+
+
+def _scaling(node: Expr) -> list[Expr]:
+    """The divisor of a quotient or remainder; or each factor of a product whose other factor is not a launch's size."""
+    if is_op(node, *QUOTIENTS, *REMAINDERS):
+        return [node.operands[1]]
+    pairs = (node.operands, node.operands[::-1]) if is_op(node, "mul") else ()
+    return [factor for factor, other in pairs if any(map(varies, walk.leaves(other))) and _is_a_load(factor)]
+
+
+def _is_a_load(value: Expr) -> bool:
+    while isinstance(value, Cast | Broadcast):
+        value = value.value
+    return isinstance(value, Var)
 
 
 def _uses(buffer: Buffer, survey: Survey) -> Iterator[tuple[Site, Expr]]:

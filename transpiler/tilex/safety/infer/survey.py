@@ -6,17 +6,37 @@ The survey is optimistic: no arithmetic wraps and no size is negative. That is w
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 
 from tilex.ir import build, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer, Kernel, Space
-from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Expr, For, If, Load, Reshape, Take, Transpose, Unary, While
+from tilex.ir.ops import (
+    Binary,
+    Body,
+    Broadcast,
+    Cast,
+    Claim,
+    Compare,
+    Expr,
+    For,
+    If,
+    Load,
+    Reshape,
+    Select,
+    Take,
+    Transpose,
+    Unary,
+    While,
+)
 from tilex.ir.poly import LAUNCH, Monomial, Poly, level
 from tilex.ir.types import INDEX
 
 QUOTIENTS, REMAINDERS = ("floordiv", "div"), ("mod", "rem")
 #: Each is at least zero.
 Guards = tuple[Poly, ...]
+#: A test against a number this large turns away a marker, such as the type's greatest value. It gives no size.
+_SENTINEL = 1 << 30
 
 
 def is_op(expr: Expr, *ops: str) -> bool:
@@ -104,14 +124,17 @@ class Survey:
         }
         self.nodes = list(walk.postorder(walk.all_inputs(kernel.body)))
         cuts = filter(_is_division, [*self.nodes, *walk.postorder(kernel.grid or ())])
-        self.divisors = list(dict.fromkeys(cut.operands[1] for cut in cuts))
+        self.divisors = list(dict.fromkeys(_unguarded(cut.operands[1]) for cut in cuts))
         hopes = [
             build.ge(item, 0) for item in (*walk.symbols(self.nodes), *self._trips.values()) if item.dtype is INDEX
         ]
         hopes += [build.ge(symbol, 1) for symbol in walk.symbols(self.divisors) if symbol.dtype is INDEX]
         hopes += [build.ge(divisor, 1) for divisor in self.divisors if not divisor.shape]
         self.facts = Facts(kernel).assuming(build.all_of(hopes))
+        self._dead: set[Site] = set()
         self._visit(kernel.body, ())
+        reached = {site.buffer.name for site in self.sites if site not in self._dead}
+        self.sites = [site for site in self.sites if site not in self._dead or site.buffer.name not in reached]
 
     def _visit(self, body: Body, context: tuple[Expr, ...]) -> None:
         for stmt in body:
@@ -135,6 +158,9 @@ class Survey:
         exclusions = tuple(exclusion for _, found in known for exclusion in found)
         indices = tuple(map(self.poly, op.access.index))
         self.sites.append(Site(op, self.kernel.buffers[op.access.buffer], indices, guards, exclusions))
+        never = self.facts.pointwise(self._rewrite(op.access.mask)) == build.FALSE
+        if never or any((a + b).constant is not None and (a + b).offset < 0 for a, b in combinations(guards, 2)):
+            self._dead.add(self.sites[-1])  # such as a tail's copy of a whole tile's last element
 
     def poly(self, expr: Expr) -> Poly:
         return self.facts.poly(self._rewrite(expr))
@@ -153,7 +179,8 @@ class Survey:
                         exclusions.append(difference)
                     else:
                         guards += [difference, -difference] if test.op == "eq" else self._parts(self.facts.slack(test))
-            self._guards[condition] = tuple(self._tight(g) for g in guards if varying_atoms(g)), tuple(exclusions)
+            telling = [guard for guard in guards if varying_atoms(guard) and guard.offset < _SENTINEL]
+            self._guards[condition] = tuple(map(self._tight, telling)), tuple(exclusions)
         return self._guards[condition]
 
     def _unwrapped(self, value: Expr) -> Expr:
@@ -171,9 +198,13 @@ class Survey:
         return done[value]
 
     def _parts(self, guard: Poly, depth: int = 3) -> list[Poly]:
-        """`i < min(a, b)` as `i < a` and `i < b`."""
+        """`i < min(a, b)` as `i < a` and `i < b`; and for a thread's own count, `i < x // 4` as `4 * i + 3 < x`."""
         for atom in guard.atoms if depth else ():
             linear = guard.linear_in(atom)
+            is_count = linear and linear[0] == 1 and is_op(atom, "cdiv", *QUOTIENTS) and varies(atom)
+            if linear and is_count and varying_atoms(linear[1]) and (size := build.int_of(atom.operands[1])):
+                top = self.facts.poly(atom.operands[0]) + (size - 1 if is_op(atom, "cdiv") else 0)
+                return self._parts(top + linear[1] * size, depth - 1)
             if linear and varies(atom) and is_op(atom, "min" if linear[0] > 0 else "max"):
                 cases = [self.facts.poly(operand) * linear[0] + linear[1] for operand in atom.operands]
                 return [part for case in cases for part in self._parts(case, depth - 1)]
@@ -215,6 +246,13 @@ class Survey:
 def content(poly: Poly) -> int:
     """The greatest common divisor of the coefficients."""
     return math.gcd(*poly.terms.values())
+
+
+def _unguarded(divisor: Expr) -> Expr:
+    """A divisor without the choice that makes it 1 for idle threads."""
+    while isinstance(divisor, Broadcast):
+        divisor = divisor.value
+    return divisor.if_true if isinstance(divisor, Select) and build.int_of(divisor.if_false) == 1 else divisor
 
 
 def _is_division(expr: Expr) -> bool:

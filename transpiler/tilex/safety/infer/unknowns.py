@@ -10,7 +10,7 @@ from tilex.ir.ops import BlockIndex, Expr
 from tilex.ir.poly import Poly
 from tilex.safety.infer.bounds import open_limit
 from tilex.safety.infer.footprint import Footprint
-from tilex.safety.infer.layout import names_a_stride, room_between
+from tilex.safety.infer.layout import Axis, names_a_stride, room_between
 from tilex.safety.infer.survey import QUOTIENTS, Survey, is_op, varying_atoms
 
 _POSITION_NAME = re.compile(r"^(tg|t|b|g|p|blk|block|group|prog|program|threadgroup|)_?(id|idx|index|pig|pos)?\d*$|^.$")
@@ -85,6 +85,14 @@ class _Fit:
     is_outer: bool
 
 
+def _furthest(footprint: Footprint, axis: Axis) -> list[Poly]:
+    """The accesses' reaches, with only the last of each run of unrolled copies."""
+    ends: dict[Poly, int] = {}
+    for reach in (reach for _, reach in footprint.reaches(axis) if reach):
+        ends[reach - reach.offset] = max(reach.offset, ends.get(reach - reach.offset, reach.offset))
+    return [start + offset for start, offset in ends.items()]
+
+
 class Solver:
     """Chooses a value for each open symbol in the survey's grid and in the footprints' reaches."""
 
@@ -104,7 +112,7 @@ class Solver:
             for axis, room in zip(axes, room_between(axes), strict=True):
                 known = room if room is not None and not names_a_stride(room) else None
                 is_outer = axis is not axes[-1]
-                yield from (_Fit(footprint, reach, known, is_outer) for _, reach in footprint.reaches(axis) if reach)
+                yield from (_Fit(footprint, reach, known, is_outer) for reach in _furthest(footprint, axis))
 
     def resolved(self, expr: Expr) -> Expr:
         return walk.substitute(expr, self.values)
