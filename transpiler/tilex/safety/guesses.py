@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tilex.ir import walk
 from tilex.ir.kernel import Kernel, Model, Space
-from tilex.ir.ops import Expr, Load, Store
+from tilex.ir.ops import Claim, Expr, Load, Store
 from tilex.safety.watcher import Fault
 
 _CONSTANT = "a constant"
@@ -60,4 +60,6 @@ class Guesses:
         roots = walk.inputs(fault.stmt)
         names = [*(symbol.key for symbol in walk.symbols(roots)), *self._sources(roots)]
         given = [name for name in dict.fromkeys(names) if name in {param.name for param in kernel.params}]
+        if not given and isinstance(fault.stmt, Claim) and self._sources(roots):
+            given = ["contents of its buffers"]  # a count or an offset that was copied in
         return f"that the host may pass any {', '.join(given)}" if given else None
