@@ -11,7 +11,7 @@ from tilex.ir import build
 from tilex.ir.evaluate import static_value
 from tilex.ir.facts import Facts
 from tilex.ir.poly import Poly
-from tilex.ir.types import INDEX
+from tilex.ir.types import I32, INDEX
 
 N, M, LANE = build.symbol("n"), build.symbol("m"), build.iota(16)
 CLAUSES = [build.eq(build.mod(N, 4), 0), build.le(M, N), build.ge(build.mul(N, M), 1), build.lt(LANE, N)]
@@ -46,6 +46,27 @@ def test_simplifying_changes_no_value(seed):
                 assert same[holds].all(), (before, after, n, m)
                 compared += holds.sum()
     assert compared
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_what_holds_of_some_lanes_is_not_applied_to_the_lanes_that_they_read(seed):
+    choose, given = random.Random(seed), build.lt(LANE, 5)
+    facts = Facts().assuming(build.all_of([build.ge(N, 0), build.ge(M, 1), given]))
+    for _ in range(20):
+        tile = build.select(build.lt(LANE, choose.randint(4, 7)), index(choose, 1), build.add(LANE, index(choose, 1)))
+        moved = [build.reduce(op, tile, 0) for op in ("min", "max", "add")] + [build.take(tile, [build.sub(15, LANE)])]
+        value = build.add(choose.choice(moved), LANE)
+        for expr in (value, build.lt(value, index(choose, 1))):
+            known = {N: np.asarray(choose.randint(0, 12)), M: np.asarray(choose.randint(1, 4))}
+            before, after = (np.broadcast_to(static_value(e, known), 16) for e in (expr, facts.simplify(expr)))
+            assert (before == after)[:5].all(), expr
+
+
+def test_a_mask_on_loaded_values_does_not_bound_those_of_other_lanes():
+    loaded = build.var(I32, (16,))
+    facts = Facts().assuming(build.lt(build.cast(loaded, INDEX), 8))
+    own, others = (build.lt(build.cast(x, INDEX), 8) for x in (loaded, build.take(loaded, [build.sub(15, LANE)])))
+    assert (facts.proves(own), facts.proves(others)) == (True, False)
 
 
 def test_digits_recombine_and_bounds_lose_their_low_digit():

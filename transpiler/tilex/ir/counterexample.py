@@ -1,20 +1,22 @@
-"""Looks for integers that keep some inequalities and break another. Where there are any, no proof need be sought.
+"""Looks for integers that keep some inequalities and strain another. No proof need be sought of one that they break.
 
-It is one greedy pass, outermost atom first, that pushes each atom the way that hurts the goal.
+Each atom of the goal starts far out the way that hurts it. Then broken inequalities are mended, one atom at a time.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tilex.ir.ops import Expr
-from tilex.ir.poly import LAUNCH, Poly, level, order
+from tilex.ir.poly import Poly, order
 
 Interval = tuple[float, float]
+Point = dict[Expr, int]
 UNBOUNDED: Interval = (-math.inf, math.inf)
 #: A polynomial whose atoms are numbered.
 _Terms = list[tuple[int, tuple[int, ...]]]
-#: How far a size is pushed up, in turn. Modest sizes leave room for each other under a cap on their product.
-_REACHES = (1 << 40, 1 << 7)
+#: How far an atom is pushed, in turn. Modest sizes leave room for each other under a cap on their product.
+_REACHES = (1 << 64, 1 << 7)
+_MENDS_A_FACT = 3
 
 
 def times(a: Interval, b: Interval) -> Interval:
@@ -24,72 +26,93 @@ def times(a: Interval, b: Interval) -> Interval:
     return min(corners), max(corners)
 
 
-def has_counterexample(
+def is_negative_at(poly: Poly, point: Point) -> bool:
+    total = 0
+    for monomial, term in poly.terms.items():
+        for atom in monomial:
+            term *= point[atom]
+        total += term
+    return total < 0
+
+
+def hard_points(
     goal: Poly, facts: Sequence[Poly], intervals: Mapping[Expr, Interval], divisors: Mapping[Expr, int]
-) -> bool:
-    """True only if `goal` is negative at a point where no fact is, with each atom in its interval and divisible."""
+) -> Iterator[Point]:
+    """Points where no fact is negative, with each atom in its interval and divisible. `goal` is low at them."""
     atoms = sorted(dict.fromkeys(atom for poly in (goal, *facts) for atom in poly.atoms), key=order)
-    numbers = {atom.digest: k for k, atom in enumerate(atoms)}
-    wanted = [
-        [(c, tuple([numbers[atom.digest] for atom in monomial])) for monomial, c in poly.terms.items()]
-        for poly in (-goal - 1, *facts)
-    ]
-    uses: list[list[_Terms]] = [[] for _ in atoms]
-    for terms in wanted:
-        for k in {k for _, factors in terms for k in factors}:
-            uses[k].append(terms)
-    upward = _directions(wanted[0], uses)
+    numbers = {atom: k for k, atom in enumerate(atoms)}
+    strained, *kept = (
+        [(c, tuple([numbers[atom] for atom in monomial])) for monomial, c in poly.terms.items()]
+        for poly in (goal, *facts)
+    )
+    space = _Space(kept, [intervals.get(atom, UNBOUNDED) for atom in atoms], [divisors.get(a, 1) for a in atoms])
     for reach in _REACHES:
-        box = [intervals.get(atom, UNBOUNDED) for atom in atoms]
-        for k, atom in enumerate(atoms):
-            is_size = not atom.operands and level((atom,)) == LAUNCH
-            room = _room(k, uses[k], box)
-            value = _pushed(room, upward.get(k, is_size), divisors.get(atom, 1), reach if is_size else _REACHES[0])
-            if value is None:
-                break
-            box[k] = value, value
-        else:
-            if all(sum(c * math.prod([box[k][0] for k in factors]) for c, factors in terms) >= 0 for terms in wanted):
-                return True
-    return False
+        if (values := space.mended(_harmful_ways(strained), reach)) is not None:
+            yield dict(zip(atoms, values, strict=True))
 
 
-def _directions(first: _Terms, uses: list[list[_Terms]]) -> dict[int, bool]:
-    """Whether to push each atom up: to raise `first`, or else to loosen a bound on an atom that is pushed."""
-    upward: dict[int, bool] = {}
-    for c, factors in sorted(first, key=lambda term: -len(term[1])):
+def _harmful_ways(goal: _Terms) -> dict[int, int]:
+    """1 for each atom that lowers the goal as it grows, and -1 for the rest of its atoms."""
+    ways: dict[int, int] = {}
+    for c, factors in sorted(goal, key=lambda term: -len(term[1])):
         for k in factors:
-            upward.setdefault(k, c > 0)
-    for k in reversed(range(len(uses))):
-        for terms in uses[k] if k in upward else ():
-            if any(k in factors and (c < 0) == upward[k] for c, factors in terms):
-                upward |= {j: c > 0 for c, factors in terms for j in factors if j < k and j not in upward}
-    return upward
+            ways.setdefault(k, -1 if c > 0 else 1)
+    return ways
 
 
-def _room(atom: int, inequalities: list[_Terms], box: list[Interval]) -> Interval:
-    """Roughly, the values of one atom for which the others can still keep each inequality."""
-    low, high = box[atom]
-    for terms in inequalities:
-        slope: float = 0
-        rest: float = 0
+def _value(terms: _Terms, values: list[int]) -> int:
+    total = 0
+    for term, factors in terms:
+        for k in factors:
+            term *= values[k]
+        total += term
+    return total
+
+
+class _Space:
+    def __init__(self, facts: list[_Terms], intervals: list[Interval], steps: list[int]) -> None:
+        self._facts, self._intervals, self._steps = facts, intervals, steps
+        self._uses: list[dict[int, None]] = [{} for _ in intervals]
+        for number, terms in enumerate(facts):
+            for _, factors in terms:
+                for k in factors:
+                    self._uses[k][number] = None
+
+    def mended(self, ways: dict[int, int], reach: int) -> list[int] | None:
+        """Values that keep every fact, found from a start at which each atom is `reach` along its way."""
+        values = [self._allowed(k, ways.get(k, 0) * reach, 1) for k in range(len(self._steps))]
+        moves, pending = dict.fromkeys(ways, 0), dict.fromkeys(range(len(self._facts)))
+        for _ in range(_MENDS_A_FACT * len(self._facts) + 1):
+            while pending and (lack := -_value(self._facts[number := next(iter(pending))], values)) <= 0:
+                del pending[number]
+            if not pending:
+                is_inside = all(low <= x <= high for x, (low, high) in zip(values, self._intervals, strict=True))
+                return values if is_inside else None
+            options = []
+            for k, slope in self._slopes(self._facts[number], values).items():
+                way = 1 if slope > 0 else -1
+                if slope and (value := self._allowed(k, values[k] - way * (-lack // abs(slope)), way)) != values[k]:
+                    turns = (moves.get(k, 0) + 1) * (ways.get(k, way) != way)
+                    options.append((turns, (value - values[k]) * slope < lack, k, value, way))
+            if not options:
+                return None
+            turns, _, k, value, way = min(options)
+            values[k] = value
+            ways, moves[k] = ways | {k: way}, turns + 1
+            pending |= self._uses[k]
+        return None
+
+    @staticmethod
+    def _slopes(terms: _Terms, values: list[int]) -> dict[int, int]:
+        slopes: dict[int, int] = {}
         for c, factors in terms:
-            others: Interval = 1, 1
-            for k in factors:
-                others = others if k == atom else times(others, box[k])
-            if atom in factors:
-                slope += c * others[c > 0]
-            else:
-                rest += c * others[c > 0]
-        if slope and abs(slope) < math.inf and abs(rest) < math.inf:
-            low, high = (max(low, -(rest // slope)), high) if slope > 0 else (low, min(high, rest // -slope))
-    return low, high
+            for place, k in enumerate(factors):
+                others = (values[j] for j in (*factors[:place], *factors[place + 1 :]))
+                slopes[k] = slopes.get(k, 0) + c * math.prod(others)
+        return slopes
 
-
-def _pushed(room: Interval, upward: bool, step: int, reach: int) -> int | None:
-    low, high = room
-    if upward:
-        value = int(min(high, max(low + step - 1, reach))) // step * step
-    else:
-        value = -(-int(max(low, min(high - step + 1, -reach))) // step) * step
-    return value if low <= value <= high else None
+    def _allowed(self, k: int, wanted: int, way: int) -> int:
+        """The multiple of an atom's divisor that is next along `way`, or else the nearest in its interval."""
+        (low, high), step = self._intervals[k], self._steps[k]
+        value = wanted + way * (-way * wanted % step)
+        return -(-int(low) // step) * step if value < low else int(high) // step * step if value > high else value

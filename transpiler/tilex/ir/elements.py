@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from tilex.ir import build
+from tilex.ir import build, walk
 from tilex.ir.ops import ELEMENTWISE, Broadcast, Expr, Iota, Reshape, Take, Transpose
 from tilex.ir.types import Shape
 
 Coords = tuple[Expr, ...]
 _Request = tuple[Expr, Coords]
+_MOST_SHUFFLES = 6
 
 
 def iotas(shape: Shape) -> Coords:
@@ -82,6 +83,28 @@ class Indexer:
         if isinstance(tile, Iota):
             return coords[tile.axis]
         return build.rebuild(tile, parts) if parts else self.opaque(tile, coords)
+
+
+class ShallowIndexer(Indexer):
+    """Leaves the end of a long chain of shuffles opaque, since each link may double the elements that it is made of."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._depths: dict[Expr, int] = {}
+
+    def is_opaque(self, tile: Expr) -> bool:
+        if not isinstance(tile, Take):
+            return False
+        for node in walk.postorder([tile], self._depths):
+            self._depths[node] = max(map(self._depths.__getitem__, node.operands), default=0) + isinstance(node, Take)
+        return self._depths[tile] > _MOST_SHUFFLES
+
+    def _needs(self, tile: Expr, coords: Coords) -> list[_Request]:
+        return [] if self.is_opaque(tile) else super()._needs(tile, coords)
+
+    def _combine(self, tile: Expr, coords: Coords, parts: list[Expr]) -> Expr:
+        is_left = tile.shape and self.is_opaque(tile)
+        return self.opaque(tile, coords) if is_left else super()._combine(tile, coords, parts)
 
 
 def _request(tile: Expr, coords: Sequence[Expr]) -> _Request:

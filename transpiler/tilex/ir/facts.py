@@ -118,9 +118,16 @@ class Facts(Normaliser):
 
     def assuming(self, condition: Expr) -> Facts:
         """These facts, for the elements where `condition` holds. Its tiles must have the rank of those asked about."""
+        parts = build.conjuncts(condition)
+        scalars, tiles = (build.all_of(p for p in parts if bool(p.shape) == is_tile) for is_tile in (False, True))
+        everywhere = self._narrowed(scalars, self._everywhere)
+        return everywhere._narrowed(tiles, self._everywhere or everywhere)
+
+    def _narrowed(self, condition: Expr, everywhere: Normaliser | None) -> Facts:
         if not build.conjuncts(condition):
             return self
         other = copy.copy(self)
+        other._everywhere = everywhere
         other.ranges, other._equal, other._true = self.ranges.copy(), dict(self._equal), set(self._true)
         other._forget()
         other._assume(condition)

@@ -8,17 +8,19 @@ from functools import lru_cache
 
 from tilex.ir import build, walk, work
 from tilex.ir.arith import INT_OPS
-from tilex.ir.elements import Indexer, iotas
+from tilex.ir.elements import ShallowIndexer, iotas
 from tilex.ir.ops import (
     Binary,
     Broadcast,
     Cast,
     Compare,
     Const,
+    Dot,
     Expr,
     Iota,
     Reduce,
     Reshape,
+    Scan,
     Select,
     Take,
     Transpose,
@@ -30,6 +32,7 @@ from tilex.ir.types import BOOL, I32, I64, INDEX, DType, next_pow2
 
 #: A product with more terms than this stays an atom.
 _MAX_TERMS = 256
+_READS_OTHER_ELEMENTS = (Reduce, Scan, Dot, Reshape, Transpose, Take)
 
 
 class Normaliser(ABC):
@@ -37,7 +40,7 @@ class Normaliser(ABC):
 
     def __init__(self) -> None:
         self.ranges = Ranges()
-        self._indexer = Indexer()
+        self._indexer = ShallowIndexer()
         self._names: dict[Expr, str] = {}
         self._exprs: dict[tuple[Poly, int], Expr] = {}
         self._equal: dict[Expr, Poly] = {}
@@ -46,6 +49,8 @@ class Normaliser(ABC):
         self._divisions: dict[Expr, tuple[Poly, Poly]] = {}
         #: Byte strides, each as a multiple of the element stride that a buffer makes of it.
         self._byte_strides: dict[Poly, tuple[int, Poly]] = {}
+        #: Where these facts hold of some elements only, those that hold of all.
+        self._everywhere: Normaliser | None = None
         self._forget()
 
     def _forget(self) -> None:
@@ -56,6 +61,10 @@ class Normaliser(ABC):
     def pointwise(self, expr: Expr) -> Expr:
         """`expr` with its shape ops pushed down to the leaves. The result broadcasts to its shape."""
         return self._indexer.at(expr, iotas(expr.shape))
+
+    def is_opaque(self, tile: Expr) -> bool:
+        """Whether it ends a chain of shuffles that is too long to follow."""
+        return self._indexer.is_opaque(tile)
 
     def poly(self, expr: Expr) -> Poly:
         """The normal form of an `index` expression."""
@@ -90,10 +99,23 @@ class Normaliser(ABC):
                 return self._binary(op, self.poly(left), self.poly(right))
             case Broadcast() | Reshape() | Transpose() | Take() if (pushed := self.pointwise(expr)) != expr:
                 return self.poly(pushed.value if isinstance(pushed, Broadcast) else pushed)
+            case _ if self._everywhere and isinstance(expr, _READS_OTHER_ELEMENTS):
+                return self._adopted(self._everywhere.poly(expr), self._everywhere.ranges)
+            case Reduce("min" | "max", Broadcast(inner)) if not inner.shape:
+                return self.poly(inner)
         rebuilt = build.rebuild(expr, [self.simplify(operand) for operand in expr.operands])
+        if isinstance(rebuilt, Reduce) and isinstance(rebuilt.value, Broadcast) and rebuilt != expr:
+            return self.poly(rebuilt)
         if type(rebuilt) is not type(expr):
             return self.poly(rebuilt)
         return self._extreme(rebuilt) or self._atom(rebuilt)
+
+    def _adopted(self, poly: Poly, ranges: Ranges) -> Poly:
+        """A normal form of other facts, whose atoms are then known here too."""
+        for atom in poly.atoms:
+            if atom in ranges.definitions and atom not in self.ranges.definitions:
+                self.ranges.define(atom, ranges.intervals[atom], ranges.definitions[atom], ranges.divisors[atom])
+        return self._equal.get(poly.atoms[0], poly) if poly.atoms and poly == Poly.of(poly.atoms[0]) else poly
 
     def _extreme(self, expr: Expr) -> Poly | None:
         """`a if a < b else b` as a minimum, however the test is written, and likewise a maximum."""
@@ -281,11 +303,15 @@ class Normaliser(ABC):
                 return (0, atom.shape[axis] - 1), [], 1
             case Cast(inner) if not inner.dtype.is_float:
                 source = inner.value if isinstance(inner, Reshape | Transpose | Take) else inner
-                return self.ranges.intervals.get(build.cast(source, INDEX), inner.dtype.limits), [], 1
+                ranges = self.ranges if source is inner else (self._everywhere or self).ranges
+                return ranges.intervals.get(build.cast(source, INDEX), inner.dtype.limits), [], 1
             case Reduce("argmin" | "argmax", inner, axis):
                 return (0, inner.shape[axis] - 1), [], 1
             case Reduce("min" | "max", inner):
-                return self.bounds(inner), [], self.divisor(inner)
+                lanes, shared = self.poly(inner).partition(lambda monomial: level(monomial) == ELEMENT)
+                low, high = self.ranges.bounds(lanes)
+                ends = [(shared + int(end) - value) * k for end, k in ((low, -1), (high, 1)) if math.isfinite(end)]
+                return self.bounds(inner), ends if shared.atoms else [], self.divisor(inner)
             case Unary("next_pow2", inner):
                 return (1, math.inf), [value - self.poly(inner)], 1
             case Unary("abs", inner):
@@ -347,6 +373,10 @@ class Normaliser(ABC):
 
     def simplify(self, expr: Expr) -> Expr:
         """An equal expression of the same shape, with index arithmetic in normal form and known tests decided."""
+        if self._everywhere:
+            done = self._simplifier.done
+            crossing = [node for node in walk.postorder([expr], done) if isinstance(node, _READS_OTHER_ELEMENTS)]
+            done.update({node: self._everywhere.simplify(node) for node in crossing})
         return self._simplifier(expr)
 
     def _simplified_node(self, expr: Expr) -> Expr:

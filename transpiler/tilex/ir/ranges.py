@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tilex.ir import work
-from tilex.ir.counterexample import UNBOUNDED, Interval, has_counterexample, times
+from tilex.ir.counterexample import UNBOUNDED, Interval, Point, hard_points, is_negative_at, times
 from tilex.ir.ops import Expr
 from tilex.ir.poly import LAUNCH, Monomial, Poly, level, without
 
@@ -32,6 +32,8 @@ class Ranges:
     product_limits: dict[Monomial, int] = field(default_factory=dict)
     _answers: dict[Poly, bool] = field(default_factory=dict)
     _steps: int = 0
+    #: Points at which the facts of the current search hold. A goal that fails at one is not pursued.
+    _points: list[Point] = field(default_factory=list)
 
     def copy(self) -> "Ranges":
         return Ranges(
@@ -111,10 +113,13 @@ class Ranges:
         return gain
 
     def _proved(self, goal: Poly, facts: list[Poly]) -> bool:
-        self._steps = _FIRST_STEPS
-        found = self._search(goal, facts)
-        if found or self._steps >= 0 or has_counterexample(goal, facts, self.intervals, self.divisors):
+        self._steps, self._points = _FIRST_STEPS, []
+        if (found := self._search(goal, facts)) or self._steps >= 0:
             return found
+        for point in hard_points(goal, facts, self.intervals, self.divisors):
+            if is_negative_at(goal, point):
+                return False
+            self._points.append(point)
         self._steps = _SEARCH_STEPS
         return self._search(goal, facts)
 
@@ -138,6 +143,8 @@ class Ranges:
     def _search(self, goal: Poly, facts: list[Poly]) -> bool:
         """Eliminate the innermost atom by each bound on it in turn, as Fourier and Motzkin would."""
         work.spend(40)
+        if any(is_negative_at(goal, point) for point in self._points):
+            return False
         goal = self._tightened(goal)
         low, high = self.bounds(goal)
         self._steps -= 1
@@ -152,7 +159,8 @@ class Ranges:
             for monomial, c in fact.terms.items():
                 mine = goal.terms.get(monomial, 0)
                 if len(monomial) > 1 and atoms[0] in monomial and mine * c > 0:
-                    yield (goal + 1) * abs(c) - fact * abs(mine) - 1, [other for other in facts if other is not fact]
+                    weaker = (goal + 1) * abs(c) - self._tightened(fact) * abs(mine) - 1
+                    yield weaker, [other for other in facts if other is not fact]
         for atom in atoms:
             factor, rest = goal.divide((atom,))
             sign = 1 if self._search(factor, facts) else -1 if self._search(-factor, facts) else 0

@@ -115,10 +115,11 @@ class Collisions:
     def may_disagree(self, store: Touch) -> bool:
         """Whether one run of a store may write different values to one element."""
         assert store.value is not None
-        footprint = self.footprint(store, by_axis=True)
-        places = self._places(footprint, footprint, store.site.loops)[: len(footprint.agents)]
-        if len(np.unique(places)) == len(places):
-            return False
+        for by_axis in (False, True):  # splitting an offset may take the solver
+            footprint = self.footprint(store, by_axis)
+            places = self._places(footprint, footprint, store.site.loops)[: len(footprint.agents)]
+            if len(np.unique(places)) == len(places):
+                return False
         values = np.broadcast_to(self._numbers.of(store.value), store.access.shape)
         if store.width > 1:
             values = numbered([values[..., None], np.arange(store.width)])

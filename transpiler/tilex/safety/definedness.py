@@ -7,7 +7,7 @@ are first taken to be well defined; each such hope is then checked, and weakened
 from collections.abc import Iterator
 
 from tilex.ir import arith, build, ops, walk
-from tilex.ir.elements import Indexer, iotas
+from tilex.ir.elements import ShallowIndexer, iotas
 from tilex.ir.kernel import Space
 from tilex.ir.ops import Expr
 from tilex.ir.types import BOOL, INDEX
@@ -63,7 +63,7 @@ class _Shadows:
         self._prover, self._program = prover, prover.program
         self._traps_arithmetic = traps_arithmetic
         self._touches = {touch.site: touch for touch in touches}
-        self._indexer = Indexer()
+        self._indexer = ShallowIndexer()
         self._canonical = Canonical(prover.lanes)
         self._coverage = Coverage(prover, touches)
         #: The shadow that each running value is hoped to keep, where that is not `true`.

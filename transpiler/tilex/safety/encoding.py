@@ -188,7 +188,7 @@ class Encoder:
                 return self.term(inner, self._reshaped(coords, expr.shape, inner.shape), instance)
             case ops.Transpose(inner, order):
                 return self.term(inner, tuple(coords[order.index(axis)] for axis in range(len(order))), instance)
-            case ops.Take(inner, picks):
+            case ops.Take(inner, picks) if not self._facts.is_opaque(expr):
                 return self.term(inner, tuple(self.term(pick, coords, instance) for pick in picks), instance)
             case ops.Reduce() | ops.Scan() if not expr.value.dtype.is_float:
                 return self._combination(expr, coords, instance)

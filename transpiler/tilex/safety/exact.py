@@ -12,8 +12,9 @@ from tilex.ir import build, clauses, ops, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
-from tilex.ir.poly import LAUNCH, Poly, level, order
+from tilex.ir.poly import Poly, order
 from tilex.ir.types import I64, INDEX, U64, DType
+from tilex.safety.extremes import largest, passing
 from tilex.safety.paths import is_fork, where
 from tilex.safety.shares import Share, share_of
 
@@ -21,15 +22,16 @@ from tilex.safety.shares import Share, share_of
 SIZE_CAP = 2**31 - 2**22
 #: A cap is not worth assuming if it has a size multiplied by more than this: such arithmetic is meant to wrap.
 _LARGEST_CAPPED_FACTOR = 1 << 16
+_CAP_TURNS = 5
 
 
 def make_exact(kernel: Kernel) -> Kernel:
     """The same kernel, for all sizes within its new caps. An address that may still wrap gets a `Claim`."""
     kernel = _capped(kernel, _size_caps(kernel))
     best = _Converter(kernel)
-    # A cap that makes one value exact brings to light those that are computed from it, so each kind has two turns.
+    # A cap that makes one value exact brings to light those that are computed from it, so each kind has several turns.
     tried: set[tuple[Expr, ...]] = {kernel.caps}
-    for more_caps in (_span_caps, _Converter.caps_wanted) * 2:
+    for more_caps in (_span_caps, _Converter.caps_wanted) * _CAP_TURNS:
         if best.unproved and (capped := _capped(best.kernel, more_caps(best))).caps not in tried:
             tried.add(capped.caps)
             other = _Converter(capped)
@@ -81,6 +83,8 @@ class _Unproved:
 
     value: Poly
     limit: int
+    #: Whether it is worth a cap of its own.
+    is_needed: bool = True
 
 
 class _Converter:
@@ -118,7 +122,9 @@ class _Converter:
             loop = For(stmt.counter, start, stop, step, ())
             if not self.trusting and (share := share_of(loop, self.kernel.grid or (), self.facts)):
                 loop = self.over_items(loop, share)
-                stmt = replace(stmt, counter=loop.counter, start=loop.start, stop=loop.stop)
+            elif not self.trusting:
+                loop = self.by_trips(loop)
+            stmt = replace(stmt, counter=loop.counter, start=loop.start, stop=loop.stop, step=loop.step)
             self.facts.learn((loop,))
             self._under.clear()
         if isinstance(stmt, ops.If):
@@ -145,6 +151,18 @@ class _Converter:
         self.rewrite.done[loop.counter] = build.sub(item, share.shift)
         start, stop = build.add(loop.start, share.shift), build.minimum(build.add(loop.stop, share.shift), share.total)
         return For(item, self.facts.simplify(start), self.facts.simplify(stop), loop.step, ())
+
+    def by_trips(self, loop: For) -> For:
+        """Counted from 0 in ones, if its step is a size that goes into its range evenly: that may index an axis."""
+        step, length = self.facts.poly(loop.step), self.facts.poly(build.sub(loop.stop, loop.start))
+        if step.constant is not None or len(step.terms) != 1 or not self.facts.ranges.nonnegative(step - 1):
+            return loop
+        trips, rest = length.divide(*next(iter(step.terms.items())))
+        if rest:
+            return loop
+        trip = build.var_like(loop.counter)
+        self.rewrite.done[loop.counter] = build.add(loop.start, build.mul(trip, loop.step))
+        return For(trip, build.ZERO, self.facts.expr(trips), build.ONE, ())
 
     def branch(self, body: Body, test: Expr) -> Body:
         """In `if (i < n)`, an unsigned `n - i` is exact. What rests on that is forgotten afterwards."""
@@ -187,23 +205,26 @@ class _Converter:
     def with_plain_address(self, op: walk.MemoryOp) -> list[Stmt]:
         """Only the elements that the mask lets through need an address that fits; claim that they have one."""
         plain = self.plain_addends(op.access.index, through_division=True)
+        modular = _wrapping_as_addresses_do(op.access, self.kernel.buffers[op.access.buffer].dtype.size)
+        plain |= {cast: self.opened(cast.value) for cast in modular if cast not in plain}
         if not plain:
             return [op]
-        modular = _wrapping_as_addresses_do(op.access, self.kernel.buffers[op.access.buffer].dtype.size)
         index = tuple(self.facts.simplify(walk.substitute(item, plain)) for item in op.access.index)
-        op = replace(op, access=replace(op.access, index=index))
+        before, op = op.access.index, replace(op, access=replace(op.access, index=index))
         claims: list[Stmt] = []
         for widened, value in plain.items():
             dtype = widened.operands[0].dtype
-            fits = self.left_to_claim(op.access, value, dtype)
-            if fits != build.TRUE and widened in modular:  # a cap is still welcome: it keeps outputs' offsets narrow
-                self._unproved |= self._unproved_casts.get(widened, set())
-            elif fits != build.TRUE and not self.holds_under(op.access.mask, fits):
+            unproved = self._unproved_casts.pop(widened, set())
+            if widened in modular:  # a cap on the span is still welcome: it keeps outputs' offsets narrow
+                self._unproved |= {replace(item, is_needed=False) for item in unproved}
+            elif (fits := self.left_to_claim(op.access, value, dtype)) != build.TRUE and not self.holds_under(
+                op.access.mask, fits
+            ):
                 message = f"the offset into {op.access.buffer} must fit {dtype}"
                 claims.append(Claim(build.implies(op.access.mask, fits), "overflow", message, loc=op.loc))
-                self._unproved |= self._unproved_casts.get(widened, set())
-            self._unproved_casts.pop(widened, None)
-        return [op, *claims]
+                self._unproved |= unproved
+        # The parts of a 64-bit sum may be narrower sums.
+        return [*(self.with_plain_address(op) if modular and index != before else [op]), *claims]
 
     def plain_addends(self, sums: tuple[Expr, ...], through_division: bool) -> dict[Expr, Expr]:
         """Each wide machine integer that `sums` are polynomials in, with a value congruent to it."""
@@ -211,6 +232,17 @@ class _Converter:
         # Simplifying pushes a reshape into the arithmetic under it, which then has to be read again.
         values = {cast: cast.value if cast.value in self.congruent else self.rewrite(cast.value) for cast in addends}
         return {cast: self.congruent[value] for cast, value in values.items() if value in self.congruent}
+
+    def opened(self, expr: Expr) -> Expr:
+        """An `index` value congruent to a machine integer, as a polynomial in the parts that have no such value."""
+        if (known := self.loose(expr)) is not None:
+            return known
+        match expr:
+            case Binary("add" | "sub" | "mul" as op, left, right):
+                return build.binary(op, self.opened(left), self.opened(right))
+            case Cast(inner) if _is_machine(inner):
+                return self.opened(inner) if inner.dtype.bits >= expr.dtype.bits else build.cast(inner, INDEX)
+        return build.cast(build.cast(expr, I64) if expr.dtype is U64 else expr, INDEX)
 
     def left_to_claim(self, access: ops.Access, value: Expr, dtype: DType) -> Expr:
         """What must yet be shown for a part of an offset to fit. The offset's own bounds are checked in any case."""
@@ -252,15 +284,16 @@ class _Converter:
             return value
         low, high = _limits(expr.dtype)
         poly = self.facts.poly(value)
-        fits_above = self.facts.ranges.nonnegative(-poly + high)
-        if not fits_above and expr.dtype.bits >= 32 and self.steering.issuperset(walk.symbols(poly.atoms)):
-            self._unproved.add(_Unproved(poly, high))
-        if fits_above and self.facts.ranges.nonnegative(poly - low):
+        unproved = [_Unproved(part, high) for part in passing(poly, high, self.facts)]
+        if low:
+            unproved += [_Unproved(part, -low) for part in passing(-poly, -low, self.facts)]
+        if not unproved and (low or not passing(-poly, 0, self.facts)):
             return value
         if self.guards and not value.shape and self.in_branch(value).within(value, low, high):
             self.guarded += 1
-            self._unproved.discard(_Unproved(poly, high))
             return value
+        if expr.dtype.bits >= 32 and self.steering.issuperset(walk.symbols(poly.atoms)):
+            self._unproved.update(unproved)
         return None
 
     def as_machine(self, expr: Expr) -> Expr:
@@ -293,7 +326,9 @@ class _Converter:
             if expr.dtype is INDEX:
                 return expr
         elif isinstance(expr, Binary) and expr.op == "mod" and expr.dtype is INDEX and _keeps_low_bits(expr.right):
-            plain = self.plain_addends((expr.left,), through_division=False)
+            wide = (cast for cast in _addends((expr.left,), through_division=False) if cast.value.dtype.bits == 64)
+            plain: dict[Expr, Expr] = {cast: self.opened(cast.value) for cast in wide}
+            plain |= self.plain_addends((expr.left,), through_division=False)
             return build.rebuild(expr, [walk.substitute(expr.left, plain), expr.right])
         return build.rebuild(expr, [self.as_machine(operand) for operand in expr.operands])
 
@@ -351,7 +386,7 @@ class _Converter:
         """For each value that may not fit, the cap on sizes under which it would."""
         caps: dict[Poly, int] = {}
         for item in self.unproved:
-            most = self.largest(item.value)
+            most = largest(item.value, self.facts.ranges) if item.is_needed else None
             if (
                 most is not None
                 and most.constant is None
@@ -360,21 +395,12 @@ class _Converter:
                 sizes = most - most.offset
                 caps[sizes] = min(caps.get(sizes, item.limit), item.limit - most.offset)
         ordered = sorted(caps, key=lambda poly: sorted(([order(atom) for atom in m], c) for m, c in poly.terms.items()))
-        return [build.le(self.facts.expr(sizes), caps[sizes]) for sizes in ordered if caps[sizes] >= SIZE_CAP // 2]
-
-    def largest(self, poly: Poly) -> Poly | None:
-        """An upper bound in the launch's sizes alone."""
-        ranges = self.facts.ranges
-        while (atom := next(iter(poly.atoms), None)) is not None and level((atom,)) > LAUNCH:
-            factor, rest = poly.divide((atom,))
-            sign = 1 if ranges.nonnegative(factor) else -1 if ranges.nonnegative(-factor) else 0
-            linear = [fact.linear_in(atom) for fact in ranges.definitions.get(atom, ())]
-            ends = [parts[1] * sign for parts in linear if parts and parts[0] == -sign]
-            number = ranges.bounds(Poly.of(atom))[sign > 0]
-            if not sign or atom in factor.atoms or not (ends or abs(number) <= SIZE_CAP):
-                return None
-            poly = factor * (ends[0] if ends else int(number)) + rest
-        return poly
+        ordered = [sizes for sizes in ordered if caps[sizes] >= SIZE_CAP // 2]
+        for sizes in ordered.copy():  # unrolled copies of an access ask for a cap each, and the last serves all
+            rooms = (other - sizes + caps[sizes] - caps[other] for other in ordered if other is not sizes)
+            if any(self.facts.ranges.bounds(room)[0] >= 0 for room in rooms):
+                ordered.remove(sizes)
+        return [build.le(self.facts.expr(sizes), caps[sizes]) for sizes in ordered]
 
 
 def _is_machine(expr: Expr) -> bool:
@@ -422,7 +448,7 @@ def _addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
     return list(found)
 
 
-def _wrapping_as_addresses_do(access: ops.Access, element_bytes: int) -> set[Cast]:
+def _wrapping_as_addresses_do(access: ops.Access, element_bytes: int) -> list[Cast]:
     """The 64-bit addends whose wrapping moves an address by a multiple of 2**64 bytes, and so not at all."""
     found: dict[Cast, bool] = {}
     pending = [(index, element_bytes) for index in access.index if access.flat]
@@ -436,4 +462,4 @@ def _wrapping_as_addresses_do(access: ops.Access, element_bytes: int) -> set[Cas
             case Binary("floordiv", top, bottom):
                 size = build.int_of(bottom) or 0
                 pending += [(top, unit // size if size > 0 and unit % size == 0 else 0), (bottom, 0)]
-    return {cast for cast, is_modular in found.items() if is_modular}
+    return [cast for cast, is_modular in found.items() if is_modular]

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cached_property
 
 from tilex.ir import build, clauses, walk
@@ -46,6 +46,14 @@ class Launches:
         strides = [stride for buffer in kernel.buffers.values() for stride in (buffer.strides or ())[::-1]]
         extents = walk.symbols([extent for buffer in kernel.buffers.values() for extent in buffer.shape or ()])
         self._strides = [symbol for stride in strides for symbol in walk.symbols([stride]) if symbol not in extents]
+
+    @cached_property
+    def _keys(self) -> dict[Expr, set[str]]:
+        return {condition: {symbol.key for symbol in walk.symbols([condition])} for condition in self.conditions}
+
+    def conditions_on(self, keys: Set[str]) -> list[Expr]:
+        """Those that name no other size."""
+        return [condition for condition, named in self._keys.items() if named <= keys]
 
     @cached_property
     def least(self) -> Sizes | None:

@@ -1,8 +1,9 @@
 """Decides conditions at a place in a kernel: by lane maps and the normaliser where they suffice, else by z3."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from tilex.ir import build, walk
 from tilex.ir.errors import Loc
@@ -14,6 +15,7 @@ from tilex.ir.ranges import Ranges
 from tilex.ir.types import INDEX
 from tilex.safety import smt
 from tilex.safety.cells import Limit, candidate_limits
+from tilex.safety.choices import has_moving_product, holds_by_cases
 from tilex.safety.conflicts import Conflicts
 from tilex.safety.encoding import Encoder, Instance
 from tilex.safety.invariants import candidate_invariants
@@ -29,6 +31,8 @@ Question = Callable[[Encoder], Mapping[str, list[Term]]]
 _MAX_CASE_DEPTH = 3
 #: With more sizes than this, the solver is slow to find a model unless it is told where to look.
 _FEW_SIZES = 8
+_FIRST_STEPS, _HASTY_STEPS = smt.PROOF_STEPS // 30, smt.PROOF_STEPS // 10
+_Guess = TypeVar("_Guess")
 _ORDERINGS = ("lt", "le", "gt", "ge")
 
 
@@ -46,25 +50,32 @@ class Scenario:
 class Doubt:
     """A question that was not answered with "never". `found` says whether the solver has a model of it."""
 
-    def __init__(self, prover: "Prover", question: Question, wraps: bool = True) -> None:
-        steps = prover.steps if wraps else smt.PROOF_STEPS
+    def __init__(self, prover: "Prover", question: Question, steps: int, wraps: bool = True) -> None:
         self._prover, self.question = prover, question
         self.encoder = encoder = Encoder(prover.program, prover.facts, prover.invariants, prover.limits, wraps)
         formula = encoder.formula
-        for condition in prover.launches.conditions:
-            formula.require(encoder.term(condition, (), FIRST))
-        encoder.exact = True  # a scenario's sizes are checked against the clauses by evaluation
         self._details = {key: [formula.watched(t) for t in terms] for key, terms in question(encoder).items()}
-        self.refuted, self.found = False, self._found_in_least_launch()
+        # Most proofs need only the clauses on the sizes that the question names, and the rest slow the solver down.
+        self._require(prover.launches.conditions_on(encoder.symbols.keys()))
+        self.refuted, self.found = formula.solve(steps=_FIRST_STEPS) == "unsat", False
+        if self.refuted:
+            return
+        self._require(prover.launches.conditions)
+        self.found = self._found_in_least_launch()
         if self.found:
             return
         # Caps are products, which slow the solver down, and most proofs need none.
         answer = "sat" if encoder.may_wrap and prover.kernel.caps else formula.solve(steps=steps)
         if answer != "unsat" and prover.kernel.caps:
-            for cap in prover.kernel.caps:
-                formula.require(encoder.term(cap, (), FIRST))
+            self._require(prover.kernel.caps)
             answer = formula.solve(steps=steps)
         self.refuted, self.found = answer == "unsat", answer == "sat"
+
+    def _require(self, clauses: Iterable[Expr]) -> None:
+        encoder, was_exact = self.encoder, self.encoder.exact
+        for clause in clauses:
+            encoder.formula.require(encoder.term(clause, (), FIRST))
+        encoder.exact = was_exact  # a scenario's sizes are checked against the clauses by evaluation
 
     def _found_at(self, sizes: Sizes) -> bool:
         """With its sizes fixed a question is linear, and quick. If it has a model, they stay fixed."""
@@ -81,6 +92,10 @@ class Doubt:
     def _found_at_small_sizes(self) -> bool:
         return any(map(self._found_at, self._prover.launches.examples((2, 33, 300), tries=2)))
 
+    def values(self, key: str) -> list[int]:
+        """Some of the question's details, in the model that was found."""
+        return [self.encoder.formula.value(name) for name in self._details[key]]
+
     @cached_property
     def scenario(self) -> Scenario | None:
         if not (self.found or self._found_at_small_sizes()):
@@ -90,7 +105,7 @@ class Doubt:
         inputs: dict[str, dict[int, int]] = {}
         for read in encoder.reads:
             inputs.setdefault(read.buffer.name, {})[formula.value(read.offset)] = formula.value(read.value)
-        details = {key: [formula.value(name) for name in names] for key, names in self._details.items()}
+        details = {key: self.values(key) for key in self._details}
         blocks = [tuple(details.pop(key)) for key in ("block", "other block") if key in details]
         sizes = self._prover.launches.completed({key: formula.value(name) for key, name in encoder.symbols.items()})
         return Scenario(sizes, tuple(dict.fromkeys(blocks)), inputs, details)
@@ -98,7 +113,7 @@ class Doubt:
     @cached_property
     def needs_wrap(self) -> bool:
         """Whether the fault would be gone if machine integers did not wrap."""
-        return self.encoder.may_wrap and Doubt(self._prover, self.question, wraps=False).refuted
+        return self.encoder.may_wrap and Doubt(self._prover, self.question, smt.PROOF_STEPS, wraps=False).refuted
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,8 @@ class Prover:
         self.conflicts = Conflicts(kernel)
         #: Whether no two elements of a strided buffer share an address, by its name.
         self.distinct_layouts: dict[str, bool] = {}
+        #: The accesses, up to a constant, of which one was found to leave an axis. The rest are not asked about.
+        self.unsplit: set[Hashable] = set()
         self._studied: set[Site] = set()
         self._inductions = 0
         self._local: dict[tuple[Compare, ...], Facts] = {}
@@ -179,7 +196,9 @@ class Prover:
         if (lanes := self.lanes.value(goal)) is not None and (lanes | ~self.lanes.possible(given)).all():
             return True
         if isinstance(goal, Compare):
-            return goal.left.dtype is INDEX and self._compares(frames, goal, given)
+            return goal.left.dtype is INDEX and (
+                self._compares(frames, goal, given) or self._by_cases(frames, goal, given)
+            )
         if depth >= _MAX_CASE_DEPTH:
             return False
 
@@ -211,6 +230,15 @@ class Prover:
             return True
         return self.facts_at(frames, given).proves(goal)
 
+    def _by_cases(self, frames: Frames, goal: Compare, given: Expr) -> bool:
+        if not has_moving_product(self.facts, goal):
+            return False
+        loops = (loop for frame in frames if isinstance(loop := frame.owner.stmt, For))
+        ends = (
+            end for loop in loops for end in (build.ge(loop.counter, loop.start), build.lt(loop.counter, loop.stop))
+        )
+        return holds_by_cases(self.facts, comparisons(frames, build.all_of([given, *ends])), goal)
+
     def in_digits(self, poly: Poly, known: tuple[Compare, ...]) -> Poly:
         """With `d * (i // d) + i % d` for each `i` whose remainder by a size the tests speak of."""
         for node in walk.postorder(known):
@@ -230,11 +258,12 @@ class Prover:
             self._answers[key] = None if plain else self.ask(_violation(frames, goal, given, shown))
         return self._answers[key]
 
-    def ask(self, question: Question) -> Doubt | None:
+    def ask(self, question: Question, is_hasty: bool = False) -> Doubt | None:
         """None if what the question states never happens."""
-        doubt = Doubt(self, question)
+        steps = min(self.steps, _HASTY_STEPS) if is_hasty else self.steps
+        doubt = Doubt(self, question, steps)
         while not doubt.refuted and self._learn(doubt.encoder):
-            doubt = Doubt(self, question)
+            doubt = Doubt(self, question, steps)
         return None if doubt.refuted else doubt
 
     def _learn(self, encoder: Encoder) -> bool:
@@ -257,10 +286,8 @@ class Prover:
         while kept != self.limits.get(name):
             self.limits[name], studied = kept, set(self._studied)
             for site, op in writes:
-                questions = (
-                    (limit, _violation(site.frames, limit.holds_of(op.value), op.access.mask)) for limit in kept
-                )
-                kept = [limit for limit, question in questions if self.ask(question) is None]
+                goals = {limit: build.implies(op.access.mask, limit.holds_of(op.value)) for limit in kept}
+                kept = self._proved(site.frames, goals)
             for loop in self._studied - studied:
                 self._forget(loop)
         self._inductions -= 1
@@ -278,23 +305,31 @@ class Prover:
         nexts = walk.Rewriter(replacements={item.var: item.next for item in loop.carried})
         if isinstance(loop, For):
             starts.done[loop.counter], nexts.done[loop.counter] = loop.start, build.add(loop.counter, loop.step)
-        kept = [
-            (var, fact)
-            for var, fact in candidate_invariants(loop)
-            if self.ask(_violation(site.frames, starts(fact))) is None
-        ]
+        kept = self._proved(site.frames, {pair: starts(pair[1]) for pair in candidate_invariants(loop)})
         inside = (*site.frames, *self.program.inside[site])
         while True:
             for item in loop.carried:
                 self.invariants[item.var] = [fact for var, fact in kept if var == item.var]
             studied = set(self._studied)
-            preserved = [(var, fact) for var, fact in kept if self.ask(_violation(inside, nexts(fact))) is None]
+            preserved = self._proved(inside, {pair: nexts(pair[1]) for pair in kept})
             if len(preserved) == len(kept):
                 self._inductions -= 1
                 return
             kept = preserved
             for inner in self._studied - studied:  # what they learnt may rest on a candidate now dropped
                 self._forget(inner)
+
+    def _proved(self, frames: Frames, goals: Mapping[_Guess, Expr]) -> list[_Guess]:
+        """Those whose goals hold. Asked together, one proof serves for all, and one model rules out several."""
+        left = list(goals)
+        while len(left) > 1:
+            doubt = self.ask(_any_violation(frames, [goals[guess] for guess in left]), is_hasty=True)
+            if doubt is None:
+                return left
+            if not doubt.found:
+                break
+            left = [guess for guess, is_broken in zip(left, doubt.values("broken"), strict=True) if not is_broken]
+        return [guess for guess in left if self.ask(_violation(frames, goals[guess])) is None]
 
     def _forget(self, site: Site) -> None:
         self._studied.discard(site)
@@ -315,5 +350,16 @@ def _violation(frames: Frames, goal: Expr, given: Expr = build.TRUE, shown: Expr
         encoder.formula.require(smt.negated(encoder.term(goal, coords, FIRST)))
         index = {"index": [encoder.term(shown, coords, FIRST)]} if shown else {}
         return {"block": block_of(encoder, FIRST), "element": list(coords), **index}
+
+    return question
+
+
+def _any_violation(frames: Frames, goals: list[Expr]) -> Question:
+    def question(encoder: Encoder) -> dict[str, list[Term]]:
+        coords = {shape: encoder.element(shape) for shape in dict.fromkeys(goal.shape for goal in goals)}
+        encoder.formula.require(encoder.reached(frames, FIRST))
+        broken = [smt.negated(encoder.term(goal, coords[goal.shape], FIRST)) for goal in goals]
+        encoder.formula.require(smt.any_of(*broken))
+        return {"broken": [smt.choose(term, "1", "0") for term in broken]}
 
     return question

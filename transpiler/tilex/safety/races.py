@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from itertools import combinations_with_replacement, islice, product
-from typing import Literal
+from itertools import chain, combinations_with_replacement, islice, product
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -19,9 +19,11 @@ from tilex.safety.ownership import Owners
 from tilex.safety.prover import FIRST, SECOND, Prover, Suspect, block_of
 from tilex.safety.sites import GRID_AXES, Frames, Site
 from tilex.safety.smt import Term
-from tilex.safety.touches import Touch
+from tilex.safety.touches import Family, Touch
 
 Scope = Literal["store", "block", "grid"]
+_Pair = tuple[Touch, Touch]
+_Item = TypeVar("_Item")
 _FEW_PAIRS = 4
 #: A buffer with more accesses than this is not searched for stores that only get a warning.
 _MOST_OVERWRITES = 16
@@ -51,10 +53,10 @@ def check_overwrites(prover: Prover, touches: list[Touch]) -> Iterator[Suspect]:
             yield from islice(races.within_block(group, group), 1)
 
 
-def _grouped(touches: Iterable[Touch], key: Callable[[Touch], Hashable]) -> list[list[Touch]]:
-    groups: dict[Hashable, list[Touch]] = {}
-    for touch in touches:
-        groups.setdefault(key(touch), []).append(touch)
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 
@@ -74,9 +76,8 @@ class _Races:
         self._owners = Owners(prover)
 
     def within_stores(self, touches: list[Touch], others: list[Touch]) -> Iterator[Suspect]:
-        for touch in touches if touches is others else ():
-            if touch.value is not None and touch.shape and self._collisions.may_disagree(touch):
-                yield from self._asked(touch, touch, "store")
+        stores = [touch for touch in touches if touches is others and touch.value is not None and touch.shape]
+        yield from self._asked_in_families([(t, t) for t in stores if self._collisions.may_disagree(t)], "store")
 
     def within_block(self, touches: list[Touch], others: list[Touch]) -> Iterator[Suspect]:
         if self._model is Model.SEQUENTIAL:
@@ -104,13 +105,14 @@ class _Races:
                         return True
             return False
 
+        def is_open(a: Touch, b: Touch) -> bool:
+            return not (self._overwrites and self._reduces_between(a.site, b.site)) and may_meet([a], [b])
+
         groups, other_groups = _grouped(touches, alike), _grouped(others, alike)
         pairs = [*product(groups, other_groups), *(product(other_groups, groups) if touches is not others else ())]
         for first, second in pairs:
             if self._matters(first[0], second[0]) and may_meet(first, second):
-                for a, b in product(first, second):
-                    if not (self._overwrites and self._reduces_between(a.site, b.site)) and may_meet([a], [b]):
-                        yield from self._asked(a, b, "block")
+                yield from self._asked_in_families(list(product(first, second)), "block", is_open)
 
     def _matters(self, first: Touch, second: Touch) -> bool:
         if self._model is not Model.PROGRAM:
@@ -157,18 +159,48 @@ class _Races:
         groups, other_groups = (_grouped(side, signatures.__getitem__) for side in (touches, others))
         for first, second in product(groups, other_groups):
             if not self._owners.same_block(signatures[first[0]], signatures[second[0]]):
-                for a, b in product(first, second):
-                    is_due = touches is not others or a.site.position <= b.site.position
-                    if is_due and a.conflicts_with(b) and not self._owners.are_apart(a, b):
-                        yield from self._asked(a, b, "grid")
+                pairs = product(first, second)
+                due = [(a, b) for a, b in pairs if touches is not others or a.site.position <= b.site.position]
+                yield from self._asked_in_families(due, "grid", self._may_share)
+
+    def _may_share(self, first: Touch, second: Touch) -> bool:
+        return first.conflicts_with(second) and not self._owners.are_apart(first, second)
+
+    def _asked_in_families(
+        self, pairs: list[_Pair], scope: Scope, is_open: Callable[[Touch, Touch], bool] = lambda *_: True
+    ) -> Iterator[Suspect]:
+        """In a block, the first touches must all have the same barriers before them, and so must the second."""
+        for group in _grouped(pairs, lambda pair: (pair[0].family, pair[1].family)):
+            opened = (pair for pair in group if is_open(*pair))
+            first_few = list(islice(opened, _FEW_PAIRS))
+            if len(first_few) < _FEW_PAIRS or not self._are_apart_as_wholes(group, scope):
+                for pair in chain(first_few, opened):
+                    yield from self._asked(*pair, scope)
+
+    def _are_apart_as_wholes(self, pairs: list[_Pair], scope: Scope) -> bool:
+        """One question for every pair, which takes the first family at its earliest and the second at its latest."""
+        prover, (firsts, seconds) = self._prover, (list(dict.fromkeys(side)) for side in zip(*pairs, strict=True))
+        if not (Family.can_hold(prover, firsts) and Family.can_hold(prover, seconds)):
+            return False
+        first, second = (
+            Family(prover, side, end((touch.site for touch in side), key=lambda site: site.position))
+            for side, end in ((firsts, min), (seconds, max))
+        )
+        return not prover.ask(partial(self._question, first, second, scope), is_hasty=True)
 
     def _asked(self, first: Touch, second: Touch, scope: Scope) -> Iterator[Suspect]:
-        if doubt := self._prover.ask(partial(self._question, first, second, scope)):
+        question = partial(self._question, first, second, scope)
+        # Stores may meet if they agree, but what they store is often most of the kernel, and seldom matters.
+        if first.value is not None and second.value is not None and not self._prover.ask(question, is_hasty=True):
+            return
+        if doubt := self._prover.ask(partial(question, reads_values=True)):
             who = {"store": "elements", "grid": "blocks", "block": "threads"}[scope]
             fault = f"the {second.verb} {second.buffer.name} races between {who}"
             yield Suspect("race", second.site, fault, doubt, first.site.stmt.loc)
 
-    def _question(self, first: Touch, second: Touch, scope: Scope, encoder: Encoder) -> dict[str, list[Term]]:
+    def _question(
+        self, first: Touch, second: Touch, scope: Scope, encoder: Encoder, reads_values: bool = False
+    ) -> dict[str, list[Term]]:
         require = encoder.formula.require
         same_block = SECOND.moved(dict(zip(GRID_AXES, block_of(encoder, FIRST), strict=True)))
         other = {"store": FIRST, "block": same_block, "grid": SECOND}[scope]
@@ -178,7 +210,8 @@ class _Races:
             require(encoder.reached(touch.site.frames, instance))
             require(encoder.term(touch.mask, coords, instance))
         require(self._same_address(encoder, *sides))
-        if first.value is not None and second.value is not None and first.access.dtype is second.access.dtype:
+        are_stores = first.value is not None and second.value is not None
+        if reads_values and are_stores and first.access.dtype is second.access.dtype:
             values = (encoder.term(t.value, c[: len(t.value.shape)], i) for t, c, i in sides if t.value is not None)
             same_part = smt.equal(here[-1], there[-1]) if min(first.width, second.width) > 1 else "true"
             if first.buffer.dtype is second.buffer.dtype:

@@ -1,14 +1,16 @@
 """Accesses in one form: pointwise, with a thread axis where there are threads, and one element of the buffer each."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from itertools import permutations
 
 from tilex.ir import build
-from tilex.ir.elements import Indexer, iotas
+from tilex.ir.elements import Indexer, ShallowIndexer, iotas
 from tilex.ir.kernel import Buffer, Model, Space
 from tilex.ir.ops import Atomic, Broadcast, Expr, Load, Store
+from tilex.ir.types import MAX_TILE_ELEMENTS
 from tilex.ir.walk import MemoryOp
 from tilex.safety.conflicts import role_of
 from tilex.safety.encoding import offset_of
@@ -59,6 +61,13 @@ class Touch:
         return build.add(start, iotas(self.shape)[-1]) if self.width > 1 else start
 
     @cached_property
+    def family(self) -> Hashable:
+        """Equal for accesses that differ by a constant alone, as the copies in an unrolled loop do."""
+        offset = self._prover.facts.poly(self.offset)
+        moved = self.verb, self.buffer.name, self.access.dtype, self.access.shape
+        return moved, self.site.frames, self.mask, offset - offset.offset
+
+    @cached_property
     def split(self) -> tuple[Expr, ...] | None:
         """One index an axis that gives the offset. Those of a flat access may leave their extents."""
         if not self.access.flat:
@@ -76,8 +85,12 @@ class Touch:
         """`split`, if two accesses meet only where theirs are equal."""
         if len(self.buffer.extents) < 2 or self.split is None or not has_distinct_elements(self._prover, self.buffer):
             return None
-        fits = build.all_of(map(in_range, self.split, self.buffer.extents))
-        return None if self.access.flat and self._prover.doubt(self.site.frames, fits, self.mask) else self.split
+        if not self.access.flat:
+            return self.split
+        prover, fits = self._prover, build.all_of(map(in_range, self.split, self.buffer.extents))
+        if self.family not in prover.unsplit and prover.doubt(self.site.frames, fits, self.mask):
+            prover.unsplit.add(self.family)
+        return None if self.family in prover.unsplit and not self.plainly_inside else self.split
 
     @cached_property
     def plainly_inside(self) -> bool:
@@ -90,6 +103,34 @@ class Touch:
 
     def in_buffer(self, buffer: Buffer) -> "Touch":
         return Touch(self._prover, self.site, self.stmt, self._indexer, buffer)
+
+
+class Family(Touch):
+    """Stands at `site` for the flat accesses of one family. A last axis runs over their places, and perhaps more."""
+
+    def __init__(self, prover: Prover, members: list[Touch], site: Site) -> None:
+        starts = {prover.facts.poly(member.offset).offset: member for member in members}
+        lowest = starts[min(starts)]
+        super().__init__(prover, site, lowest.stmt, lowest._indexer, lowest.buffer)
+        self._step = 1 if self.width > 1 else math.gcd(*(start - min(starts) for start in starts)) or 1
+        count = (max(starts) - min(starts)) // self._step + self.width
+        self.shape = (*(self.shape[:-1] if self.width > 1 else self.shape), count)
+        self.mask = self.pointwise(self.access.mask)
+
+    @property
+    def value(self) -> None:
+        return None
+
+    @cached_property
+    def offset(self) -> Expr:
+        start = self.pointwise(offset_of(self.access, self.buffer))
+        return build.add(start, build.mul(iotas(self.shape)[-1], self._step))
+
+    @staticmethod
+    def can_hold(prover: Prover, members: list[Touch]) -> bool:
+        starts = [prover.facts.poly(member.offset).offset for member in members]
+        size = (max(starts) - min(starts) + 1) * math.prod(members[0].shape)
+        return size <= MAX_TILE_ELEMENTS and all(member.access.flat for member in members)
 
 
 def in_range(index: Expr, extent: Expr) -> Expr:
@@ -120,7 +161,7 @@ def has_distinct_elements(prover: Prover, buffer: Buffer) -> bool:
 
 
 def all_touches(prover: Prover) -> list[Touch]:
-    indexer, buffers = Indexer(), prover.kernel.buffers
+    indexer, buffers = ShallowIndexer(), prover.kernel.buffers
     by_buffer: dict[str, list[Touch]] = {}
     for site in prover.program.sites:
         if isinstance(op := site.stmt, MemoryOp):

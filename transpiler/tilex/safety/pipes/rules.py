@@ -35,12 +35,12 @@ def check_pipes(prover: Prover, device: Device, sequential: Callable[[Prover], l
                     return [_suspect(trouble, doubt)]
         flow = Flow(prover, touches, thorough=True)
     if flow.troubles:
-        return [_suspect(trouble, Doubt(prover, lambda _: {})) for trouble in flow.troubles.values()]
+        return [_suspect(trouble, Doubt(prover, lambda _: {}, prover.steps)) for trouble in flow.troubles.values()]
     values = value_form(source, (prover, flow))
     if values is None:
         site = next(site for site, rows in flow.rows.items() if len(rows) > 1)
         fault = "a tensor holds undefined values: it could not be followed from one trip of the loop to the next"
-        return [Suspect("uninit", site, fault, Doubt(prover, partial(_reached, site, None, 0)))]
+        return [Suspect("uninit", site, fault, Doubt(prover, partial(_reached, site, None, 0), prover.steps))]
     return [*sequential(Prover(values)), *_shared_lines(prover, touches)]
 
 

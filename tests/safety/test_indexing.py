@@ -1,0 +1,129 @@
+"""Common ways to compute an address, each proved as written and caught when broken."""
+
+import numpy as np
+import pytest
+
+from safety.checking import lowered, result_of, run_output, written
+from tilex.cli.sources import Options
+from tilex.safety.verdict import Verdict
+
+HEAD = "#include <metal_stdlib>\nusing namespace metal;\n"
+WINDOW = (
+    """kernel void k(device const float *x, device float *y, constant int &n, constant int &m, constant int &taps,
+              constant int &step, constant int &gap, constant int &pad, uint gid [[thread_position_in_grid]]) {
+    if (gid >= m) return;
+    int base = gid * step - pad, first = 0, last = taps;
+    if (base < 0) first = (gap - 1 - base) / gap;
+    if (base > n - 1) return;
+    if (base + (taps - 1) * gap >= n) last = (n - 1 - base) / gap + 1;
+    float sum = 0;
+    for (int tap = first; tap < last; tap++) sum += x[base + tap * gap];
+    y[gid] = sum;
+}""",
+    """grid = ["cdiv(m, 32)"]
+threads = [32]
+buffers = { x = "f32[n]", y = "f32[m]" }
+requires = ["taps >= 1", "step >= 1", "gap >= 1", "pad >= 0"]""",
+)
+UNFLATTEN = (
+    """kernel void k(device float *y, constant long &a, constant long &b, constant long &c,
+              uint3 block [[threadgroup_position_in_grid]], uint t [[thread_index_in_threadgroup]]) {
+    long flat = block.z * b * c * 32 + block.y * c * 32 + block.x * 32;
+    int i = flat / (b * c * 32), j = (flat - i * b * c * 32) / (c * 32);
+    int l = (flat - i * b * c * 32 - j * c * 32) / 32;
+    y[((i * b + j) * c + l) * 32 + t] = i;
+}""",
+    'grid = ["c", "b", "a"]\nthreads = [32]\nbuffers = { y = "f32[a, b, c, 32]" }',
+)
+SCATTER = (
+    """kernel void k(device const int *rows, device float *y, uint gid [[thread_position_in_grid]]) {
+    device float *row = y + long(rows[gid]) * 12;
+    for (int i = 0; i < 12; i++) row[i] = gid;
+}""",
+    """grid = ["n"]
+threads = [32]
+buffers = { rows = "i32[32 * n]", y = "f32[m + 1, 12]" }
+values = { rows = "0..m" }
+unique = ["rows"]""",
+)
+BY_HEAD = (
+    """kernel void k(device float *y, constant uint &heads, constant uint &tokens,
+              uint block [[threadgroup_position_in_grid]], uint t [[thread_index_in_threadgroup]]) {
+    uint width = heads * 32, start = block / heads * tokens * width + block % heads * 32 + t;
+    for (uint i = start; i < start + tokens * width; i += width) y[i] = block;
+}""",
+    'grid = ["batch * heads"]\nthreads = [32]\nbuffers = { y = "f32[batch, tokens, heads, 32]" }',
+)
+
+
+def files(case, old="", new=""):
+    text, launch = case
+    assert old in text + launch
+    table = written("k.toml", f"[k]\n{launch.replace(old, new)}\n")
+    return written("k.metal", HEAD + text.replace(old, new)), Options(launch=table)
+
+
+def faults(result):
+    return {finding.kind for finding in result.findings if finding.severity == "error"}
+
+
+@pytest.mark.parametrize("case", [WINDOW, UNFLATTEN, SCATTER, BY_HEAD], ids=["window", "flat", "scatter", "heads"])
+def test_it_is_safe(case):
+    result = result_of(*files(case))
+    assert result.verdict is Verdict.SAFE, result.findings
+
+
+@pytest.mark.parametrize(
+    ("case", "old", "new", "kind"),
+    [
+        (WINDOW, "(gap - 1 - base) / gap", "-base / gap", "bounds"),
+        (WINDOW, ">= n) last", "> n) last", "bounds"),
+        (UNFLATTEN, "+ block.x * 32;", "+ block.x * 32 + 32;", "bounds"),
+        (SCATTER, "i < 12", "i < 13", "race"),
+        (BY_HEAD, "i < start", "i <= start", "bounds"),
+    ],
+    ids=["start", "end", "flat", "overlap", "heads"],
+)
+def test_a_broken_copy_is_unsafe(case, old, new, kind):
+    assert kind in faults(result_of(*files(case, old, new)))
+
+
+def test_a_loop_counted_by_trips_keeps_its_values():
+    path, options = files(BY_HEAD)
+    values = {"y": np.zeros((2, 3, 5, 32), np.float32), "batch": 2, "tokens": 3, "heads": 5}
+    wanted = np.broadcast_to(np.arange(10).reshape(2, 1, 5, 1), (2, 3, 5, 32))
+    np.testing.assert_array_equal(run_output(lowered(path, "msl", options), values)["y"].reshape(2, 3, 5, 32), wanted)
+
+
+@pytest.mark.parametrize(
+    "index", ["tl.max(i, 0)", "tl.max(tl.where(i < 10, 0, 31), 0)", "tl.sum(tl.where(i < 10, 0, 1), 0)"]
+)
+def test_a_mask_says_nothing_of_the_elements_in_a_reduction(index):
+    text = f"""import triton
+import triton.language as tl
+
+@triton.jit
+def k(x, y):
+    i = tl.arange(0, 32)
+    tl.store(y + i, tl.load(x + {index} + i % 1, mask=i < 10, other=0.0))
+"""
+    launch = written("k.toml", '[k]\ngrid = [1]\nbuffers = { x = "f32[10]", y = "f32[32]" }\n')
+    assert faults(result_of(written("k.py", text), Options(launch=launch))) == {"bounds"}
+
+
+def test_a_long_chain_of_shuffles_is_checked():
+    text = """kernel void k(device const float *x, device int *y, uint t [[thread_index_in_threadgroup]]) {
+    float value = x[t];
+    int place = t;
+    for (int turn = 0; turn < 4; turn++) {
+        for (int gap = 16; gap > 0; gap /= 2) {
+            float other = simd_shuffle_xor(value, gap);
+            int its = simd_shuffle_xor(place, gap);
+            if (other > value || (other == value && its < place)) { value = other; place = its; }
+        }
+        value += x[t];
+    }
+    y[t] = place;
+}"""
+    launch = 'grid = [1]\nthreads = [32]\nbuffers = { x = "f32[32]", y = "i32[32]" }'
+    assert result_of(*files((text, launch))).verdict is Verdict.SAFE
