@@ -12,9 +12,10 @@ from tilex.cli.sources import Options
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.interpret import interpret
 from tilex.ir.spelling import format_expression
-from tilex.ir.types import BOOL, F32, I32, I64
+from tilex.ir.types import BOOL, F32, I8, I32, I64
 from tilex.run import routes
 from tilex.run.admitted import Admitted
+from tilex.run.verify import verify
 from tilex.safety.verdict import Verdict
 
 needs_triton = pytest.mark.skipif(not (find_spec("triton") and find_spec("torch")), reason="needs triton and torch")
@@ -158,6 +159,51 @@ def test_no_default_is_revised_so_as_to_pass_over_a_fault(written):
     """)
     with pytest.raises(InputError, match="powers of two"):
         next(unit.lift("kernel"))
+
+
+def test_a_launch_may_give_a_constant_through_a_variable_and_an_integer_product_is_of_bytes(written):
+    unit = written("""
+        def kernel(a, b, y, SIDE: tl.constexpr, STEPS: tl.constexpr):
+            cells = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+            total = tl.zeros([SIDE, SIDE], tl.int32)
+            for _ in range(STEPS):
+                total += tl.dot(tl.load(a + cells), tl.load(b + cells))
+            tl.store(y + cells, total)
+
+        def host(a, b, y):
+            side, steps = 32, 1
+            steps += len(a)
+            kernel[(1,)](a, b, y, side, STEPS=steps)
+    """)
+    kernel = next(unit.lift("kernel"))
+    assert "SIDE = 32, as launched in this file" in kernel.inferred
+    assert [item.dtype for item in kernel.params] == [I8, I8, I32, I32]
+
+
+@needs_triton
+def test_an_extent_that_a_flag_chooses_reaches_the_sources_run(written):
+    unit = written("""
+        def kernel(y, N: tl.constexpr, M: tl.constexpr, LONG: tl.constexpr):
+            for k in range(N if LONG else M):
+                tl.store(y + k, 1.0 + k)
+    """)
+    kernel = pipeline.check_kernel(unit, "kernel", Options()).kernel
+    assert "where" in format_expression(kernel.buffers["y"].shape[0])
+    verification = verify(kernel, unit.source, unit.launch("kernel"), None, [], work=200)
+    assert verification.passed
+    assert verification.comparisons
+
+
+def test_a_sum_that_is_split_one_way_has_one_block_on_that_axis(written):
+    unit = written("""
+        def kernel(x, y, n, SPLIT_K: tl.constexpr):
+            i, total = tl.program_id(1) * 64 + tl.arange(0, 64), 0.0
+            for k in range(tl.cdiv(n, 64 * SPLIT_K)):
+                total += tl.sum(tl.load(x + tl.program_id(0) * n + i + k * 64 * SPLIT_K, i < n - k * 64 * SPLIT_K, 0))
+            tl.store(y + tl.program_id(0), total)
+    """)
+    result = pipeline.check_kernel(unit, "kernel", Options())
+    assert (result.verdict, format_expression(result.kernel.grid[1])) == (Verdict.CONDITIONAL, "1")
 
 
 def test_a_named_stride_nests_round_products_of_sizes_unless_they_span_its_axis(written):

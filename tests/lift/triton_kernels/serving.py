@@ -5,6 +5,7 @@ import torch
 from shared.optional import HAS_TRITON, tl, triton, wrapped
 
 LOWEST = tl.constexpr(torch.finfo(torch.float16).min)
+select = tl.where
 
 
 @triton.jit
@@ -19,7 +20,7 @@ def eight_bits(x, codes, y, z):
 @triton.jit
 def two_buffers(first, second, even, odd, n):
     i, row = tl.arange(0, 8), tl.program_id(0)
-    values = tl.load(tl.where(i < 3, first, second - 3) + i, i < n, -1.0)
+    values = tl.load(select(i < 3, first, second - 3) + i, i < n, -1.0)
     tl.store((even if row % 2 == 0 else odd) + row // 2 * 8 + i, values * (row + 1))
 
 

@@ -16,7 +16,7 @@ from tilex.ir.types import BOOL, F32, INDEX, STORED_DTYPES, DType
 MAX_CLAUSE_LENGTH = 2000
 _OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
-_GRAMMAR = "use names, numbers, + - * // %, comparisons, min, max, cdiv and next_pow2"
+_GRAMMAR = "use names, numbers, + - * // %, comparisons, min, max, cdiv, next_pow2 and where"
 
 _PLAIN: dict[str, Callable[[Any, Any], Number]] = {
     **{op: INT_OPS[op] for op in (*_OPERATORS.values(), "cdiv", "min", "max", "and", "or")},
@@ -111,6 +111,9 @@ def _expression(node: ast.expr, resolve: Resolver) -> Expr:
             return reduce(build.and_ if isinstance(op, ast.And) else build.or_, parts)
         case ast.Call(ast.Name("next_pow2"), [argument], []):
             return build.unary("next_pow2", _expression(argument, resolve))
+        case ast.Call(ast.Name("where"), [test, *sides], []) if len(sides) == 2:
+            choices = _alike(*(_expression(side, resolve) for side in sides))
+            return build.select(build.cast(_expression(test, resolve), BOOL), *choices)
         case ast.Call(ast.Name("min" | "max" | "cdiv" as op), [_, _, *more], []) if op != "cdiv" or not more:
             return reduce(lambda a, b: build.binary(op, a, b), [_expression(item, resolve) for item in node.args])
     raise InputError(f"{ast.unparse(node)} is not allowed here", remedy=_GRAMMAR)

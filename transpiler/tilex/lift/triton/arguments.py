@@ -17,7 +17,7 @@ from tilex.lift.triton.tuning import Tuning
 from tilex.lift.triton.values import TL_DTYPES, External, Pointer, PointerType, Value, Weak, Window, describe
 
 _NAME = re.compile(r"[^\W\d]\w*")
-_FUNCTIONS = {"min", "max", "cdiv", "next_pow2", "and", "or", "not"}
+_FUNCTIONS = {"min", "max", "cdiv", "next_pow2", "where", "and", "or", "not"}
 #: Constexprs whose names say that they are schedule, not problem sizes, get a value even if they could stay symbolic.
 _SCHEDULE = {re.compile(r"GROUP_(SIZE_)?M"): 8, re.compile(r"SPLIT_K"): 1}
 _SIDE = re.compile(r"(BLOCK|TILE)(_[A-Z_]+)?")

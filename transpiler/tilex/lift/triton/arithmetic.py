@@ -138,7 +138,7 @@ def tensor_binary(op: str, left: Value, right: Value) -> Expr:
         for item in (left, right):
             integer(item, "an operand of //, &, |, ^, << or >>")
     a, b = promoted(left, right, op in _ON_TENSORS)
-    if op == "sub" and (divisor := _rounded_down_by(a, b)) is not None:
+    if op == "sub" and (divisor := _rounded_down_by(a, b)) is not None and build.constant_of(divisor) is None:
         return build.rem(a, divisor)
     if op == "truediv":
         return build.div(build.cast(a, F32), build.cast(b, F32))

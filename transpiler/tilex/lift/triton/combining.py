@@ -7,7 +7,7 @@ from functools import partial
 from tilex.ir import build, ops, walk
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.ops import Binary, Carried, Const, Expr, For
-from tilex.ir.types import BOOL, F16, F32, I32, INDEX, U32
+from tilex.ir.types import BOOL, F16, F32, I8, I32, INDEX, U32
 from tilex.lift.triton.arithmetic import convert, integer, tensor, tensor_binary, widened_bf16
 from tilex.lift.triton.tiles import along, flip
 from tilex.lift.triton.trace import LIBRARY, Trace, library
@@ -254,8 +254,10 @@ def _dot(
 ) -> Expr:
     left, right = tensor(input), tensor(other)
     if left.dtype is not right.dtype:
-        wide, narrow = (left, right) if left.dtype is F32 else (right, left)
+        wide, narrow = (left, right) if left.dtype is F32 or right.dtype is I8 else (right, left)
         raise WrongTypeError(f"tl.dot takes one type, not {left.dtype} and {right.dtype}", wide, narrow.dtype)
+    if left.dtype.is_int and left.dtype.bits > 8:
+        raise WrongTypeError(f"tl.dot takes integers of 8 bits, not {left.dtype}", left, I8)
     precision = trace.constant(input_precision, "input_precision", "ieee")
     tf32 = precision in ("tf32", "TF32") if precision is not None else allow_tf32 is None or trace.flag(allow_tf32)
     product = build.dot(left, right, tf32)

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import islice
 
 import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from tilex.ir.types import DType
-from tilex.lift.triton.files import PythonFile, descendants
+from tilex.lift.triton.files import PythonFile, definitions, descendants
 from tilex.lift.triton.names import MISSING, Frame
 from tilex.lift.triton.statements import Interpreter
 from tilex.lift.triton.values import Config, Definition, External, Value
@@ -77,6 +78,24 @@ def _bind_first_items(reader: Interpreter, clause: cst.CompFor | None, frame: Fr
         clause = clause.inner_for_in
 
 
+def _through_variable(file: PythonFile, call: cst.Call, value: cst.BaseExpression) -> cst.BaseExpression:
+    """What a variable of the function that makes `call` holds, if that function assigns it just once."""
+    if not isinstance(value, cst.Name):
+        return value
+    functions = [node for node in file.tree.body if isinstance(node, cst.FunctionDef)]
+    holders = (function for function in functions if any(node is call for node in descendants(function)))
+    nodes = list(descendants(*islice(holders, 1)))
+    assigned = [
+        item
+        for node in nodes
+        if isinstance(node, cst.Assign | cst.AnnAssign | cst.AugAssign)
+        for name, item in definitions(node)
+        if name == value.value
+    ]
+    is_passed = any(isinstance(node, cst.Param) and node.name.value == value.value for node in nodes)
+    return assigned[0] if len(assigned) == 1 and isinstance(assigned[0], cst.Integer) and not is_passed else value
+
+
 def _literal_keywords(
     reader: Interpreter, file: PythonFile, function: cst.FunctionDef, names: list[str]
 ) -> dict[str, Value]:
@@ -87,14 +106,11 @@ def _literal_keywords(
         for position, arg in enumerate(call.args):
             starred |= bool(arg.star)
             name = arg.keyword.value if arg.keyword else "" if starred or position >= len(names) else names[position]
-            literal = isinstance(arg.value, cst.BaseNumber | cst.SimpleString | cst.Attribute) or (
-                isinstance(arg.value, cst.Name) and arg.value.value in ("True", "False")
+            node = _through_variable(file, call, arg.value) if name.isupper() else arg.value
+            literal = isinstance(node, cst.BaseNumber | cst.SimpleString | cst.Attribute) or (
+                isinstance(node, cst.Name) and node.value in ("True", "False")
             )
-            if (
-                name
-                and literal
-                and isinstance(value := reader.attempt(arg.value, Frame(file)), int | float | str | DType)
-            ):
+            if name and literal and isinstance(value := reader.attempt(node, Frame(file)), int | float | str | DType):
                 found[name] = value
     return found
 

@@ -297,6 +297,28 @@ def _admit_vendor_hints() -> None:
         original(self, *args, **{key: value for key, value in options.items() if key in known})
 
 
+def _follow_aliases() -> None:
+    """A launch replaces the functions of `tl`, which a global such as `exp = tl.exp` does not see."""
+
+    def late(owner: Any, name: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: getattr(owner, name)(*args, **kwargs)
+
+    stand_ins = {
+        item: late(owner, name)
+        for owner in (tl.math, tl)
+        for name, item in vars(owner).items()
+        if inspect.isfunction(item)
+    }
+
+    @_around(interpreter.FunctionRewriter, "rewrite_ast")
+    def rewrite(original: Any, self: Any) -> Any:
+        scope = self.fn.__globals__
+        if not scope["__name__"].startswith("triton."):
+            functions = [(name, item) for name, item in scope.items() if inspect.isfunction(item)]
+            scope.update({name: stand_ins[item] for name, item in functions if item in stand_ins})
+        return original(self)
+
+
 def _run_launches_in_turn() -> None:
     """No launch overlaps another here, so none has to wait for one."""
     for cuda in (tl.extra.cuda, import_module("triton.language.extra.cuda")):  # Triton makes the module twice
@@ -314,6 +336,7 @@ def install(traps: bool = True) -> None:
     _provide_libdevice()
     _reduce_by_halves()
     _admit_vendor_hints()
+    _follow_aliases()
     _run_launches_in_turn()
     # With nothing to time, the first config that survives pruning wins.
     autotuner.Autotuner._bench = lambda *args, **kwargs: [0.0] * 3

@@ -36,6 +36,8 @@ class GridReader:
         counts = {site: self._site_count(site, block) for site in sites}
         writes, reads = ([counts[site] for site in sites if site.writes == wanted] for wanted in (True, False))
         symbolic = [count for count in counts.values() if count is not None and count.constant is None]
+        if reads and all(count == 1 for count in reads) and self._stores_ignore(block):
+            return Poly(1)
         if writes and None not in writes:
             found = writes
         elif reads and all(count is not None and count != 1 for count in reads):
@@ -73,7 +75,16 @@ class GridReader:
                     return self.survey.quotient("floordiv", step, tile)
                 if step.offset > tile.offset and step.offset % tile.offset == 0:
                     return Poly(step.offset // tile.offset)
+                if step == tile and self._stores_ignore(block):  # a sum that is split one way
+                    return Poly(1)
         return None
+
+    def _stores_ignore(self, block: Expr) -> bool:
+        """Whether all blocks on one of several axes would store to the same places."""
+        writes = [site for site in self.survey.sites if site.writes and site.is_global]
+        leaves = walk.leaves(*(atom for site in writes for index in site.indices for atom in index.atoms))
+        is_plain = all(isinstance(site.op, Store) for site in writes) and not any(map(self.survey.is_loaded, leaves))
+        return is_plain and block not in leaves and len(used_axes(self.survey.nodes)) > 1
 
     def _may_repeat(self, guard: Poly) -> bool:
         """Whether work that is done twice under `guard` only stores the same results again."""
