@@ -22,7 +22,7 @@ GUESSES = {
     "own_step": ("x is f32[n]", []),
     "marked": ("the elements of ids are in 0..x_size", []),
     "ignored_axes": ("threads = [64]", []),
-    "three_groups": ("threads = [96]", []),
+    "two_groups": ("threads = [64]", []),
 }
 
 

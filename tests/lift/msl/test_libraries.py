@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import metal
+from tilex.ir.launch import Launch
+from tilex.lift.module import open_module
 
 THREADS = 32
 T = np.arange(THREADS)
@@ -82,3 +84,15 @@ kernel void k(device const float *x, device float *y, uint t [[thread_position_i
 def test_case(results, name):
     for got in results[name]:
         np.testing.assert_array_equal(got, CASES[name][1])
+
+
+def test_a_guessed_thread_count_that_cannot_be_lifted_is_passed_over():
+    text = """kernel void k(device const float *x, device float *y, device float *z,
+                  uint block [[threadgroup_position_in_grid]], uint t [[thread_index_in_threadgroup]]) {
+        simdgroup_float8x8 tile;
+        simdgroup_load(tile, x, 8);
+        simdgroup_store(tile, z, 8);
+        if (t < 16) y[block * 16 + t] = x[t];
+    }"""
+    counts = [kernel.threads[0] for kernel in open_module(metal.source(text)).lift("k", Launch())]
+    assert counts and all(count % 32 == 0 for count in counts)

@@ -73,7 +73,7 @@ kernel void ignored_axes(IO, uint3 place [[thread_position_in_threadgroup]], uin
     y[t] = row[63 - t];
 }
 
-[[max_total_threads_per_threadgroup(96)]]
-kernel void three_groups(IO, uint3 place [[thread_position_in_threadgroup]], uint t [[thread_index_in_threadgroup]]) {
-    y[lane_of(place, t)] = x[t];
+[[max_total_threads_per_threadgroup(64)]]
+kernel void two_groups(IO, uint3 place [[thread_position_in_threadgroup]], uint g [[simdgroup_index_in_threadgroup]]) {
+    y[lane_of(place, g)] = x[g];
 }

@@ -10,7 +10,7 @@ from functools import cache
 
 from tilex.ir import build, walk
 from tilex.ir.devices import APPLE7
-from tilex.ir.errors import Loc
+from tilex.ir.errors import Loc, TilexError
 from tilex.ir.kernel import SIMD_WIDTH, Kernel, Space
 from tilex.ir.ops import Binary, BlockIndex, Broadcast, Cast, Const, Expr, For, Load
 from tilex.ir.poly import Poly
@@ -24,6 +24,8 @@ _DEFAULTS: dict[int, list[Threads]] = {
     2: [(16, 16), (32, 8), (8, 8), (32, 1)],
     3: [(8, 8, 4), (32, 4, 2), (32, 1, 1)],
 }
+#: Its axes cannot be mistaken for a SIMD group's number.
+_ODD_SHAPE = (SIMD_WIDTH, 3, 3)
 _MAX_GUESSES = 4
 _MAX_TERMS = 40
 _LEAST_STRIP = 4
@@ -50,7 +52,7 @@ def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel
     defaults = [threads for threads in _DEFAULTS[rank] if math.prod(threads) <= most]
     if not defaults or (rank == 1 and most < _DEFAULTS[1][0][0]):
         defaults.insert(0, (most,))
-    wide = (max(most >> rank - 1, 1), *[2] * (rank - 1)) if 1 in defaults[0] else defaults[0]
+    wide = _ODD_SHAPE[:rank] if 1 in defaults[0] else defaults[0]
     if len(wide) > 1 and (told_apart := _rank_of(lift(wide))) < rank:
         yield from readings(replace(hints, rank=told_apart), lift)
         return
@@ -58,7 +60,11 @@ def readings(hints: Hints, lift: Callable[[Threads], Kernel]) -> Iterator[Kernel
     if hints.most and not adapts and rank == 1:
         guesses.insert(0, (most,))
     for threads in list(dict.fromkeys(item for item in guesses if math.prod(item) <= most))[:_MAX_GUESSES]:
-        yield lift(threads)
+        try:
+            kernel = lift(threads)
+        except TilexError:  # the default lifted, so it is this count that the kernel cannot have
+            continue
+        yield kernel
 
 
 def _rank_of(probe: Kernel) -> int:

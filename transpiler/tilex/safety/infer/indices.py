@@ -54,11 +54,14 @@ def _through_branches(roots: list[Expr], kernel: Kernel) -> list[Expr]:
 def size_tables(kernel: Kernel) -> dict[str, int]:
     """The length of each buffer that is read only at fixed positions, for values that scale or divide an index."""
     accesses = list(walk.memory_ops(kernel.body))
-    loads = {op.result: op.access.buffer for op in accesses if isinstance(op, Load) and op.result.dtype.is_int}
+    loads: dict[Expr, str] = {
+        op.result: op.access.buffer for op in accesses if isinstance(op, Load) and op.result.dtype.is_int
+    }
     positions: dict[str, list[int | None]] = {}
     for op in accesses:
-        is_whole = isinstance(op, Load) and op.access.dtype is kernel.buffers[op.access.buffer].dtype
-        position = Facts().poly(op.access.index[0]).constant if is_whole and op.result in loads else None
+        is_size = isinstance(op, Load) and op.result in loads
+        is_whole = op.access.dtype is kernel.buffers[op.access.buffer].dtype
+        position = Facts().poly(op.access.index[0]).constant if is_size and is_whole else None
         positions.setdefault(op.access.buffer, []).append(position)
     lengths = {
         name: max(position or 0 for position in found) + 1
