@@ -54,6 +54,15 @@ BY_HEAD = (
 }""",
     'grid = ["batch * heads"]\nthreads = [32]\nbuffers = { y = "f32[batch, tokens, heads, 32]" }',
 )
+CHUNKS = (
+    """kernel void k(device float *y, constant int &rows, constant int &width, constant int &groups,
+              uint block [[threadgroup_position_in_grid]], uint t [[thread_index_in_threadgroup]]) {
+    int chunk = width * ((rows + groups - 1) / groups), start = block * chunk, end = min(start + chunk, rows * width);
+    for (int i = start + t; i < end; i += 32) y[i] = block;
+}""",
+    'grid = ["groups"]\nthreads = [32]\nbuffers = { y = "f32[rows, width]" }',
+)
+SOUND = {"window": WINDOW, "flat": UNFLATTEN, "scatter": SCATTER, "heads": BY_HEAD, "chunks": CHUNKS}
 
 
 def files(case, old="", new=""):
@@ -67,7 +76,7 @@ def faults(result):
     return {finding.kind for finding in result.findings if finding.severity == "error"}
 
 
-@pytest.mark.parametrize("case", [WINDOW, UNFLATTEN, SCATTER, BY_HEAD], ids=["window", "flat", "scatter", "heads"])
+@pytest.mark.parametrize("case", SOUND.values(), ids=SOUND)
 def test_it_is_safe(case):
     result = result_of(*files(case))
     assert result.verdict is Verdict.SAFE, result.findings
@@ -81,8 +90,9 @@ def test_it_is_safe(case):
         (UNFLATTEN, "+ block.x * 32;", "+ block.x * 32 + 32;", "bounds"),
         (SCATTER, "i < 12", "i < 13", "race"),
         (BY_HEAD, "i < start", "i <= start", "bounds"),
+        (CHUNKS, "min(start + chunk,", "min(start + chunk + 1,", "race"),
     ],
-    ids=["start", "end", "flat", "overlap", "heads"],
+    ids=["start", "end", "flat", "overlap", "heads", "chunks"],
 )
 def test_a_broken_copy_is_unsafe(case, old, new, kind):
     assert kind in faults(result_of(*files(case, old, new)))

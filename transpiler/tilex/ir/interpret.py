@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tilex.ir import arith, build, walk
+from tilex.ir import arith, build, walk, work
 from tilex.ir.arith import NUMPY_DTYPES, Array
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.evaluate import Value, apply, number, spread
@@ -17,6 +17,7 @@ from tilex.ir.types import INDEX
 
 #: Trips of all `while` loops in one block, past which the kernel is taken not to end.
 MAX_WHILE_TRIPS = 1_000_000
+_NODE_WORK = 40
 Block = tuple[int, ...]
 
 
@@ -107,7 +108,8 @@ class _Machine:
             else:
                 operands = [self.known[operand] for operand in expr.operands]
                 depth = max((depth for _, depth in operands), default=0)
-                self.bind(expr, apply(expr, [value for value, _ in operands]), depth)
+                self.bind(expr, result := apply(expr, [value for value, _ in operands]), depth)
+                work.spend(_NODE_WORK + result.data.size // 64)
         return self.known[root][0]
 
     def given(self, name: str) -> Array | Number:

@@ -124,16 +124,20 @@ class Ranges:
         return self._search(goal, facts)
 
     def _facts_near(self, goal: Poly) -> list[Poly]:
-        """What is known, then the definitions of every atom that it or the goal leads to."""
-        facts = [fact for fact in self.known if fact.offset < _CAP or goal.offset >= _CAP // 2]
-        seen = set()
-        pending = [atom for poly in (*facts, goal) for atom in poly.atoms]
+        """What is known, then the definitions, of every atom that the goal leads to."""
+        known = [fact for fact in self.known if fact.offset < _CAP or goal.offset >= _CAP // 2]
+        defined: list[Poly] = []
+        seen: set[Expr] = set()
+        pending, far = goal.atoms, known
         while pending:
-            if (atom := pending.pop()) not in seen:
-                seen.add(atom)
-                facts += self.definitions.get(atom, ())
-                pending += [inner for fact in self.definitions.get(atom, ()) for inner in fact.atoms]
-        return facts
+            while pending:
+                if (atom := pending.pop()) not in seen:
+                    seen.add(atom)
+                    defined += self.definitions.get(atom, ())
+                    pending += [inner for fact in self.definitions.get(atom, ()) for inner in fact.atoms]
+            pending = [atom for fact in far if not seen.isdisjoint(fact.atoms) for atom in fact.atoms]
+            far = [fact for fact in far if seen.isdisjoint(fact.atoms)]
+        return [fact for fact in known if not seen.isdisjoint(fact.atoms)] + defined
 
     def _tightened(self, poly: Poly) -> Poly:
         """An inequality that says the same of integers, with its constant rounded down."""

@@ -14,33 +14,42 @@ from tilex.ir.types import INDEX
 _MAX_DEPTH = 5
 
 
-def has_moving_product(facts: Facts, test: Compare) -> bool:
-    difference = facts.poly(test.left) - facts.poly(test.right)
-    return any(len(monomial) > 1 and level(monomial) > LAUNCH for monomial in difference.terms)
+class Choices:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        #: The facts under some tests, or None where those contradict each other.
+        self._under: dict[tuple[Expr, ...], Facts | None] = {(): facts}
 
+    def suit(self, goal: Compare) -> bool:
+        """Whether it has a product that varies within a launch."""
+        difference = self._facts.poly(goal.left) - self._facts.poly(goal.right)
+        return any(len(monomial) > 1 and level(monomial) > LAUNCH for monomial in difference.terms)
 
-def holds_by_cases(facts: Facts, known: Sequence[Compare], goal: Compare) -> bool:
-    """Whether the pointwise tests in `known` imply `goal`."""
-    moving = {atom for side in goal.operands for atom in facts.poly(side).atoms if level((atom,)) > LAUNCH}
-    near = [test for test in known if not moving.isdisjoint(walk.postorder(test.operands))]
-    return _first_choice([goal, *near]) is not None and _holds(facts, near, goal, _MAX_DEPTH)
+    def prove(self, known: Sequence[Compare], goal: Compare) -> bool:
+        """Whether the pointwise tests in `known` imply `goal`."""
+        moving = {atom for side in goal.operands for atom in self._facts.poly(side).atoms if level((atom,)) > LAUNCH}
+        near = tuple(test for test in known if not moving.isdisjoint(walk.postorder(test.operands)))
+        return self._holds_on_each_side(near, goal, _MAX_DEPTH)
 
-
-def _holds(facts: Facts, known: Sequence[Expr], goal: Expr, depth: int) -> bool:
-    narrowed = facts
-    for test in known:
-        if narrowed.proves(build.not_(test)):
-            return True
-        narrowed = narrowed.assuming(test)
-    if narrowed.proves(goal):
-        return True
-    if not depth or (choice := _first_choice([goal, *known])) is None:
-        return False
-    for condition, value in _sides(choice):
-        chosen = walk.Rewriter(replacements={choice: build.broadcast(value, choice.shape)})
-        if not _holds(facts, [condition, *map(chosen, known)], chosen(goal), depth - 1):
+    def _holds_on_each_side(self, known: tuple[Expr, ...], goal: Expr, depth: int) -> bool:
+        if not depth or (choice := _first_choice([goal, *known])) is None:
             return False
-    return True
+        for condition, value in _sides(choice):
+            chosen = walk.Rewriter(replacements={choice: build.broadcast(value, choice.shape)})
+            # Plain tests come first: they give the others their signs, and deeper cases share them.
+            tests = tuple(sorted((*map(chosen, known), condition), key=lambda test: _first_choice([test]) is not None))
+            facts = self._assuming(tests)
+            if facts and not (facts.proves(chosen(goal)) or self._holds_on_each_side(tests, chosen(goal), depth - 1)):
+                return False
+        return True
+
+    def _assuming(self, tests: tuple[Expr, ...]) -> Facts | None:
+        if tests not in self._under:
+            facts = self._assuming(tests[:-1])
+            self._under[tests] = (
+                facts.assuming(tests[-1]) if facts and not facts.proves(build.not_(tests[-1])) else None
+            )
+        return self._under[tests]
 
 
 def _first_choice(tests: Sequence[Expr]) -> Expr | None:

@@ -52,12 +52,12 @@ def judge(prover: Prover, device: Device, suspects: Sequence[Suspect]) -> list[F
     for suspect in suspects:
         if (suspect.kind, suspect.site.stmt.loc) in errors:
             continue
-        with work.allowance(_WITNESS_WORK // (8 if errors else 1)):
+        with work.allowance(_WITNESS_WORK // (1 if suspect is suspects[0] else 8 if errors else 4)):
             for fault in _confirmed(prover, device, suspect):
                 assert suspect.doubt.scenario
                 record(fault, suspect.doubt.scenario)
     if suspects and not errors and not unknowns:
-        with work.allowance(_WITNESS_WORK):
+        with work.allowance(_WITNESS_WORK // 2):
             for fault, scenario in search(prover, device):
                 record(fault, scenario)
     if not errors and not unknowns:

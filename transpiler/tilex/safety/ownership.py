@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tilex.ir import build
 from tilex.ir.facts import Facts
-from tilex.ir.ops import Binary, Expr, For
+from tilex.ir.ops import Binary, BlockIndex, Expr, For
 from tilex.ir.poly import ELEMENT, LAUNCH, Monomial, Poly, level, without
 from tilex.ir.ranges import Ranges
 from tilex.safety.prover import Prover
@@ -57,7 +57,20 @@ class Owners:
         if local is not self._facts.ranges and len(grid := self._prover.kernel.blocks) > 1:
             indices = (self._facts.poly(build.block_index(axis)) for axis in range(len(grid)))
             found += [(("is zero",), index) for index in indices if index and local.nonnegative(-index)]
+        found += [digit for axis, poly in polys for digit in self._chunks(poly, (layout, axis), local)]
         return tuple(found)
+
+    def _chunks(self, index: Poly, place: tuple[object, ...], ranges: Ranges) -> Iterator[Digit]:
+        """A block's index, where an access starts at that many chunks of some size, and stays within the next."""
+        loops = filter(None, map(self._prover.program.counted_loop, index.atoms))
+        for start in (index, *(self._facts.poly(loop.start) for loop in loops)):
+            for block in (atom for atom in start.atoms if isinstance(atom, BlockIndex)):
+                size = start.divide((block,))[0]
+                rest = index - size * Poly.of(block)
+                is_new = start is not index or len(size.terms) > 1  # a plain product is a radix
+                is_fixed = all(level(monomial) == LAUNCH for monomial in size.terms)
+                if is_new and is_fixed and ranges.nonnegative(rest) and ranges.nonnegative(size - 1 - rest):
+                    yield (*place, "chunks of", size), Poly.of(block)
 
     def _varies_with_block(self, poly: Poly) -> bool:
         return any(not self._prover.program.axes(atom).isdisjoint(GRID_AXES) for atom in poly.atoms)

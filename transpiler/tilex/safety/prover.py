@@ -15,7 +15,7 @@ from tilex.ir.ranges import Ranges
 from tilex.ir.types import INDEX
 from tilex.safety import smt
 from tilex.safety.cells import Limit, candidate_limits
-from tilex.safety.choices import has_moving_product, holds_by_cases
+from tilex.safety.choices import Choices
 from tilex.safety.conflicts import Conflicts
 from tilex.safety.encoding import Encoder, Instance
 from tilex.safety.invariants import candidate_invariants
@@ -32,6 +32,8 @@ _MAX_CASE_DEPTH = 3
 #: With more sizes than this, the solver is slow to find a model unless it is told where to look.
 _FEW_SIZES = 8
 _FIRST_STEPS, _HASTY_STEPS = smt.PROOF_STEPS // 30, smt.PROOF_STEPS // 10
+#: Once so many questions have run out of steps, the rest are asked in haste.
+_PATIENCE = 3
 _Guess = TypeVar("_Guess")
 _ORDERINGS = ("lt", "le", "gt", "ge")
 
@@ -57,11 +59,13 @@ class Doubt:
         self._details = {key: [formula.watched(t) for t in terms] for key, terms in question(encoder).items()}
         # Most proofs need only the clauses on the sizes that the question names, and the rest slow the solver down.
         self._require(prover.launches.conditions_on(encoder.symbols.keys()))
-        self.refuted, self.found = formula.solve(steps=_FIRST_STEPS) == "unsat", False
+        answer = formula.solve(steps=_FIRST_STEPS)
+        self.refuted, self.found = answer == "unsat", False
         if self.refuted:
             return
         self._require(prover.launches.conditions)
-        self.found = self._found_in_least_launch()
+        is_hard = answer == "unknown" and steps > _HASTY_STEPS
+        self.found = self._found_in_least_launch() or (is_hard and self._found_at_small_sizes())
         if self.found:
             return
         # Caps are products, which slow the solver down, and most proofs need none.
@@ -149,8 +153,9 @@ class Prover:
         self.distinct_layouts: dict[str, bool] = {}
         #: The accesses, up to a constant, of which one was found to leave an axis. The rest are not asked about.
         self.unsplit: set[Hashable] = set()
+        self._choices = Choices(self.facts)
         self._studied: set[Site] = set()
-        self._inductions = 0
+        self._inductions = self._undecided = 0
         self._local: dict[tuple[Compare, ...], Facts] = {}
         self._ranges: dict[tuple[Compare, ...], Ranges] = {}
         self._answers: dict[tuple[Frames, Expr, Expr], Doubt | None] = {}
@@ -231,13 +236,13 @@ class Prover:
         return self.facts_at(frames, given).proves(goal)
 
     def _by_cases(self, frames: Frames, goal: Compare, given: Expr) -> bool:
-        if not has_moving_product(self.facts, goal):
+        if not self._choices.suit(goal):
             return False
         loops = (loop for frame in frames if isinstance(loop := frame.owner.stmt, For))
         ends = (
             end for loop in loops for end in (build.ge(loop.counter, loop.start), build.lt(loop.counter, loop.stop))
         )
-        return holds_by_cases(self.facts, comparisons(frames, build.all_of([given, *ends])), goal)
+        return self._choices.prove(comparisons(frames, build.all_of([given, *ends])), goal)
 
     def in_digits(self, poly: Poly, known: tuple[Compare, ...]) -> Poly:
         """With `d * (i // d) + i % d` for each `i` whose remainder by a size the tests speak of."""
@@ -260,10 +265,11 @@ class Prover:
 
     def ask(self, question: Question, is_hasty: bool = False) -> Doubt | None:
         """None if what the question states never happens."""
-        steps = min(self.steps, _HASTY_STEPS) if is_hasty else self.steps
+        steps = min(self.steps, _HASTY_STEPS) if is_hasty or self._undecided >= _PATIENCE else self.steps
         doubt = Doubt(self, question, steps)
         while not doubt.refuted and self._learn(doubt.encoder):
             doubt = Doubt(self, question, steps)
+        self._undecided += not (doubt.refuted or doubt.found or is_hasty)
         return None if doubt.refuted else doubt
 
     def _learn(self, encoder: Encoder) -> bool:

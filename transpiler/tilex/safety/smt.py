@@ -16,6 +16,8 @@ _SHRINK_STEPS = 60_000
 _SHRINK_QUERIES = 24
 #: Shrinking stops after so many queries have run out of steps, since those are the slow ones.
 _SHRINK_FAILURES = 8
+#: Cuts make huge coefficients of 32-bit limits, and the time that those take is not counted as steps.
+_BRANCHES_A_CUT = 1_000_000
 #: The work of setting up a solver, and of each line that it reads.
 _SETUP_WORK, _LINE_WORK = 4000, 30
 
@@ -106,6 +108,7 @@ class Formula:
             work.spend(_SETUP_WORK)
             self._solver = z3.SimpleSolver(ctx=z3.Context())
             self._solver.set(random_seed=0, ctrl_c=False)
+            self._solver.set("arith.branch_cut_ratio", _BRANCHES_A_CUT)
         solver = self._solver
         switches = [self.unknown(("switch", term), sort="Bool") for term in temporary]
         for switch, term in zip(switches, temporary, strict=True):
