@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 import programs
+from tilex.cli import pipeline
+from tilex.cli.sources import Options
 from tilex.ir import build
 from tilex.ir.errors import CapacityError, InputError, ToolchainError, UnsupportedError
 from tilex.ir.languages import LANGUAGES, Source
@@ -191,6 +193,13 @@ def test_barriers_stand_only_where_threads_exchange_data(name, count):
 def test_a_barrier_fences_device_memory_only_if_that_carries_the_dependence():
     assert "mem_device" in emitted("shifted", "msl").text
     assert "mem_device" not in emitted("flipped", "msl").text
+
+
+def test_a_size_that_only_the_host_knows_stays_out_of_the_kernel():
+    unit = pipeline.open_unit(Path(__file__).parents[2] / "corpus/tile/attn_gqa.tile", Options())
+    lifted = pipeline.lift_kernel(unit, "attn_gqa", Options())
+    result = pipeline.lower_kernel(lifted, "mojo", LANGUAGES["mojo"].device, Options())
+    assert result.emitted, result.error
 
 
 def test_a_clause_saves_the_second_version():

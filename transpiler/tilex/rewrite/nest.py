@@ -145,6 +145,17 @@ def tile(axes: Axes, value: Expr) -> Tile:
     return Tile(axes, value, dtype=value.dtype, shape=shape_of(axes), loc=value.loc)
 
 
+def options_of(chain: Expr) -> tuple[Expr, list[Expr]]:
+    """The index and the options of selects that pick option `k` where the index is `k`, and else the last."""
+    test = chain.condition if isinstance(chain, Select) else None
+    which = test.left if isinstance(test, Compare) and test.left.dtype is INDEX else build.ZERO
+    options: list[Expr] = []
+    while isinstance(chain, Select) and chain.condition == build.eq(which, len(options)):
+        options.append(chain.if_true)
+        chain = chain.if_false
+    return which, [*options, chain]
+
+
 def stack(options: Sequence[Expr]) -> Expr:
     return Stack(tuple(options), dtype=options[0].dtype, shape=(len(options), *options[0].shape))
 

@@ -182,18 +182,11 @@ def _as_gather(stack: Stack, axes: Coords) -> tuple[Expr, list[Expr]] | None:
 
 def _as_choice(chain: Select) -> Expr | None:
     """Selects that pick option `k` where one index is `k`, as a gather from the stack of options."""
-    options: list[Expr] = []
-    rest: Expr = chain
-    which = chain.condition.operands[0] if isinstance(chain.condition, ops.Compare) else None
-    if which is None or which.dtype is not INDEX or (table := static_value(which)) is None:
+    which, options = nest.options_of(chain)
+    table = static_value(which) if len(options) > 1 else None
+    if table is None or table.min() < 0 or table.max() != len(options) - 1:
         return None
-    while isinstance(rest, Select) and rest.condition == build.eq(which, len(options)):
-        options.append(rest.if_true)
-        rest = rest.if_false
-    if not options or table.min() < 0 or table.max() != len(options):
-        return None
-    options.append(rest)
-    coords = iotas(chain.shape)
+    coords, rest = iotas(chain.shape), options[-1]
     if all(isinstance(option, Take) and option.coords == rest.operands[1:] for option in options):
         coords, options = rest.operands[1:], [option.operands[0] for option in options]
     else:

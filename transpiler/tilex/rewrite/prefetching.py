@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from tilex.ir import build, walk
-from tilex.ir.ops import Binary, Carried, Compare, Expr, For, Select
+from tilex.ir.ops import Binary, Carried, Expr, For
 from tilex.ir.types import BOOL
 from tilex.rewrite import nest
 from tilex.rewrite.domains import Domain, refined
@@ -70,16 +70,10 @@ def _in_one_order(node: Expr) -> Expr:
 
 def _copies(value: Expr, facts: NestFacts) -> list[tuple[Expr, Expr]]:
     """The options of a choice by one index, each with its condition."""
-    if not (isinstance(value, Select) and isinstance(value.condition, Compare)):
+    which, options = nest.options_of(value)
+    if len(options) < 2 or facts.bounds(which) != (0, len(options) - 1):
         return []
-    which = value.condition.left
-    options: list[Expr] = []
-    while isinstance(value, Select) and value.condition == build.eq(which, len(options)):
-        options.append(value.if_true)
-        value = value.if_false
-    if not options or facts.bounds(which) != (0, len(options)):
-        return []
-    return [(build.eq(which, number), option) for number, option in enumerate([*options, value])]
+    return [(build.eq(which, number), option) for number, option in enumerate(options)]
 
 
 def _is_accumulated(item: Carried) -> bool:

@@ -40,6 +40,8 @@ def operands_of(stmt: Stmt) -> tuple[Expr, ...]:
 
 def with_rows_for(unit: MatrixUnit, body: Body) -> Body:
     """Padded, if a product has too few rows for the unit and lacks nothing else."""
+    if not unit.is_tensor_core:
+        return body
     height = BLOCK * unit.height
 
     def taller(dot: Dot) -> Dot:
@@ -47,7 +49,7 @@ def with_rows_for(unit: MatrixUnit, body: Body) -> Body:
 
     products = (expr for expr in walk.postorder(walk.all_inputs(body)) if isinstance(expr, Dot))
     short = {dot.shape[-2] for dot in products if 1 < dot.shape[-2] < height and unit.takes(taller(dot))}
-    return pad(body, dict.fromkeys(short, height)) if short and unit.is_tensor_core else body
+    return pad(body, dict.fromkeys(short, height)) if short else body
 
 
 def prepare(kernel: Kernel, facts: Facts, scalars: Scalars, unit: MatrixUnit) -> Body:
