@@ -33,6 +33,13 @@ CASES = {
         (SQUARE[::-1] + np.array([4, 4, 4, 4, 1, 1, 0, 0])) * (np.arange(8) < 6),
     ),
     "ramp": (OLDER, launch({"size": 63}, y="f32[63]", x="f32[63]"), {"x": X[:63]}, "y", X[:63] + 1 + 3 * (X[:63] < 60)),
+    "tallied": (
+        OLDER,
+        launch({"dtype": "f32"}, y="f32[2]", x="f32[4, 8]"),
+        {"x": X[:32].reshape(4, 8) % 3},
+        "y",
+        (2 ** (X[:32] % 3)).reshape(16, 2).sum(0),
+    ),
     "widths": (LOOPS, launch(y="f32[7, 9]", x="f32[7, 9]"), {"x": ROWS}, "y", ROWS + np.array([2] * 8 + [1])),
 }
 
@@ -65,7 +72,7 @@ def test_the_real_compiler_gives_the_same(one_build, name):
 
 
 def test_a_caller_of_elementwise_is_a_kernel():
-    assert routes.kernel_names(OLDER) == ["pairs", "staged", "ramp"]
+    assert routes.kernel_names(OLDER) == ["pairs", "staged", "ramp", "tallied"]
 
 
 @pytest.mark.parametrize(

@@ -40,4 +40,4 @@ def host_tiling(source: Source, own: Container[str]) -> HostTiling | None:
         text += "\n" * (header.count("\n", 0, struct.start()) - text.count("\n"))
         text += f"struct {struct[1]} {{ {' '.join(' '.join(fields).split())} }};"
     registered = {operator.lower(): name for operator, name in _REGISTERED.findall(header)}
-    return HostTiling(path, text, registered.get(source.path.stem.replace("_", "").lower(), structs[-1][1]))
+    return HostTiling(path, text, registered.get(source.path.stem.replace("_", "").lower()) or structs[-1][1])

@@ -55,3 +55,10 @@ fn ramp[size: Int](y: UnsafePointer[Float32], x: UnsafePointer[Float32], ctx: De
         y.store(at[0], x.load[width=width](at[0]) + Float32(width))
 
     elementwise[step, 4, target="gpu"](size, ctx)
+
+
+fn tallied[dtype: DType](y: UnsafePointer[Scalar[dtype]], x: LayoutTensor[dtype, Layout.row_major(32)]):
+    from math import exp2
+    from os.atomic import Atomic
+
+    _ = Atomic[dtype].fetch_add(y + thread_idx.x % 2, exp2(x[thread_idx.x][0]))

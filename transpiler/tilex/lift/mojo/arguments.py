@@ -136,7 +136,7 @@ class Arguments:
         if not kind.rank and not buffer.shape:
             self._c.launching.guessed_ranks[name] = family
         stated = kind.layout or Layout.dense([UNKNOWN] * rank)
-        stated = Layout(*(tuple(map(numbers.unbounded, sizes)) for sizes in (stated.shape, stated.strides)))
+        stated = Layout(tuple(map(numbers.unbounded, stated.shape)), tuple(map(numbers.unbounded, stated.strides)))
         given = buffer.shape or tuple(build.symbol(f"{family}_dim{axis}".replace(".", "_")) for axis in range(rank))
         if len(given) != rank:
             if UNKNOWN in stated.shape:

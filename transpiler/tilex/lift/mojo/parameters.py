@@ -135,9 +135,9 @@ class Parameters:
                 values[formal] = OPEN
             elif kind in ("Int", "UInt"):
                 usual = (value for pattern, value in _USUAL.items() if pattern.fullmatch(name))
-                if not self._is_a_size(name):
-                    needed = _SMALL_COUNT if name in self._fixed else None
-                    guess = threads if _THREAD_COUNT.fullmatch(name) else next(usual, needed)
+                needed = _SMALL_COUNT if name in self._fixed else None
+                count = threads if _THREAD_COUNT.fullmatch(name) else next(usual, needed)
+                guess = None if self._is_a_size(name) else count
                 if guess is not None or self._is_a_size(name):
                     values[formal] = as_int(build.symbol(name) if guess is None else guess)
                 elif name in self._used:

@@ -44,6 +44,9 @@ class _Kernel:
             self.outline, self.function = self.nest.outline(), self.nest.definitions[-1]
         else:
             self.function = functions.get(job.name) or functions[program.choose(job.name, self.outline.kernels(), job)]
+            if re.search(r"^fn ", written, re.M):
+                floats = arguments.float_parameters(self.function, self.outline, job)
+                self.text = spelling.with_floats(self.text, self.function.name, floats)
         if self.outline.is_grid_loop(self.function):
             self.text = spelling.with_grid_loop(self.text, self.function.name)
             self.remark += ", with tilex's own loop for elementwise"

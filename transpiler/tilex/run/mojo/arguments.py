@@ -43,6 +43,12 @@ def parameters_text(owner: Function, kernel: Function, outline: Outline, job: Jo
     return f"[{given}]" if given else ""
 
 
+def float_parameters(function: Function, outline: Outline, job: Job) -> list[str]:
+    """The `DType` parameters that a job makes floating-point."""
+    types = (item for item in function.parameters if item.type == "DType")
+    return [item.name for item in types if "float" in (_parameter(item, function, outline, job) or "")]
+
+
 def _parameter(item: Item, function: Function, outline: Outline, job: Job) -> str | None:
     value = lookup({**job.scalars, **job.constants}, item.name)
     if isinstance(value, str) and "String" in item.type:
@@ -138,7 +144,10 @@ class _Packer:
         if layout is None:
             raise InputError(f"the inputs and the launch file give {name} no shape", self.job.loc)
         if type_text.startswith("LayoutTensor"):
-            readings = [[*layout.shape, *layout.strides, 1, 1]]
+            # Inference may give several axes to a buffer that the kernel takes as flat.
+            is_flat = re.search(r"_major\(\s*[\w-]+\s*\)", self.outline.mentioned(type_text))
+            held = Layout.dense((layout.span,)) if is_flat and len(layout.shape) > 1 else layout
+            readings = [[*held.shape, *held.strides, 1, 1]]
         else:
             constants = Sizes(self.job.launch, {})
             constants.solve()

@@ -51,8 +51,9 @@ def _statements(code: str) -> list[_Statement]:
         if code[head] == "@":
             continue
         around = [outer for outer in around if outer.indent < indent]
-        new = _Statement(decorated[0], head, stop, stop, indent, code[head:stop].rstrip(), *around[-1:])
-        if new.parent:
+        new = _Statement(decorated[0], head, stop, stop, indent, code[head:stop].rstrip())
+        if around:
+            new.parent = around[-1]
             new.parent.children.append(new)
         for outer in around:
             outer.stop = stop

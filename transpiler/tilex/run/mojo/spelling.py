@@ -1,7 +1,7 @@
 """A file's text as today's compiler takes it. Lines keep their numbers."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tilex.run.mojo.outline import blanked, logical_lines, until
 
@@ -16,6 +16,7 @@ _RENAMED = (
     (r"\bMutableAnyOrigin\b", "MutAnyOrigin"),
     (r"\bImmutableAnyOrigin\b", "ImmutAnyOrigin"),
     (r"(?<![\w.])constrained(?=\[)", "tilex_constrained"),
+    (r"(?<![\w.])Atomic\[(?:DType\.\w+|dtype)\](?=\.)", "Atomic"),
     (r"(?<![\w.])InlineArray(?=\[)", "Array"),
 )
 _MODULES = (
@@ -57,6 +58,17 @@ def modernised(text: str) -> str:
     for step in (*map(_renaming, _RENAMED), _imports, _reserved_arguments, _origins, _declarations):
         text = _edited(text, step)
     return text + f"\nfrom {SUPPORT} import tilex_constrained" * ("tilex_constrained" in text)
+
+
+def with_floats(text: str, name: str, parameters: Sequence[str]) -> str:
+    """Maths on a `DType` parameter now needs the function `name` to promise that it is floating-point."""
+
+    def edits(code: str) -> Iterator[Edit]:
+        for head in re.finditer(rf"^def +{name}\b", code, re.M):
+            colon = until(code, head.end(), ":")
+            yield colon, colon, "".join(f" where {parameter}.is_floating_point()" for parameter in parameters)
+
+    return _edited(text, edits)
 
 
 def with_grid_loop(text: str, name: str) -> str:
