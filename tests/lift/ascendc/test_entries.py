@@ -86,6 +86,15 @@ def test_a_fault_that_needs_a_strange_tile_length_is_unsafe_only_under_a_declare
     assert checked(path, "scale", launch("count")).verdict.value == "unsafe"
 
 
+def test_equal_shares_of_a_length_need_no_launch_file(tmp_path):
+    start = "uint32_t count = n / GetBlockNum(); x += 4ul * count * GetBlockIdx(); y += 4ul * count * GetBlockIdx();"
+    text = source(tmp_path, "", "uint32_t n", start).read_text().replace("buffer, 256", "buffer, 4 * count")
+    report = checked(written(tmp_path, text), "scale", Launch())
+    assert report.verdict.value == "conditional"
+    (blocks,) = report.kernel.grid
+    assert_doubles(report.kernel, {"n": 24, blocks.key: 3})
+
+
 def test_code_for_one_kind_of_core_is_never_dropped(tmp_path):
     text = source(tmp_path, "", "uint32_t count", "KIND").read_text()
     text = text.replace("    Muls(a, a, 2.0f, count);", "#ifdef __DAV_C220_VEC__\nMuls(a, a, 2.0f, count);\n#endif")

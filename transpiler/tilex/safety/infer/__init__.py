@@ -43,6 +43,7 @@ def infer(kernel: Kernel) -> Kernel:
     if draft.grid is None:
         draft = _with_grid(draft)
     draft = _with_unknowns_chosen(draft, names)
+    draft = replace(draft, assumes=tuple(clauses.with_grid_named(clause, draft) for clause in draft.assumes))
     shaped = _with_shapes(draft, deepcopy(names), is_declared)
     if multiples := clauses.divisibilities(shaped.assumes[len(draft.assumes) :]):  # they make the extents plainer
         draft = _with_shapes(replace(draft, assumes=(*draft.assumes, *multiples)), names, is_declared)

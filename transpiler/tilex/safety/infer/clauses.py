@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tilex.ir import build, walk
+from tilex.ir.clauses import can_be_written
 from tilex.ir.devices import DEVICES
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Kernel, Space
@@ -109,8 +110,16 @@ def scratch_clauses(kernel: Kernel, facts: Facts) -> Iterator[Expr]:
 def capacity_clauses(survey: Survey) -> Iterator[Expr]:
     """Buffers that a source sizes as it runs fit the chip. A claim counts those before it, so the last go first."""
     for claim in reversed(survey.claims):
-        if claim.kind == "capacity" and all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(claim.condition)):
-            yield survey.facts.simplify(claim.condition)
+        if claim.kind == "capacity":
+            clause = survey.facts.simplify(with_grid_named(claim.condition, survey.kernel))
+            if all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(clause)) and can_be_written(clause):
+                yield clause
+
+
+def with_grid_named(clause: Expr, kernel: Kernel) -> Expr:
+    """A launch file has no word for the number of blocks but the grid's own expression."""
+    counts = {build.grid_size(axis): count for axis, count in enumerate(kernel.grid or ())}
+    return walk.Rewriter(replacements=counts)(clause)
 
 
 def _priority(clause: Expr) -> tuple[int, int]:
