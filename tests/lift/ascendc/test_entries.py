@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ascend_support import HEAD, checked, interpreted, lifted, line_of, raised, written
+from tilex.ir.clauses import evaluate
 from tilex.ir.errors import InputError, UnsupportedError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
@@ -93,6 +94,16 @@ def test_equal_shares_of_a_length_need_no_launch_file(tmp_path):
     assert report.verdict.value == "conditional"
     (blocks,) = report.kernel.grid
     assert_doubles(report.kernel, {"n": 24, blocks.key: 3})
+
+
+def test_a_stride_is_not_assumed_to_span_all_the_room_that_a_tile_could_have(tmp_path):
+    start = "uint32_t count = ((__gm__ uint32_t *)lengths)[GetBlockIdx()]; y += 4ul * n * GetBlockIdx();"
+    text = (
+        source(tmp_path, "", "GM_ADDR lengths, uint32_t n", start).read_text().replace("buffer, 256", "buffer, 4 * n")
+    )
+    report = checked(written(tmp_path, text), "scale", Launch())
+    assert report.verdict.value == "unknown"
+    assert all(evaluate(clause, {"n": 24}) for clause in report.kernel.assumes)
 
 
 def test_code_for_one_kind_of_core_is_never_dropped(tmp_path):

@@ -153,7 +153,7 @@ def _with_shapes(kernel: Kernel, names: Names, is_declared: bool) -> Kernel:
             )
         elif not is_declared:
             footprint.require_fit()
-        hopes += footprint.clauses
+        hopes += clauses.without_rooms(footprint.clauses, kernel)
     kernel = _with_buffers(kernel, shaped)
     if any(buffer.space is Space.SCRATCH for buffer in shaped):
         hopes += clauses.scratch_clauses(kernel, Facts(kernel))

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from tilex.ir import build, walk
 from tilex.ir.clauses import can_be_written
-from tilex.ir.devices import DEVICES
+from tilex.ir.devices import ASCEND_910B2, DEVICES
 from tilex.ir.facts import Facts
-from tilex.ir.kernel import Kernel, Space
+from tilex.ir.kernel import Kernel, Model, Space
 from tilex.ir.ops import Binary, Compare, Const, Expr, Select, Symbol
 from tilex.ir.poly import Poly
 from tilex.ir.spelling import format_expression
@@ -114,6 +114,23 @@ def capacity_clauses(survey: Survey) -> Iterator[Expr]:
             clause = survey.facts.simplify(with_grid_named(claim.condition, survey.kernel))
             if all(isinstance(leaf, Symbol | Const) for leaf in walk.leaves(clause)) and can_be_written(clause):
                 yield clause
+
+
+def without_rooms(hopes: Iterable[Expr], kernel: Kernel) -> list[Expr]:
+    """A buffer that is sized as the kernel runs is given the whole chip. No stride should be made to span that."""
+    rooms = {
+        length
+        for buffer in kernel.locals
+        if kernel.model is Model.PIPES
+        and (build.int_of(buffer.span) or 0) * buffer.dtype.size > 0.99 * ASCEND_910B2.scratch_bytes
+        and (length := build.int_of(buffer.extents[-1]))
+    }
+
+    def spans_a_room(hope: Expr) -> bool:
+        least = [hope.right] if isinstance(hope, Compare) and hope.op in ("ge", "gt") else []
+        return not rooms.isdisjoint(map(build.int_of, walk.leaves(*least)))
+
+    return [hope for hope in hopes if not spans_a_room(hope)]
 
 
 def with_grid_named(clause: Expr, kernel: Kernel) -> Expr:
