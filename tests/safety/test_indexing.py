@@ -62,7 +62,41 @@ CHUNKS = (
 }""",
     'grid = ["groups"]\nthreads = [32]\nbuffers = { y = "f32[rows, width]" }',
 )
+FIRST_ROW = (
+    """kernel void k(device const float *x, device float *y, constant int &rows, constant int &n, constant int &pitch,
+              uint row [[thread_position_in_grid]]) {
+    device const float *from = row < rows ? x + row * pitch : x;
+    float sum = 0;
+    for (int i = 0; 4 * i < n; i++) sum += from[4 * i + 3];
+    if (row < rows) y[row] = sum;
+}""",
+    """grid = ["cdiv(rows, 32)"]
+threads = [32]
+buffers = { x = "f32[rows, n]", y = "f32[rows]" }
+strides = { x = ["pitch", 1] }
+requires = ["n % 4 == 0"]""",
+)
+STAGED = (
+    """kernel void k(device const float *x, device float *y, constant int &n, constant int &mode,
+              uint t [[thread_index_in_threadgroup]]) {
+    threadgroup float tile[32], extra[32];
+    float sum = 0;
+    for (int turn = 0;; turn++) {
+        int start = turn * 32;
+        if (start >= n) break;
+        if (start + t < n) tile[t] = x[start + t]; else tile[t] = 0;
+        if (mode == 1) extra[t] = t;
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+        sum += tile[31 - t];
+        if (mode != 0) sum += extra[31 - t];
+        threadgroup_barrier(mem_flags::mem_threadgroup);
+    }
+    y[t] = sum;
+}""",
+    'grid = [1]\nthreads = [32]\nbuffers = { x = "f32[n]", y = "f32[32]" }\nrequires = ["0 <= mode", "mode <= 1"]',
+)
 SOUND = {"window": WINDOW, "flat": UNFLATTEN, "scatter": SCATTER, "heads": BY_HEAD, "chunks": CHUNKS}
+SOUND |= {"first row": FIRST_ROW, "staged": STAGED}
 
 
 def files(case, old="", new=""):
@@ -91,8 +125,12 @@ def test_it_is_safe(case):
         (SCATTER, "i < 12", "i < 13", "race"),
         (BY_HEAD, "i < start", "i <= start", "bounds"),
         (CHUNKS, "min(start + chunk,", "min(start + chunk + 1,", "race"),
+        (FIRST_ROW, "4 * i < n", "4 * i <= n", "bounds"),
+        (FIRST_ROW, "row < rows ? x", "row <= rows ? x", "bounds"),
+        (STAGED, "else tile[t] = 0;", "else if (t > 3) tile[t] = 0;", "uninit"),
+        (STAGED, "mode <= 1", "mode <= 2", "uninit"),
     ],
-    ids=["start", "end", "flat", "overlap", "heads", "chunks"],
+    ids=["start", "end", "flat", "overlap", "heads", "chunks", "scaled", "row", "one arm", "mode"],
 )
 def test_a_broken_copy_is_unsafe(case, old, new, kind):
     assert kind in faults(result_of(*files(case, old, new)))
@@ -103,6 +141,19 @@ def test_a_loop_counted_by_trips_keeps_its_values():
     values = {"y": np.zeros((2, 3, 5, 32), np.float32), "batch": 2, "tokens": 3, "heads": 5}
     wanted = np.broadcast_to(np.arange(10).reshape(2, 1, 5, 1), (2, 3, 5, 32))
     np.testing.assert_array_equal(run_output(lowered(path, "msl", options), values)["y"].reshape(2, 3, 5, 32), wanted)
+
+
+@pytest.mark.parametrize(("test", "trips"), [("4 * i < n", 3), ("n >= i * 4", 4), ("i * 5 < n", 3)])
+def test_a_loop_on_a_multiple_of_its_counter_takes_every_trip(test, trips):
+    text = f"""kernel void k(device int *y, constant int &n, uint t [[thread_index_in_threadgroup]]) {{
+    int i = t, sum = 0;
+    for (; {test}; i += 2) sum += 1;
+    y[t] = 100 * i + sum;
+}}"""
+    path, options = files((text, 'grid = [1]\nthreads = [2]\nbuffers = { y = "i32[2]" }\nrequires = ["n >= 0"]'))
+    taken = [len(range(first, trips, 2)) for first in (0, 1)]
+    found = run_output(lowered(path, "msl", options), {"y": np.zeros(2, np.int32), "n": 12})["y"]
+    assert found.tolist() == [100 * (first + 2 * count) + count for first, count in enumerate(taken)]
 
 
 @pytest.mark.parametrize(

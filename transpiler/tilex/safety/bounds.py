@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tilex.ir import build
 from tilex.ir.ops import Broadcast, Expr, Load, Undef
 from tilex.ir.poly import Poly
+from tilex.safety.choices import alternatives
 from tilex.safety.prover import Doubt, Prover, Suspect
 from tilex.safety.sites import Frames
 from tilex.safety.touches import Touch, in_range
@@ -42,11 +43,23 @@ def _outside(prover: Prover, touch: Touch, index: Expr, extent: Expr) -> Doubt |
         axes = map(in_range, touch.split, touch.buffer.extents) if touch.split else [goal]
         tests = [test for axis in axes for test in build.conjuncts(axis)]
         tests = [test for test in tests if not prover.plainly_holds(frames, test, touch.mask)]
-        if not tests or prover.plainly_holds(frames, goal, touch.mask):
+        if not tests or prover.plainly_holds(frames, goal, touch.mask) or _inside_either_way(prover, touch):
             return None
         if touch.split and not any(prover.doubt(frames, test, touch.mask) for test in tests):
             return None
     return prover.doubt(frames, goal, touch.mask, index)
+
+
+def _inside_either_way(prover: Prover, touch: Touch) -> bool:
+    """Whether an offset such as `row < rows ? row * stride : 0` splits by axis on each side of its choice."""
+
+    def is_inside(test: Expr, offset: Expr) -> bool:
+        split = prover.facts.split(offset, touch.buffer)
+        fits = build.all_of(map(in_range, split, touch.buffer.extents)) if split else build.FALSE
+        return prover.plainly_holds(touch.site.frames, fits, build.and_(touch.mask, test))
+
+    sides = alternatives(touch.offset)
+    return bool(sides) and all(is_inside(*side) for side in sides)
 
 
 def has_no_fill(load: Load) -> bool:

@@ -35,7 +35,7 @@ class Choices:
         if not depth or (choice := _first_choice([goal, *known])) is None:
             return False
         for condition, value in _sides(choice):
-            chosen = walk.Rewriter(replacements={choice: build.broadcast(value, choice.shape)})
+            chosen = _taking(choice, value)
             # Plain tests come first: they give the others their signs, and deeper cases share them.
             tests = tuple(sorted((*map(chosen, known), condition), key=lambda test: _first_choice([test]) is not None))
             facts = self._assuming(tests)
@@ -52,14 +52,25 @@ class Choices:
         return self._under[tests]
 
 
+def alternatives(value: Expr) -> list[tuple[Expr, Expr]]:
+    """`value` on each side of its outermost choice, after the condition for that side; nothing if it has none."""
+    choice = _first_choice([value])
+    return [(test, _taking(choice, side)(value)) for test, side in _sides(choice)] if choice else []
+
+
+def _taking(choice: Expr, side: Expr) -> walk.Rewriter:
+    return walk.Rewriter(replacements={choice: build.broadcast(side, choice.shape)})
+
+
 def _first_choice(tests: Sequence[Expr]) -> Expr | None:
     """An outermost choice that is reached by arithmetic alone."""
-    pending = list(tests)
+    pending, seen = list(tests), set(tests)
     for expr in pending:
         if expr.dtype is INDEX and _sides(expr):
             return expr
         if isinstance(expr, Compare | Binary):
-            pending += [operand for operand in expr.operands if operand not in pending]
+            pending += [operand for operand in expr.operands if operand not in seen]
+            seen.update(expr.operands)
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from tilex.ir import build, walk
 from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Atomic, Load
-from tilex.safety.exact import steering
+from tilex.safety.addends import steering
 
 Role = Literal["load", "store", "update"]
 

@@ -33,7 +33,7 @@ class Coverage:
                 self._stores.setdefault(touch.buffer.name, []).append(touch)
         self._indexer = Indexer()
         self._rings = Rings(prover, touches)
-        self._listed: dict[tuple[Touch, Frames], Array | None] = {}
+        self._listed: dict[tuple[Touch, Expr, Frames], Array | None] = {}
         self._unions: dict[tuple[Frames, tuple[Touch, ...]], Array] = {}
 
     def stores(self, load: Touch) -> list[Touch]:
@@ -50,8 +50,8 @@ class Coverage:
         whole = [store for store in stores if store.access.dtype.size >= store.buffer.dtype.size]
         if not spoilers and self._rings.is_filled(load, whole):
             return build.TRUE
-        options: list[Expr] = []
-        for store in reversed(stores):
+        result: Expr = build.FALSE
+        for store in (store for store in reversed(stores) if self._may_overlap(store, load)):
             assert not isinstance(store.stmt, Load)
             for trip_before in [*([None] if store in before else []), *store.site.shared_loops(load.site)[-1:]]:
                 if store in tainted and trip_before:
@@ -59,13 +59,15 @@ class Coverage:
                 defined = shadow_of(store.stmt.value) if store in tainted else build.TRUE
                 later = [s for s in spoilers if trip_before or _may_run_between(s, store, load)]
                 spared = build.all_of(self._misses(spoiler, load.offset) for spoiler in later)
-                options += [build.and_(spared, wrote) for wrote in self._wrote(store, defined, load, trip_before)]
-        result: Expr = build.FALSE
-        for option in options:
-            if self._prover.plainly_holds(load.site.frames, option, load.mask):
-                return build.TRUE
-            result = build.or_(result, option)
+                for wrote in self._wrote(store, defined, load, trip_before):
+                    if self._prover.plainly_holds(load.site.frames, option := build.and_(spared, wrote), load.mask):
+                        return build.TRUE
+                    result = build.or_(result, option)
         return self._for_access(load, result)
+
+    def _may_overlap(self, store: Touch, load: Touch) -> bool:
+        (low, high), (first, last) = self._facts.bounds(store.offset), self._facts.bounds(load.offset)
+        return low <= last and first <= high
 
     def _for_access(self, load: Touch, condition: Expr) -> Expr:
         """A condition on the elements of a touch as one on those of its access."""
@@ -90,10 +92,25 @@ class Coverage:
             return False
         key = load.site.frames, tuple(stores)
         if key not in self._unions:
-            found = (self._sure_places(store, load) for store in stores)
+            masks = self._with_both_arms(stores)
+            found = (self._sure_places(store, masks[store], load) for store in stores)
             self._unions[key] = np.unique(np.concatenate([np.zeros(0, int), *(p for p in found if p is not None)]))
         sure = self._unions[key]
         return bool(np.all(np.searchsorted(sure, needed, "left") < np.searchsorted(sure, needed, "right")))
+
+    def _with_both_arms(self, stores: list[Touch]) -> dict[Touch, Expr]:
+        """Each store's mask, less a test where another writes the same places whenever that test fails."""
+        masks = {store: store.mask for store in stores}
+        alike: dict[object, list[Touch]] = {}
+        for store in stores:
+            earlier = alike.setdefault((store.site.frames, store.shape, self._facts.poly(store.offset)), [])
+            mine = build.conjuncts(store.mask)
+            for theirs in (build.conjuncts(other.mask) for other in earlier):
+                only_mine, only_theirs = ([p for p in a if p not in b] for a, b in ((mine, theirs), (theirs, mine)))
+                if len(only_mine) == 1 and only_theirs == [self._facts.simplify(build.not_(only_mine[0]))]:
+                    masks[store] = build.all_of(part for part in mine if part in theirs)
+            earlier.append(store)
+        return masks
 
     def _trips(self, touch: Touch, frames: Frames) -> dict[Expr, Array]:
         """Every value of the counters of the fixed loops among `frames`, each along an axis of its own."""
@@ -122,20 +139,22 @@ class Coverage:
         low, high = max(low, 0), min(high, self._facts.bounds(touch.buffer.span)[1] - 1)
         return np.arange(int(low), int(high) + 1) if high - low < _MAX_LISTED else None
 
-    def _sure_places(self, store: Touch, load: Touch) -> Array | None:
+    def _sure_places(self, store: Touch, mask: Expr, load: Touch) -> Array | None:
         """What a store that is written before a load has written whenever the load runs."""
         own = tuple(frame for frame in store.site.frames if frame not in load.site.frames)
-        if (store, own) not in self._listed:
+        while own and not own[0].is_loop and not self._prover.doubt(load.site.frames, own[0].condition):
+            own = own[1:]
+        if (store, mask, own) not in self._listed:
             trips = self._trips(store, own)
             lanes = Lanes(trips) if trips else self._prover.lanes
             counted = all(not f.is_loop or getattr(f.owner.stmt, "counter", None) in trips for f in own)
-            holds = self._facts.simplify(build.all_of([store.mask, *(frame.condition for frame in own)]))
+            holds = self._facts.simplify(build.all_of([mask, *(frame.condition for frame in own)]))
             offsets, active = lanes.value(store.offset), lanes.value(holds)
-            self._listed[store, own] = None
+            self._listed[store, mask, own] = None
             if counted and offsets is not None and active is not None:
                 offsets, active = np.broadcast_arrays(offsets, active)
-                self._listed[store, own] = offsets[active]
-        return self._listed[store, own]
+                self._listed[store, mask, own] = offsets[active]
+        return self._listed[store, mask, own]
 
     def _wrote(self, store: Touch, defined: Expr, load: Touch, trip_before: Frame | None) -> Iterator[Expr]:
         """Conditions under which `store` wrote the load's place: on the same trips, or one earlier in a loop."""

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tilex.ir import build, ops, walk
+from tilex.ir import arith, build, ops, walk
 from tilex.ir.facts import Facts
 from tilex.ir.kernel import Buffer
 from tilex.ir.ops import Expr
@@ -233,6 +233,10 @@ class Encoder:
                 return self._wrapped(integers.unary(op, operands[0]), source)
             case ops.Binary(op, left, right):
                 a, b = operands
+                if build.int_of(right) is None and (
+                    op in arith.DIVISIONS or (op == "mul" and build.int_of(left) is None)
+                ):
+                    self.formula.is_linear = False
                 result = integers.binary(op, a, b, self._bounds(left), self._bounds(right))
                 if result is None and op in ("and", "or", "xor"):
                     return self._bitwise(expr, op, a, b)

@@ -5,36 +5,37 @@ is observed: compared, divided, widened or used as an address. Where that depend
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
-from tilex.ir import build, clauses, ops, walk
+from tilex.ir import build, ops, walk
 from tilex.ir.facts import Facts
-from tilex.ir.kernel import Kernel, Space
+from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
-from tilex.ir.poly import Poly, order
+from tilex.ir.poly import Poly
 from tilex.ir.types import I64, INDEX, U64, DType
-from tilex.safety.extremes import largest, passing
+from tilex.safety.addends import addends, addresses, is_machine, steering, wrapping_as_addresses_do
+from tilex.safety.caps import SIZE_CAP, Unproved, capped, caps_wanted, size_caps, span_caps
+from tilex.safety.extremes import passing
 from tilex.safety.paths import is_fork, where
 from tilex.safety.shares import Share, share_of
 
-#: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
-SIZE_CAP = 2**31 - 2**22
-#: A cap is not worth assuming if it has a size multiplied by more than this: such arithmetic is meant to wrap.
-_LARGEST_CAPPED_FACTOR = 1 << 16
 _CAP_TURNS = 5
 
 
 def make_exact(kernel: Kernel) -> Kernel:
     """The same kernel, for all sizes within its new caps. An address that may still wrap gets a `Claim`."""
-    kernel = _capped(kernel, _size_caps(kernel))
+    kernel = capped(kernel, size_caps(kernel))
     best = _Converter(kernel)
     # A cap that makes one value exact brings to light those that are computed from it, so each kind has several turns.
     tried: set[tuple[Expr, ...]] = {kernel.caps}
-    for more_caps in (_span_caps, _Converter.caps_wanted) * _CAP_TURNS:
-        if best.unproved and (capped := _capped(best.kernel, more_caps(best))).caps not in tried:
-            tried.add(capped.caps)
-            other = _Converter(capped)
+    for of_spans in (True, False) * _CAP_TURNS:
+        if not best.unproved:
+            break
+        caps = span_caps(best.kernel, best.facts) if of_spans else caps_wanted(best.unproved, best.facts)
+        if (narrower := capped(best.kernel, caps)).caps not in tried:
+            tried.add(narrower.caps)
+            other = _Converter(narrower)
             best = other if best.unproved - other.unproved else best
     return replace(best.kernel, body=best.body)
 
@@ -56,49 +57,18 @@ def with_unwrapped_addresses(kernel: Kernel, is_chosen: Callable[[walk.MemoryOp]
     return replace(kernel, body=walk.map_statements(kernel.body, unwrapped))
 
 
-def _capped(kernel: Kernel, caps: list[Expr]) -> Kernel:
-    """With those of `caps` that a launch file can hold, that say something new and that the clauses do not rule out."""
-    facts = Facts(replace(kernel, body=()))
-    for cap in caps:
-        if clauses.can_be_written(cap) and build.constant_of(facts.simplify(cap)) is None:
-            kernel, facts = replace(kernel, caps=(*kernel.caps, cap)), facts.assuming(cap)
-    return kernel
-
-
-def _size_caps(kernel: Kernel) -> list[Expr]:
-    sizes = [size for buffer in walk.used_buffers(kernel) for size in buffer.shape or ()]
-    sizes += [*(kernel.grid or ()), *(stmt.stop for stmt in walk.statements(kernel.body) if isinstance(stmt, For))]
-    return [build.le(size, SIZE_CAP) for size in walk.symbols(sizes) if size.dtype is INDEX]
-
-
-def _span_caps(attempt: "_Converter") -> list[Expr]:
-    spans = [buffer.span for buffer in walk.used_buffers(attempt.kernel, Space.GLOBAL) if buffer.shape]
-    polys = sorted(map(attempt.facts.poly, spans), key=lambda poly: -max(map(len, poly.terms), default=0))
-    return [build.le(attempt.facts.expr(poly), SIZE_CAP) for poly in polys]
-
-
-@dataclass(frozen=True)
-class _Unproved:
-    """A polynomial that ought to be at most `limit`."""
-
-    value: Poly
-    limit: int
-    #: Whether it is worth a cap of its own.
-    is_needed: bool = True
-
-
 class _Converter:
     def __init__(self, kernel: Kernel, trusting: bool = False) -> None:
         self.kernel, self.trusting = kernel, trusting
         self.facts = Facts(replace(kernel, body=()))
         written = walk.written_buffers(kernel.body)
         self.inputs = {name: buffer for name, buffer in kernel.buffers.items() if name not in written}
-        self.addressing = set(walk.postorder(_addresses(kernel.body)))
+        self.addressing = set(walk.postorder(addresses(kernel.body)))
         #: The sizes that addresses, masks, ranges and claims depend on. No other argument is ever capped.
         self.steering = set(walk.symbols([*steering(kernel.body), *walk.launch_expressions(kernel)]))
-        self._unproved: set[_Unproved] = set()
+        self._unproved: set[Unproved] = set()
         #: Those of values that are only widened, until an address turns out to need no more of them.
-        self._unproved_casts: dict[Expr, set[_Unproved]] = {}
+        self._unproved_casts: dict[Expr, set[Unproved]] = {}
         #: For a machine integer, an `index` value that it equals modulo 2**bits.
         self.congruent: dict[Expr, Expr] = {}
         self.rewrite = walk.Rewriter(self.node)
@@ -110,7 +80,7 @@ class _Converter:
         self.body = self.block(kernel.body)
 
     @property
-    def unproved(self) -> set[_Unproved]:
+    def unproved(self) -> set[Unproved]:
         return self._unproved.union(*self._unproved_casts.values())
 
     def block(self, body: Body) -> Body:
@@ -199,13 +169,16 @@ class _Converter:
         for test in walk.postorder([condition]):
             if isinstance(test, Compare) and test.left.dtype is INDEX and test.op not in ("eq", "ne"):
                 slack = self.facts.slack(test)
+                match slack.atoms:
+                    case [Binary("cdiv" | "floordiv", top, Const(int(size))) as part] if slack.terms.get((part,)) == -1:
+                        slack = -self.facts.poly(top) + slack.offset * size
                 if slack.offset >= SIZE_CAP:
-                    self._unproved.add(_Unproved(-slack + slack.offset, slack.offset))
+                    self._unproved.add(Unproved(-slack + slack.offset, slack.offset))
 
     def with_plain_address(self, op: walk.MemoryOp) -> list[Stmt]:
         """Only the elements that the mask lets through need an address that fits; claim that they have one."""
         plain = self.plain_addends(op.access.index, through_division=True)
-        modular = _wrapping_as_addresses_do(op.access, self.kernel.buffers[op.access.buffer].dtype.size)
+        modular = wrapping_as_addresses_do(op.access, self.kernel.buffers[op.access.buffer].dtype.size)
         plain |= {cast: self.opened(cast.value) for cast in modular if cast not in plain}
         if not plain:
             return [op]
@@ -217,9 +190,9 @@ class _Converter:
             unproved = self._unproved_casts.pop(widened, set())
             if widened in modular:  # a cap on the span is still welcome: it keeps outputs' offsets narrow
                 self._unproved |= {replace(item, is_needed=False) for item in unproved}
-            elif (fits := self.left_to_claim(op.access, value, dtype)) != build.TRUE and not self.holds_under(
-                op.access.mask, fits
-            ):
+                continue
+            fits = self.left_to_claim(op.access, value, dtype)
+            if fits != build.TRUE and not self.holds_under(op.access.mask, fits):
                 message = f"the offset into {op.access.buffer} must fit {dtype}"
                 claims.append(Claim(build.implies(op.access.mask, fits), "overflow", message, loc=op.loc))
                 self._unproved |= unproved
@@ -228,9 +201,9 @@ class _Converter:
 
     def plain_addends(self, sums: tuple[Expr, ...], through_division: bool) -> dict[Expr, Expr]:
         """Each wide machine integer that `sums` are polynomials in, with a value congruent to it."""
-        addends = (cast for cast in _addends(sums, through_division) if cast.value.dtype.bits >= 32)
+        wide = (cast for cast in addends(sums, through_division) if cast.value.dtype.bits >= 32)
         # Simplifying pushes a reshape into the arithmetic under it, which then has to be read again.
-        values = {cast: cast.value if cast.value in self.congruent else self.rewrite(cast.value) for cast in addends}
+        values = {cast: cast.value if cast.value in self.congruent else self.rewrite(cast.value) for cast in wide}
         return {cast: self.congruent[value] for cast, value in values.items() if value in self.congruent}
 
     def opened(self, expr: Expr) -> Expr:
@@ -240,7 +213,7 @@ class _Converter:
         match expr:
             case Binary("add" | "sub" | "mul" as op, left, right):
                 return build.binary(op, self.opened(left), self.opened(right))
-            case Cast(inner) if _is_machine(inner):
+            case Cast(inner) if is_machine(inner):
                 return self.opened(inner) if inner.dtype.bits >= expr.dtype.bits else build.cast(inner, INDEX)
         return build.cast(build.cast(expr, I64) if expr.dtype is U64 else expr, INDEX)
 
@@ -284,9 +257,9 @@ class _Converter:
             return value
         low, high = _limits(expr.dtype)
         poly = self.facts.poly(value)
-        unproved = [_Unproved(part, high) for part in passing(poly, high, self.facts)]
+        unproved = [Unproved(part, high) for part in passing(poly, high, self.facts)]
         if low:
-            unproved += [_Unproved(part, -low) for part in passing(-poly, -low, self.facts)]
+            unproved += [Unproved(part, -low) for part in passing(-poly, -low, self.facts)]
         if not unproved and (low or not passing(-poly, 0, self.facts)):
             return value
         if self.guards and not value.shape and self.in_branch(value).within(value, low, high):
@@ -311,11 +284,11 @@ class _Converter:
     def node(self, expr: Expr) -> Expr:
         if isinstance(expr, ops.GridSize) and self.kernel.grid is not None:
             return (*self.kernel.grid, build.ONE, build.ONE)[expr.axis]
-        if _is_machine(expr):
+        if is_machine(expr):
             if (value := self.congruent_value(expr)) is not None:
                 self.congruent[expr] = build.inherit(value, expr) if value.operands else build.named(value, expr.name)
                 return expr
-        elif isinstance(expr, Cast | Compare) and _is_machine(expr.operands[0]):
+        elif isinstance(expr, Cast | Compare) and is_machine(expr.operands[0]):
             others, self._unproved = self._unproved, set()
             values = self.all_exact(expr.operands)
             if expr.dtype is INDEX:
@@ -326,7 +299,7 @@ class _Converter:
             if expr.dtype is INDEX:
                 return expr
         elif isinstance(expr, Binary) and expr.op == "mod" and expr.dtype is INDEX and _keeps_low_bits(expr.right):
-            wide = (cast for cast in _addends((expr.left,), through_division=False) if cast.value.dtype.bits == 64)
+            wide = (cast for cast in addends((expr.left,), through_division=False) if cast.value.dtype.bits == 64)
             plain: dict[Expr, Expr] = {cast: self.opened(cast.value) for cast in wide}
             plain |= self.plain_addends((expr.left,), through_division=False)
             return build.rebuild(expr, [walk.substitute(expr.left, plain), expr.right])
@@ -339,7 +312,7 @@ class _Converter:
         return None if any(value is None for value in values) else [value for value in values if value is not None]
 
     def congruent_value(self, expr: Expr) -> Expr | None:
-        loose = [self.loose(operand) if _is_machine(operand) else operand for operand in expr.operands]
+        loose = [self.loose(operand) if is_machine(operand) else operand for operand in expr.operands]
         known = [value for value in loose if value is not None]
         if len(known) == len(loose) and loose:
             match expr:
@@ -382,30 +355,6 @@ class _Converter:
                 return build.mod(*atom.operands)
         return difference
 
-    def caps_wanted(self) -> list[Expr]:
-        """For each value that may not fit, the cap on sizes under which it would."""
-        caps: dict[Poly, int] = {}
-        for item in self.unproved:
-            most = largest(item.value, self.facts.ranges) if item.is_needed else None
-            if (
-                most is not None
-                and most.constant is None
-                and max(map(abs, (most - most.offset).terms.values())) <= _LARGEST_CAPPED_FACTOR
-            ):
-                sizes = most - most.offset
-                caps[sizes] = min(caps.get(sizes, item.limit), item.limit - most.offset)
-        ordered = sorted(caps, key=lambda poly: sorted(([order(atom) for atom in m], c) for m, c in poly.terms.items()))
-        ordered = [sizes for sizes in ordered if caps[sizes] >= SIZE_CAP // 2]
-        for sizes in ordered.copy():  # unrolled copies of an access ask for a cap each, and the last serves all
-            rooms = (other - sizes + caps[sizes] - caps[other] for other in ordered if other is not sizes)
-            if any(self.facts.ranges.bounds(room)[0] >= 0 for room in rooms):
-                ordered.remove(sizes)
-        return [build.le(self.facts.expr(sizes), caps[sizes]) for sizes in ordered]
-
-
-def _is_machine(expr: Expr) -> bool:
-    return expr.dtype.is_int and expr.dtype is not INDEX
-
 
 def _limits(dtype: DType) -> tuple[int, int]:
     """The values of a machine type that an `index` can stand for: outputs hold one in 64 signed bits."""
@@ -417,49 +366,3 @@ def _keeps_low_bits(divisor: Expr) -> bool:
     """Whether a remainder by this is the same however a 32-bit or wider value has wrapped."""
     number = build.int_of(divisor) or 0
     return number > 0 and (1 << 30) % number == 0
-
-
-def steering(body: Body) -> Iterator[Expr]:
-    """What decides which accesses are made, and where."""
-    for stmt in walk.statements(body):
-        if isinstance(stmt, walk.MemoryOp):
-            yield from (*stmt.access.index, stmt.access.mask)
-        else:
-            yield from (expr for expr in walk.inputs(stmt) if not expr.dtype.is_float)
-
-
-def _addresses(body: Body) -> list[Expr]:
-    limits = [limit for stmt in walk.statements(body) if isinstance(stmt, For) for limit in (stmt.start, stmt.stop)]
-    return [*limits, *(index for op in walk.memory_ops(body) for index in op.access.index)]
-
-
-def _addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
-    """The machine integers that an address is a polynomial in."""
-    found: dict[Cast, None] = {}
-    pending = list(index)
-    while pending:
-        match expr := pending.pop():
-            case Cast(inner) if _is_machine(inner) and inner.operands:
-                found[expr] = None
-            case Binary("add" | "sub" | "mul") | ops.Broadcast():
-                pending += expr.operands
-            case Binary("floordiv") if through_division:
-                pending += expr.operands
-    return list(found)
-
-
-def _wrapping_as_addresses_do(access: ops.Access, element_bytes: int) -> list[Cast]:
-    """The 64-bit addends whose wrapping moves an address by a multiple of 2**64 bytes, and so not at all."""
-    found: dict[Cast, bool] = {}
-    pending = [(index, element_bytes) for index in access.index if access.flat]
-    while pending:
-        expr, unit = pending.pop()  # one of `expr` is worth a multiple of `unit` bytes; 0 if that is not known
-        match expr:
-            case Cast(inner):
-                found[expr] = found.get(expr, True) and unit > 0 and inner.dtype in (I64, U64)
-            case Binary("add" | "sub" | "mul") | ops.Broadcast():
-                pending += [(operand, unit) for operand in expr.operands]
-            case Binary("floordiv", top, bottom):
-                size = build.int_of(bottom) or 0
-                pending += [(top, unit // size if size > 0 and unit % size == 0 else 0), (bottom, 0)]
-    return [cast for cast, is_modular in found.items() if is_modular]

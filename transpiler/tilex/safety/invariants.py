@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from tilex.ir import build, walk
 from tilex.ir.induction import stride_of
-from tilex.ir.ops import Binary, Carried, Compare, Expr, For, Select, Take, While
+from tilex.ir.ops import Binary, Carried, Compare, Expr, For, Select, Take, Var, While
 from tilex.ir.types import BOOL, INDEX
 
 _MAX_CANDIDATES = 64
 #: A scalar that is updated with constants up to this may be the number of a stage.
 _MOST_STAGES = 8
+_OVERSHOOT = 1 << 20
 
 
 def candidate_invariants(loop: For | While) -> list[tuple[Expr, Expr]]:
@@ -62,6 +63,18 @@ def _in_step(item: Carried, other: Carried, local: set[Expr]) -> list[Expr]:
         return [build.eq(build.mul(mine, other_step), build.mul(theirs, step))]
     if all(walk.depends_on(x.next, {x.var}) for x in (item, other)) and walk.depends_on(item.next, {other.var}):
         return [build.eq(mine, theirs), build.eq(build.add(mine, theirs), 0)]
+    if isinstance(item.next, Var) and item.next != item.var:  # branches move it, perhaps each by one
+        return [build.eq(mine, theirs)]
+    return []
+
+
+def _scaled_limits(test: Compare, var: Expr, local: set[Expr]) -> list[Expr]:
+    """Where a multiple of `var` is tested, that it gets little past its limit, and so does not wrap."""
+    for side, limit in (test.operands, test.operands[::-1]):
+        if isinstance(side, Binary) and side.op == "mul" and var in side.operands and not walk.depends_on(limit, local):
+            factors = (factor for factor in map(build.int_of, side.operands) if factor)
+            most = build.add(build.cast(limit, INDEX), _OVERSHOOT)
+            return [build.le(build.mul(build.cast(var, INDEX), factor), most) for factor in factors]
     return []
 
 
@@ -82,6 +95,7 @@ def _integer_facts(loop: For | While, item: Carried, local: set[Expr]) -> list[E
     for node in walk.postorder([item.next, *tests]):
         if isinstance(node, Compare) and usable(node.left) and usable(node.right):
             limits += [side for side in node.operands if not walk.depends_on(side, local)]
+            facts += [] if item.var.shape else _scaled_limits(node, item.var, local)
         elif isinstance(node, Binary) and node.op in ("add", "sub") and node.dtype.is_int:
             steps = [abs(step) for side in node.operands if (step := build.int_of(side)) and abs(step) > 1]
             facts += [build.eq(build.mod(build.sub(value, start), step), 0) for step in steps]

@@ -14,7 +14,7 @@ from tilex.ir.interpret import Trap, interpret
 from tilex.ir.kernel import SIMD_WIDTH, Buffer, Kernel, Model, Space
 from tilex.ir.ops import Cast, Claim, Compare, Expr, For, Number, Stmt, While
 from tilex.ir.types import BOOL
-from tilex.safety.exact import steering
+from tilex.safety.addends import steering
 from tilex.safety.launches import Sizes
 from tilex.safety.pipes.stalls import StallError, endless_waits
 from tilex.safety.pipes.watching import PipeWatcher

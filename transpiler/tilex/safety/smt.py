@@ -16,7 +16,7 @@ _SHRINK_STEPS = 60_000
 _SHRINK_QUERIES = 24
 #: Shrinking stops after so many queries have run out of steps, since those are the slow ones.
 _SHRINK_FAILURES = 8
-#: Cuts make huge coefficients of 32-bit limits, and the time that those take is not counted as steps.
+#: Linear proofs may need cuts. Among products they make huge coefficients, whose time is not counted as steps.
 _BRANCHES_A_CUT = 1_000_000
 #: The work of setting up a solver, and of each line that it reads.
 _SETUP_WORK, _LINE_WORK = 4000, 30
@@ -74,6 +74,7 @@ class Formula:
         self._sent = self._steps = 0
         self._solver: Any = None
         self._model: Any = None
+        self.is_linear = self._makes_cuts = True
 
     def _declared(self, key: object, declaration: str) -> str:
         if key not in self._names:
@@ -108,7 +109,8 @@ class Formula:
             work.spend(_SETUP_WORK)
             self._solver = z3.SimpleSolver(ctx=z3.Context())
             self._solver.set(random_seed=0, ctrl_c=False)
-            self._solver.set("arith.branch_cut_ratio", _BRANCHES_A_CUT)
+            if not self._makes_cuts:
+                self._solver.set("arith.branch_cut_ratio", _BRANCHES_A_CUT)
         solver = self._solver
         switches = [self.unknown(("switch", term), sort="Bool") for term in temporary]
         for switch, term in zip(switches, temporary, strict=True):
@@ -122,12 +124,14 @@ class Formula:
             self._model = solver.model()
         before, self._steps = self._steps, solver.statistics().get_key_value("rlimit count")
         work.spend(self._steps - before)
+        if answer == z3.unknown and self._makes_cuts and not self.is_linear:  # start afresh
+            self._solver, self._sent, self._steps, self._makes_cuts = None, 0, 0, False
         return "sat" if answer == z3.sat else "unsat" if answer == z3.unsat else "unknown"
 
     def value(self, name: Term) -> int:
         import z3
 
-        return int(self._model.eval(z3.Int(name, self._solver.ctx), model_completion=True).as_long())
+        return int(self._model.eval(z3.Int(name, self._model.ctx), model_completion=True).as_long())
 
     def shrink(self, names: Iterable[Term]) -> None:
         """Move to a model in which each of these integers in turn is close to zero."""

@@ -64,6 +64,8 @@ class Count:
     lead: Expr
     compared: DType
     least_trips: int = 0
+    #: Or it compares this multiple of `var`.
+    scale: int = 1
 
     @property
     def distance(self) -> Expr:
@@ -90,6 +92,17 @@ def find_count(test: Expr, steps: dict[Var, tuple[Expr, Expr]], is_invariant: Is
             if lead is not None and span(step)[1] > 0:
                 limit = build.add(build.cast(bound, INDEX), {"le": 1, "ge": -1}.get(op, 0))
                 return Count(var, test, first, step, rising, build.sub(limit, lead), lead, moving.dtype)
+            is_even = op in ("lt", "le") and not step.shape and span(step)[1] > 0 and is_invariant(bound)
+            if is_even and (scale := _scale_of(moving, var)):
+                limit = build.cdiv(build.add(build.cast(bound, INDEX), int(op == "le")), scale)
+                return Count(var, test, first, step, rising, limit, build.ZERO, moving.dtype, scale=scale)
+    return None
+
+
+def _scale_of(value: Expr, var: Var) -> int | None:
+    """The constant above 1 that `value` is `var` times, in the variable's own type."""
+    if isinstance(value, Binary) and value.op == "mul" and var in value.operands:
+        return next((factor for side in value.operands if (factor := build.int_of(side) or 0) > 1), None)
     return None
 
 
@@ -176,8 +189,8 @@ def _safe_values(count: Count) -> tuple[list[Expr], list[Expr]]:
     lows, highs = [], []
     for dtype, lead in dict.fromkeys([(count.var.dtype, build.ZERO), (count.compared, count.lead)]):
         if dtype is not INDEX:
-            lows.append(build.sub(dtype.limits[0], lead))
-            highs.append(build.sub(min(dtype.limits[1], I64.limits[1] >> 1), lead))
+            lows.append(build.sub(-(-dtype.limits[0] // count.scale), lead))
+            highs.append(build.sub(min(dtype.limits[1], I64.limits[1] >> 1) // count.scale, lead))
     return lows, highs
 
 
