@@ -32,8 +32,8 @@ _MAX_CASE_DEPTH = 3
 #: With more sizes than this, the solver is slow to find a model unless it is told where to look.
 _FEW_SIZES = 8
 _FIRST_STEPS, _HASTY_STEPS = smt.PROOF_STEPS // 30, smt.PROOF_STEPS // 10
-#: Once so many questions have run out of steps, the rest are asked in haste.
-_PATIENCE = 3
+#: Once undecided questions have taken so many steps, the rest are asked in haste, and guesses only together.
+_PATIENCE = 3 * smt.PROOF_STEPS
 _Guess = TypeVar("_Guess")
 _ORDERINGS = ("lt", "le", "gt", "ge")
 
@@ -155,7 +155,7 @@ class Prover:
         self.unsplit: set[Hashable] = set()
         self._choices = Choices(self.facts)
         self._studied: set[Site] = set()
-        self._inductions = self._undecided = 0
+        self._inductions = self._wasted = 0
         self._local: dict[tuple[Compare, ...], Facts] = {}
         self._ranges: dict[tuple[Compare, ...], Ranges] = {}
         self._answers: dict[tuple[Frames, Expr, Expr], Doubt | None] = {}
@@ -265,11 +265,11 @@ class Prover:
 
     def ask(self, question: Question, is_hasty: bool = False) -> Doubt | None:
         """None if what the question states never happens."""
-        steps = min(self.steps, _HASTY_STEPS) if is_hasty or self._undecided >= _PATIENCE else self.steps
+        steps = min(self.steps, _HASTY_STEPS) if is_hasty or self._wasted >= _PATIENCE else self.steps
         doubt = Doubt(self, question, steps)
         while not doubt.refuted and self._learn(doubt.encoder):
             doubt = Doubt(self, question, steps)
-        self._undecided += not (doubt.refuted or doubt.found or is_hasty)
+        self._wasted += 0 if doubt.refuted or doubt.found else steps
         return None if doubt.refuted else doubt
 
     def _learn(self, encoder: Encoder) -> bool:
@@ -335,7 +335,8 @@ class Prover:
             if not doubt.found:
                 break
             left = [guess for guess, is_broken in zip(left, doubt.values("broken"), strict=True) if not is_broken]
-        return [guess for guess in left if self.ask(_violation(frames, goals[guess])) is None]
+        singly = (guess for guess in left if len(left) == 1 or self._wasted < _PATIENCE)
+        return [guess for guess in singly if self.ask(_violation(frames, goals[guess])) is None]
 
     def _forget(self, site: Site) -> None:
         self._studied.discard(site)
