@@ -12,7 +12,7 @@ from run_support import Kernels, bf16_bits, floats, from_bf16
 from tilex.ir.errors import InputError, RunError
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch, read_launches
-from tilex.run import routes
+from tilex.run import native, routes
 
 EXAMPLES = Path(__file__).parents[2] / "corpus/ggml"
 MSL = Kernels(
@@ -156,3 +156,9 @@ def test_builds_follow_included_files_and_may_overlap(tmp_path):
             outcomes = [pool.submit(routes.run, Source(tmp_path / "k.metal", "msl"), *request) for _ in range(2)]
         for outcome in outcomes:
             np.testing.assert_array_equal(outcome.result().buffers["y"], gain * XY["x"])
+
+
+def test_a_build_that_does_not_end_is_stopped(monkeypatch):
+    monkeypatch.setenv("TILEX_BUILD_TIMEOUT", "0.1")
+    with pytest.raises(InputError, match=r"sleep ran past the limit of 0\.1 s"):
+        native.invoke(["sleep", "30"], "", None)

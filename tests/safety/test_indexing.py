@@ -188,3 +188,48 @@ def test_a_long_chain_of_shuffles_is_checked():
 }"""
     launch = 'grid = [1]\nthreads = [32]\nbuffers = { x = "f32[32]", y = "i32[32]" }'
     assert result_of(*files((text, launch))).verdict is Verdict.SAFE
+
+
+def test_one_side_of_a_choice_is_not_taken_for_the_other_elements():
+    text = """import triton
+import triton.language as tl
+
+@triton.jit
+def k(x, y, n):
+    i, row = tl.arange(0, 8), tl.program_id(0)
+    own = tl.where(i < 4, row, 0)
+    tl.store(y + row * 8 + i, tl.load(x + (tl.max(own, 0) - own) * n))
+"""
+    launch = (
+        '[k]\ngrid = [9]\nscalars = { n = "i32" }\nbuffers = { x = "f32[n]", y = "f32[9, 8]" }\nrequires = ["n < 99"]\n'
+    )
+    assert faults(result_of(written("k.py", text), Options(launch=written("k.toml", launch)))) == {"bounds"}
+
+
+def test_an_addend_that_may_wrap_keeps_its_wrapped_value_where_it_is_compared():
+    text = """# tilex 1
+@kernel(grid=3)
+def k(x: f32[4], y: Out[f32[3]]):
+    far = index(i64(block(0)) * 4611686018427387904)
+    y[block(0)] = x.flat[far - block(0) * 4611686018427387904 + where(far < 0, 1000, 0)]
+"""
+    assert faults(result_of(written("k.tile", text), Options())) == {"overflow"}
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (int i = 0; i != stop && i < n; i++) sum += x[i];",
+        "for (int i = 0; i != stop; i++) { if (i >= n) break; sum += x[i]; }",
+        "for (uint i = n - 1; i != ~0u; i--) sum += x[i];",
+        "int i = -1; do { sum += x[i + 1]; i++; } while (i < n - 1);",
+    ],
+)
+def test_a_loop_that_ends_without_harm_is_no_overflow(loop):
+    text = f"""kernel void k(device const float *x, device float *y, constant uint &n, constant int &stop) {{
+    float sum = 0;
+    {loop}
+    y[0] = sum;
+}}"""
+    result = result_of(*files((text, 'grid = [1]\nthreads = [1]\nbuffers = { x = "f32[n]", y = "f32[1]" }')))
+    assert result.verdict in (Verdict.SAFE, Verdict.UNKNOWN)

@@ -8,6 +8,7 @@ import pytest
 
 from ascend_support import HEAD, checked, interpreted, lifted, written
 from tilex.ir.errors import InputError
+from tilex.ir.host_tiling import host_tiling
 from tilex.ir.languages import Source
 from tilex.ir.launch import Launch
 from tilex.run import routes
@@ -40,3 +41,14 @@ def test_the_ir_and_the_model_give_numpys_values(name, dtype, scalars, factor, g
 def test_packing_that_moves_members_is_refused(tmp_path):
     with pytest.raises(InputError, match="pack"):
         lifted(written(tmp_path, f"{HEAD}#pragma pack(push, 1)\n__global__ void k() {{}}\n"), "k", Launch())
+
+
+@pytest.mark.parametrize(
+    ("field", "wanted"),
+    [("TILING_DATA_FIELD_DEF(unsigned int, a);", "struct T { unsigned int a; float b; };"), ("COMMON_FIELDS;", None)],
+)
+def test_no_field_of_a_host_header_is_passed_over(tmp_path, field, wanted):
+    header = f"BEGIN_TILING_DATA_DEF(T) {field} TILING_DATA_FIELD_DEF(float, b); END_TILING_DATA_DEF;"
+    (tmp_path / "k_tiling.h").write_text(header)
+    found = host_tiling(Source(tmp_path / "k.cpp", "ascendc"), ())
+    assert (found and found.text) == wanted

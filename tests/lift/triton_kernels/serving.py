@@ -9,12 +9,16 @@ select = tl.where
 
 
 @triton.jit
-def eight_bits(x, codes, y, z):
+def both_ways(x, codes, y, z, KIND: tl.constexpr):
     i = tl.arange(0, 256)
-    for k in tl.static_range(2):
-        KIND: tl.constexpr = tl.float8e5 if k else tl.float8e4nv
-        tl.store(z + 256 * k + i, tl.load(x + i).to(KIND).to(tl.uint8, bitcast=True))
-        tl.store(y + 256 * k + i, tl.load(codes + i).to(KIND, bitcast=True))
+    tl.store(z + i, tl.load(x + i).to(KIND).to(tl.uint8, bitcast=True))
+    tl.store(y + i, tl.load(codes + i).to(KIND, bitcast=True))
+
+
+@triton.jit
+def eight_bits(x, codes, y, z):
+    both_ways(x, codes, y, z, tl.float8e4nv)
+    both_ways(x, codes, y + 256, z + 256, tl.float8e5)
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tilex.ir import build, walk
-from tilex.ir.ops import ELEMENTWISE, Broadcast, Expr, Iota, Reshape, Take, Transpose
+from tilex.ir.ops import ELEMENTWISE, Broadcast, Expr, Iota, Reshape, Take, Transpose, Var
 from tilex.ir.types import Shape
 
 Coords = tuple[Expr, ...]
@@ -90,13 +90,15 @@ class ShallowIndexer(Indexer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._depths: dict[Expr, int] = {}
+        #: The most shuffles that a variable has been through on its way to a node.
+        self._depths: dict[Expr, float] = {}
 
     def is_opaque(self, tile: Expr) -> bool:
         if not isinstance(tile, Take):
             return False
         for node in walk.postorder([tile], self._depths):
-            self._depths[node] = max(map(self._depths.__getitem__, node.operands), default=0) + isinstance(node, Take)
+            below = max(map(self._depths.__getitem__, node.operands), default=0 if isinstance(node, Var) else -math.inf)
+            self._depths[node] = below + isinstance(node, Take)
         return self._depths[tile] > _MOST_SHUFFLES
 
     def _needs(self, tile: Expr, coords: Coords) -> list[_Request]:

@@ -11,7 +11,7 @@ from tilex.ir.reads import is_file
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _STRUCT = re.compile(r"\bBEGIN_TILING_DATA_DEF\s*\(\s*(\w+)\s*\)(.*?)\bEND_TILING_DATA_DEF\b", re.S)
-_FIELD = re.compile(r"\bTILING_DATA_FIELD_DEF(?:_ARR|_STRUCT)?\s*\(\s*([\w:]+)\s*,(?:([^,;]*),)?\s*(\w+)\s*\)")
+_FIELD = re.compile(r"\bTILING_DATA_FIELD_DEF(?:_ARR|_STRUCT)?\s*\(([\w:\s]+),(?:([^,;]*),)?\s*(\w+)\s*\)")
 _REGISTERED = re.compile(r"\bREGISTER_TILING_DATA_CLASS\s*\(\s*(\w+)\s*,\s*(\w+)")
 
 
@@ -25,7 +25,10 @@ class HostTiling:
 
 
 def host_tiling(source: Source, own: Container[str]) -> HostTiling | None:
-    """From `NAME_tiling.h`, in `op_host`, beside it or in a `-I` folder. None if one is among the source's `own`."""
+    """From `NAME_tiling.h`, in `op_host`, beside it or in a `-I` folder.
+
+    None if a struct is among the source's `own`, or holds anything but fields.
+    """
     folder = source.path.absolute().parent
     folders = (folder.parent / "op_host", folder, *source.include_dirs)
     path = next(filter(is_file, (folder / f"{source.path.stem}_tiling.h" for folder in folders)), None)
@@ -33,7 +36,7 @@ def host_tiling(source: Source, own: Container[str]) -> HostTiling | None:
         return None
     header = _COMMENT.sub(lambda match: "\n" * match[0].count("\n"), read_text(path))
     structs, text = list(_STRUCT.finditer(header)), ""
-    if not structs or any(struct[1] in own or "#" in struct[2] for struct in structs):
+    if not structs or any(struct[1] in own or _FIELD.sub("", struct[2]).replace(";", "").strip() for struct in structs):
         return None
     for struct in structs:
         fields = (f"{kind} {name}{f'[{count}]' if count else ''};" for kind, count, name in _FIELD.findall(struct[2]))

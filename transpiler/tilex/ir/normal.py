@@ -10,17 +10,16 @@ from tilex.ir import build, walk, work
 from tilex.ir.arith import INT_OPS
 from tilex.ir.elements import ShallowIndexer, iotas
 from tilex.ir.ops import (
+    READS_OTHER_ELEMENTS,
     Binary,
     Broadcast,
     Cast,
     Compare,
     Const,
-    Dot,
     Expr,
     Iota,
     Reduce,
     Reshape,
-    Scan,
     Select,
     Take,
     Transpose,
@@ -32,7 +31,6 @@ from tilex.ir.types import BOOL, I32, I64, INDEX, DType, next_pow2
 
 #: A product with more terms than this stays an atom.
 _MAX_TERMS = 256
-_READS_OTHER_ELEMENTS = (Reduce, Scan, Dot, Reshape, Transpose, Take)
 
 
 class Normaliser(ABC):
@@ -99,7 +97,7 @@ class Normaliser(ABC):
                 return self._binary(op, self.poly(left), self.poly(right))
             case Broadcast() | Reshape() | Transpose() | Take() if (pushed := self.pointwise(expr)) != expr:
                 return self.poly(pushed.value if isinstance(pushed, Broadcast) else pushed)
-            case _ if self._everywhere and isinstance(expr, _READS_OTHER_ELEMENTS):
+            case _ if self._everywhere and isinstance(expr, READS_OTHER_ELEMENTS):
                 return self._adopted(self._everywhere.poly(expr), self._everywhere.ranges)
             case Reduce("min" | "max", Broadcast(inner)) if not inner.shape:
                 return self.poly(inner)
@@ -375,7 +373,7 @@ class Normaliser(ABC):
         """An equal expression of the same shape, with index arithmetic in normal form and known tests decided."""
         if self._everywhere:
             done = self._simplifier.done
-            crossing = [node for node in walk.postorder([expr], done) if isinstance(node, _READS_OTHER_ELEMENTS)]
+            crossing = [node for node in walk.postorder([expr], done) if isinstance(node, READS_OTHER_ELEMENTS)]
             done.update({node: self._everywhere.simplify(node) for node in crossing})
         return self._simplifier(expr)
 

@@ -290,6 +290,8 @@ class Dot(Expr):
 
 
 ELEMENTWISE = (Unary, Binary, Compare, Select, Cast, Bitcast)
+#: What holds of one element says nothing of the operands of these.
+READS_OTHER_ELEMENTS = (Reduce, Scan, Dot, Reshape, Transpose, Take)
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,13 @@ _MESSAGE = re.compile(r"^(.+?)[:(](\d+)(?::(\d+)|\))?: +(fatal error|error|requi
 
 def run_seconds() -> float:
     """The time limit of one run."""
-    text = os.environ.get("TILEX_TIMEOUT", str(DEFAULT_RUN_SECONDS))
+    return _seconds("TILEX_TIMEOUT", DEFAULT_RUN_SECONDS)
+
+
+def _seconds(variable: str, default: float) -> float:
+    text = os.environ.get(variable, str(default))
     if not re.fullmatch(r"\d{1,6}(\.\d+)?", text):
-        raise InputError(f"TILEX_TIMEOUT is {text!r}, not a number of seconds")
+        raise InputError(f"{variable} is {text!r}, not a number of seconds")
     return float(text)
 
 
@@ -107,10 +111,14 @@ def invoke(command: Sequence[str], text: str, loc: Loc | None) -> str:
 
 
 def _compile(command: Sequence[str], text: str, loc: Loc | None) -> subprocess.CompletedProcess[str]:
+    seconds = _seconds("TILEX_BUILD_TIMEOUT", BUILD_SECONDS)
+    # Stopping a compiler leaves its children running, so each also gets a limit on processor time.
+    limited = ["/bin/sh", "-c", f'ulimit -t {int(seconds) + 2} 2>/dev/null; exec "$@"', "sh", *command]
     try:
-        done = call(command, BUILD_SECONDS, text)
+        done = call(limited, seconds, text)
     except subprocess.TimeoutExpired as error:
-        raise InputError(f"the build ran past the limit of {BUILD_SECONDS} s", loc) from error
+        message = f"{Path(command[0]).name} ran past the limit of {seconds:g} s"
+        raise InputError(message, loc, "raise TILEX_BUILD_TIMEOUT") from error
     if done.returncode == 0:
         return done
     found = list(_MESSAGE.finditer(done.stderr))

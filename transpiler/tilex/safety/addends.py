@@ -1,6 +1,6 @@
 """The expressions that decide where a kernel reads and writes, and the machine integers among them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tilex.ir import build, ops, walk
 from tilex.ir.ops import Binary, Body, Cast, Expr, For
@@ -38,6 +38,17 @@ def addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
             case Binary("floordiv") if through_division:
                 pending += expr.operands
     return list(found)
+
+
+def with_addends(value: Expr, plain: Mapping[Expr, Expr], through_division: bool) -> Expr:
+    """With `plain` for its `addends`. Where one is also compared or read by other elements, it stays as it is."""
+
+    def is_passed(node: Expr) -> bool:
+        is_sum = isinstance(node, Binary) and node.op in ("add", "sub", "mul", *["floordiv"] * through_division)
+        return is_sum or isinstance(node, ops.Broadcast)
+
+    kept = {node: node for node in walk.postorder([value]) if not is_passed(node)}
+    return walk.substitute(value, {**kept, **plain})
 
 
 def wrapping_as_addresses_do(access: ops.Access, element_bytes: int) -> list[Cast]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tilex.ir import build, walk
 from tilex.ir.facts import Facts
-from tilex.ir.ops import Binary, Compare, Expr, Select
+from tilex.ir.ops import READS_OTHER_ELEMENTS, Binary, Compare, Expr, Select
 from tilex.ir.poly import LAUNCH, level
 from tilex.ir.types import INDEX
 
@@ -35,7 +35,7 @@ class Choices:
         if not depth or (choice := _first_choice([goal, *known])) is None:
             return False
         for condition, value in _sides(choice):
-            chosen = _taking(choice, value)
+            chosen = _taking(choice, value, [goal, *known])
             # Plain tests come first: they give the others their signs, and deeper cases share them.
             tests = tuple(sorted((*map(chosen, known), condition), key=lambda test: _first_choice([test]) is not None))
             facts = self._assuming(tests)
@@ -55,11 +55,13 @@ class Choices:
 def alternatives(value: Expr) -> list[tuple[Expr, Expr]]:
     """`value` on each side of its outermost choice, after the condition for that side; nothing if it has none."""
     choice = _first_choice([value])
-    return [(test, _taking(choice, side)(value)) for test, side in _sides(choice)] if choice else []
+    return [(test, _taking(choice, side, [value])(value)) for test, side in _sides(choice)] if choice else []
 
 
-def _taking(choice: Expr, side: Expr) -> walk.Rewriter:
-    return walk.Rewriter(replacements={choice: build.broadcast(side, choice.shape)})
+def _taking(choice: Expr, side: Expr, roots: Sequence[Expr]) -> walk.Rewriter:
+    """Rewrites `roots` for an element that takes this side. The other elements may take the other."""
+    kept = {node: node for node in walk.postorder(roots) if choice.shape and isinstance(node, READS_OTHER_ELEMENTS)}
+    return walk.Rewriter(replacements={**kept, choice: build.broadcast(side, choice.shape)})
 
 
 def _first_choice(tests: Sequence[Expr]) -> Expr | None:

@@ -14,7 +14,7 @@ from tilex.ir.kernel import Kernel
 from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, Load, Stmt, Unary
 from tilex.ir.poly import Poly
 from tilex.ir.types import I64, INDEX, U64, DType
-from tilex.safety.addends import addends, addresses, is_machine, steering, wrapping_as_addresses_do
+from tilex.safety.addends import addends, addresses, is_machine, steering, with_addends, wrapping_as_addresses_do
 from tilex.safety.caps import SIZE_CAP, Unproved, capped, caps_wanted, size_caps, span_caps
 from tilex.safety.extremes import passing
 from tilex.safety.paths import is_fork, where
@@ -182,7 +182,7 @@ class _Converter:
         plain |= {cast: self.opened(cast.value) for cast in modular if cast not in plain}
         if not plain:
             return [op]
-        index = tuple(self.facts.simplify(walk.substitute(item, plain)) for item in op.access.index)
+        index = tuple(self.facts.simplify(with_addends(item, plain, through_division=True)) for item in op.access.index)
         before, op = op.access.index, replace(op, access=replace(op.access, index=index))
         claims: list[Stmt] = []
         for widened, value in plain.items():
@@ -302,7 +302,7 @@ class _Converter:
             wide = (cast for cast in addends((expr.left,), through_division=False) if cast.value.dtype.bits == 64)
             plain: dict[Expr, Expr] = {cast: self.opened(cast.value) for cast in wide}
             plain |= self.plain_addends((expr.left,), through_division=False)
-            return build.rebuild(expr, [walk.substitute(expr.left, plain), expr.right])
+            return build.rebuild(expr, [with_addends(expr.left, plain, through_division=False), expr.right])
         return build.rebuild(expr, [self.as_machine(operand) for operand in expr.operands])
 
     def all_exact(self, operands: tuple[Expr, ...]) -> list[Expr] | None:

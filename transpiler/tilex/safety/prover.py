@@ -65,7 +65,7 @@ class Doubt:
             return
         self._require(prover.launches.conditions)
         is_hard = answer == "unknown" and steps > _HASTY_STEPS
-        self.found = self._found_in_least_launch() or (is_hard and self._found_at_small_sizes())
+        self.found = self._found_in_least_launch() or (is_hard and self._found_at_small_sizes(stays=False))
         if self.found:
             return
         # Caps are products, which slow the solver down, and most proofs need none.
@@ -81,11 +81,11 @@ class Doubt:
             encoder.formula.require(encoder.term(clause, (), FIRST))
         encoder.exact = was_exact  # a scenario's sizes are checked against the clauses by evaluation
 
-    def _found_at(self, sizes: Sizes) -> bool:
-        """With its sizes fixed a question is linear, and quick. If it has a model, they stay fixed."""
+    def _found_at(self, sizes: Sizes, stays: bool = True) -> bool:
+        """With its sizes fixed a question is linear, and quick. `stays` keeps them so, if it has a model."""
         formula, symbols = self.encoder.formula, self.encoder.symbols
         pinned = smt.all_of(*(smt.equal(name, smt.number(int(sizes[key]))) for key, name in symbols.items()))
-        if found := formula.solve(pinned, steps=smt.PROOF_STEPS // 20) == "sat":
+        if (found := formula.solve(pinned, steps=smt.PROOF_STEPS // 20) == "sat") and stays:
             formula.require(pinned)
         return found
 
@@ -93,8 +93,8 @@ class Doubt:
         launches = self._prover.launches
         return len(launches.symbols) > _FEW_SIZES and launches.least is not None and self._found_at(launches.least)
 
-    def _found_at_small_sizes(self) -> bool:
-        return any(map(self._found_at, self._prover.launches.examples((2, 33, 300), tries=2)))
+    def _found_at_small_sizes(self, stays: bool = True) -> bool:
+        return any(self._found_at(sizes, stays) for sizes in self._prover.launches.examples((2, 33, 300), tries=2))
 
     def values(self, key: str) -> list[int]:
         """Some of the question's details, in the model that was found."""

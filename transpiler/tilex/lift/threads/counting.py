@@ -85,7 +85,9 @@ def find_count(test: Expr, steps: dict[Var, tuple[Expr, Expr]], is_invariant: Is
     for op, moving, bound in ((test.op, test.left, test.right), (_MIRRORED[test.op], test.right, test.left)):
         for var, (first, step) in steps.items():
             lead = None if step.shape or not is_invariant(bound) else distance_from(moving, var, is_invariant)
-            if op == "ne" and build.int_of(step) not in (1, -1):
+            # An unsigned counter may fall through 0 on purpose, until it equals its largest value.
+            may_fall = var.dtype.is_signed or build.int_of(bound) not in (None, var.dtype.limits[1])
+            if op == "ne" and build.int_of(step) not in ((1, -1) if may_fall else (1,)):
                 continue
             rising = op in ("lt", "le") or (op == "ne" and build.int_of(step) == 1)
             step = step if rising else _negated(step)
@@ -189,8 +191,11 @@ def _safe_values(count: Count) -> tuple[list[Expr], list[Expr]]:
     lows, highs = [], []
     for dtype, lead in dict.fromkeys([(count.var.dtype, build.ZERO), (count.compared, count.lead)]):
         if dtype is not INDEX:
-            lows.append(build.sub(-(-dtype.limits[0] // count.scale), lead))
-            highs.append(build.sub(min(dtype.limits[1], I64.limits[1] >> 1) // count.scale, lead))
+            low = build.sub(-(-dtype.limits[0] // count.scale), lead)
+            high = build.sub(min(dtype.limits[1], I64.limits[1] >> 1) // count.scale, lead)
+            is_stepped = count.least_trips and dtype is not count.var.dtype  # the first value is never compared
+            lows.append(build.sub(low, count.step) if is_stepped and count.rising else low)
+            highs.append(build.add(high, count.step) if is_stepped and not count.rising else high)
     return lows, highs
 
 

@@ -230,6 +230,8 @@ class _Roller:
         count = next((found for test in tests if (found := find_count(test, steps, self._is_invariant))), None)
         used = count.test if count else run.header.result
         count = count or self._count_of_flag(run, steps)
+        if count and count.test.op == "ne" and (len(tests) > 1 or run.jumped):  # it need never meet its limit
+            count = None
         block = block_range(b, count) if count else None
         closed: dict[Expr, Expr] = {}
         if count and block:
