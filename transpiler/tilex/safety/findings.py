@@ -27,8 +27,8 @@ _REMEDIES: dict[Kind, str] = {
 _APART = "give each its own elements, or use an atomic"
 _UNPROVED = "state more of the launch (requires, values, unique), or pass --allow-unproved"
 #: Sizes at which to look for a fault when no model of the solver's shows one.
-_SEARCH_SCALES = (3, 33, 70, 257, 1030)
-_MAX_SEARCHES = 15
+_SEARCH_SCALES = (1, 3, 33, 70, 257, 1030)
+_MAX_SEARCHES = 18
 _FLOAT_RETRIES = 9
 #: The work that finding and replaying one witness may take.
 _WITNESS_WORK = 16_000_000

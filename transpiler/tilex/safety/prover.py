@@ -31,6 +31,7 @@ Question = Callable[[Encoder], Mapping[str, list[Term]]]
 _MAX_CASE_DEPTH = 3
 #: With more sizes than this, the solver is slow to find a model unless it is told where to look.
 _FEW_SIZES = 8
+_SMALL_SIZES = (1, 2, 33, 300)
 _FIRST_STEPS, _HASTY_STEPS = smt.PROOF_STEPS // 30, smt.PROOF_STEPS // 10
 #: Once undecided questions have taken so many steps, the rest are asked in haste, and guesses only together.
 _PATIENCE = 3 * smt.PROOF_STEPS
@@ -94,7 +95,7 @@ class Doubt:
         return len(launches.symbols) > _FEW_SIZES and launches.least is not None and self._found_at(launches.least)
 
     def _found_at_small_sizes(self, stays: bool = True) -> bool:
-        return any(self._found_at(sizes, stays) for sizes in self._prover.launches.examples((2, 33, 300), tries=2))
+        return any(self._found_at(sizes, stays) for sizes in self._prover.launches.examples(_SMALL_SIZES, tries=2))
 
     def values(self, key: str) -> list[int]:
         """Some of the question's details, in the model that was found."""
