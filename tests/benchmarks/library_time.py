@@ -38,7 +38,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as other_cache:
         first, again = check("at first", cache, *chosen), check("from the cache", cache, *chosen)
         tenth = check("every tenth", other_cache, *chosen, "--shard", f"1/{GROWTH}")
-    megabytes, ratio = (WORKERS + 1) * first.megabytes, first.processor_seconds / tenth.processor_seconds
+    # Each worker is charged the largest peak of any. The parent only holds results, as it does when they are cached.
+    megabytes = WORKERS * first.megabytes + again.megabytes
+    ratio = first.processor_seconds / tenth.processor_seconds
     print(f"all processes together hold at most {megabytes:.0f} MB; ten times the kernels cost {ratio:.1f}x")
     is_quick = first.seconds < MAX_SECONDS and again.seconds < MAX_CACHED_SECONDS
     return int(not (is_quick and megabytes < MAX_MEGABYTES and ratio <= MAX_RATIO))
