@@ -60,7 +60,8 @@ def alternatives(value: Expr) -> list[tuple[Expr, Expr]]:
 
 def _taking(choice: Expr, side: Expr, roots: Sequence[Expr]) -> walk.Rewriter:
     """Rewrites `roots` for an element that takes this side. The other elements may take the other."""
-    kept = {node: node for node in walk.postorder(roots) if choice.shape and isinstance(node, READS_OTHER_ELEMENTS)}
+    nodes = walk.postorder(roots) if choice.shape else ()
+    kept: dict[Expr, Expr] = {node: node for node in nodes if isinstance(node, READS_OTHER_ELEMENTS)}
     return walk.Rewriter(replacements={**kept, choice: build.broadcast(side, choice.shape)})
 
 
