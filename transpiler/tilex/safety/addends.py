@@ -25,6 +25,11 @@ def addresses(body: Body) -> list[Expr]:
     return [*limits, *(index for op in walk.memory_ops(body) for index in op.access.index)]
 
 
+def _holds_addends(expr: Expr, through_division: bool) -> bool:
+    ops_passed = ("add", "sub", "mul", "floordiv") if through_division else ("add", "sub", "mul")
+    return isinstance(expr, ops.Broadcast) or (isinstance(expr, Binary) and expr.op in ops_passed)
+
+
 def addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
     """The machine integers that an address is a polynomial in."""
     found: dict[Cast, None] = {}
@@ -33,21 +38,14 @@ def addends(index: tuple[Expr, ...], through_division: bool) -> list[Cast]:
         match expr := pending.pop():
             case Cast(inner) if is_machine(inner) and inner.operands:
                 found[expr] = None
-            case Binary("add" | "sub" | "mul") | ops.Broadcast():
-                pending += expr.operands
-            case Binary("floordiv") if through_division:
+            case _ if _holds_addends(expr, through_division):
                 pending += expr.operands
     return list(found)
 
 
 def with_addends(value: Expr, plain: Mapping[Expr, Expr], through_division: bool) -> Expr:
     """With `plain` for its `addends`. Where one is also compared or read by other elements, it stays as it is."""
-
-    def is_passed(node: Expr) -> bool:
-        is_sum = isinstance(node, Binary) and node.op in ("add", "sub", "mul", *["floordiv"] * through_division)
-        return is_sum or isinstance(node, ops.Broadcast)
-
-    kept = {node: node for node in walk.postorder([value]) if not is_passed(node)}
+    kept = {node: node for node in walk.postorder([value]) if not _holds_addends(node, through_division)}
     return walk.substitute(value, {**kept, **plain})
 
 

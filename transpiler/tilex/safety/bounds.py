@@ -52,14 +52,8 @@ def _outside(prover: Prover, touch: Touch, index: Expr, extent: Expr) -> Doubt |
 
 def _inside_either_way(prover: Prover, touch: Touch) -> bool:
     """Whether an offset such as `row < rows ? row * stride : 0` splits by axis on each side of its choice."""
-
-    def is_inside(test: Expr, offset: Expr) -> bool:
-        split = prover.facts.split(offset, touch.buffer)
-        fits = build.all_of(map(in_range, split, touch.buffer.extents)) if split else build.FALSE
-        return prover.plainly_holds(touch.site.frames, fits, build.and_(touch.mask, test))
-
-    sides = alternatives(touch.offset)
-    return bool(sides) and all(is_inside(*side) for side in sides)
+    sides, split = alternatives(touch.offset), prover.facts.split
+    return bool(sides) and all(touch.plainly_fits(split(offset, touch.buffer), test) for test, offset in sides)
 
 
 def has_no_fill(load: Load) -> bool:

@@ -9,10 +9,8 @@ from tilex.ir.kernel import Kernel, Space
 from tilex.ir.ops import Expr, For
 from tilex.ir.poly import Poly, order
 from tilex.ir.types import INDEX
-from tilex.safety.extremes import largest
+from tilex.safety.extremes import SIZE_CAP, largest
 
-#: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
-SIZE_CAP = 2**31 - 2**22
 #: A cap is not worth assuming if it has a size multiplied by more than this: such arithmetic is meant to wrap.
 _LARGEST_CAPPED_FACTOR = 1 << 16
 

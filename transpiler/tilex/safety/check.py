@@ -13,9 +13,9 @@ from tilex.ir.ops import Expr
 from tilex.ir.validate import validate
 from tilex.safety.bounds import check_bounds
 from tilex.safety.capacity import check_tiles
-from tilex.safety.caps import SIZE_CAP
 from tilex.safety.definedness import check_definedness
 from tilex.safety.exact import make_exact
+from tilex.safety.extremes import SIZE_CAP
 from tilex.safety.findings import judge, shown_sizes
 from tilex.safety.infer import infer
 from tilex.safety.obligations import (

@@ -15,8 +15,8 @@ from tilex.ir.ops import Binary, Body, Cast, Claim, Compare, Const, Expr, For, L
 from tilex.ir.poly import Poly
 from tilex.ir.types import I64, INDEX, U64, DType
 from tilex.safety.addends import addends, addresses, is_machine, steering, with_addends, wrapping_as_addresses_do
-from tilex.safety.caps import SIZE_CAP, Unproved, capped, caps_wanted, size_caps, span_caps
-from tilex.safety.extremes import passing
+from tilex.safety.caps import Unproved, capped, caps_wanted, size_caps, span_caps
+from tilex.safety.extremes import SIZE_CAP, passing
 from tilex.safety.paths import is_fork, where
 from tilex.safety.shares import Share, share_of
 

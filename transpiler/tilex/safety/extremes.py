@@ -6,8 +6,8 @@ from tilex.ir.poly import LAUNCH, Poly, level
 from tilex.ir.ranges import Ranges
 
 _MAX_SPLITS = 4
-#: An atom whose only known bound is past this has no bound worth having.
-_LARGEST_NUMBER = 2**31 - 2**22
+#: The cap on a size or a span: a tile's width short of 2**31, so that a ragged last step fits 32 bits too.
+SIZE_CAP = 2**31 - 2**22
 
 
 def largest(poly: Poly, ranges: Ranges) -> Poly | None:
@@ -18,7 +18,7 @@ def largest(poly: Poly, ranges: Ranges) -> Poly | None:
         linear = [fact.linear_in(atom) for fact in ranges.definitions.get(atom, ())]
         ends = [parts[1] * sign for parts in linear if parts and parts[0] == -sign]
         number = ranges.bounds(Poly.of(atom))[sign > 0]
-        if not sign or atom in factor.atoms or not (ends or abs(number) <= _LARGEST_NUMBER):
+        if not sign or atom in factor.atoms or not (ends or abs(number) <= SIZE_CAP):
             return None
         poly = factor * (ends[0] if ends else int(number)) + rest
     return poly

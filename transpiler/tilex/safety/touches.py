@@ -76,8 +76,8 @@ class Touch:
         plain = prover.facts.split(whole, self.buffer)
         # Normal forms join `i // d` and `i % d`, though each may index an axis, and the mask may test one.
         parted = prover.in_digits(whole, comparisons(self.site.frames, self.mask)) if len(plain or ()) > 1 else whole
-        if parted != whole and not self._plainly_fits(plain):
-            return other if self._plainly_fits(other := prover.facts.split(parted, self.buffer)) else plain
+        if parted != whole and not self.plainly_fits(plain):
+            return other if self.plainly_fits(other := prover.facts.split(parted, self.buffer)) else plain
         return plain
 
     @cached_property
@@ -95,11 +95,11 @@ class Touch:
     @cached_property
     def plainly_inside(self) -> bool:
         """Whether each index of `split` is within its extent, as far as can be seen without the solver."""
-        return self._plainly_fits(self.split)
+        return self.plainly_fits(self.split)
 
-    def _plainly_fits(self, indices: tuple[Expr, ...] | None) -> bool:
+    def plainly_fits(self, indices: tuple[Expr, ...] | None, given: Expr = build.TRUE) -> bool:
         fits = build.all_of(map(in_range, indices, self.buffer.extents)) if indices else build.FALSE
-        return self._prover.plainly_holds(self.site.frames, fits, self.mask)
+        return self._prover.plainly_holds(self.site.frames, fits, build.and_(self.mask, given))
 
     def in_buffer(self, buffer: Buffer) -> "Touch":
         return Touch(self._prover, self.site, self.stmt, self._indexer, buffer)

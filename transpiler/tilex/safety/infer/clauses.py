@@ -136,7 +136,7 @@ def without_rooms(hopes: Iterable[Expr], kernel: Kernel) -> list[Expr]:
 def with_grid_named(clause: Expr, kernel: Kernel) -> Expr:
     """A launch file has no word for the number of blocks but the grid's own expression."""
     counts = {build.grid_size(axis): count for axis, count in enumerate(kernel.grid or ())}
-    return walk.Rewriter(replacements=counts)(clause)
+    return walk.substitute(clause, counts)
 
 
 def _priority(clause: Expr) -> tuple[int, int]:

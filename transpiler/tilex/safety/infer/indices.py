@@ -58,10 +58,11 @@ def size_tables(kernel: Kernel) -> dict[str, int]:
         op.result: op.access.buffer for op in accesses if isinstance(op, Load) and op.result.dtype.is_int
     }
     positions: dict[str, list[int | None]] = {}
+    facts = Facts()
     for op in accesses:
         is_size = isinstance(op, Load) and op.result in loads
         is_whole = op.access.dtype is kernel.buffers[op.access.buffer].dtype
-        position = Facts().poly(op.access.index[0]).constant if is_size and is_whole else None
+        position = facts.poly(op.access.index[0]).constant if is_size and is_whole else None
         positions.setdefault(op.access.buffer, []).append(position)
     lengths = {
         name: max(position or 0 for position in found) + 1
